@@ -1,0 +1,1 @@
+"""Pinfold runs coding agents in one sandbox per session."""

@@ -1,0 +1,160 @@
+"""Parameters and results of `fs.*` and `workspace.*`."""
+
+import base64
+import os
+from datetime import datetime
+from typing import Annotated, ClassVar, Literal, Self
+
+from pydantic import Field, model_validator
+
+from pinfold.contract.errors import InvalidParams
+from pinfold.contract.limits import MAX_PAGE
+from pinfold.contract.model import OsText, Result
+from pinfold.contract.sessions import SessionParams
+
+Encoding = Literal["utf8", "base64"]
+Size = Annotated[int, Field(ge=0, lt=2**62)]
+
+
+def encode_content(data: bytes, wanted: Encoding | None = None) -> tuple[str, Encoding]:
+    """Text where the bytes are valid UTF-8, else base64: no byte is ever replaced."""
+    if wanted != "base64":
+        try:
+            return data.decode(), "utf8"
+        except UnicodeDecodeError:
+            pass
+    return base64.b64encode(data).decode(), "base64"
+
+
+def decode_content(content: str, encoding: str, name: str = "content") -> bytes:
+    if encoding == "utf8":
+        return content.encode()
+    try:
+        return base64.b64decode("".join(content.split()), validate=True)  # `base64` wraps its lines
+    except ValueError:
+        raise InvalidParams(f"'{name}' is not valid base64") from None
+
+
+def encode_path(path: bytes) -> tuple[str, str | None]:
+    """A path to show, and its exact bytes as base64 where they are not UTF-8."""
+    text, encoding = encode_content(path)
+    return (text, None) if encoding == "utf8" else (path.decode(errors="replace"), text)
+
+
+def _is_none(value: object) -> bool:
+    return value is None
+
+
+class PathParams(SessionParams):
+    path: OsText | None = None
+    """Relative to the workspace, or absolute under `/workspace`."""
+    path_base64: str | None = None
+    """In place of `path`, for a name that is not UTF-8."""
+
+    _path_is_optional: ClassVar[bool] = False
+
+    @model_validator(mode="after")
+    def _check_one_path(self) -> Self:
+        if self.path is not None and self.path_base64 is not None:
+            raise ValueError("give 'path' or 'pathBase64', not both")
+        if self.path is None and self.path_base64 is None and not self._path_is_optional:
+            raise ValueError("'path' is required")
+        if b"\0" in self.raw_path:
+            raise ValueError("'pathBase64' must not contain a NUL byte")
+        return self
+
+    @property
+    def raw_path(self) -> bytes:
+        if self.path_base64 is not None:
+            return decode_content(self.path_base64, "base64", "pathBase64")
+        return os.fsencode(self.path or "")
+
+
+class ReadParams(PathParams):
+    offset: Size = 0
+    length: Size | None = None
+    """An answer holds at most `limits.chunkBytes`; read on until `eof`."""
+    encoding: Encoding | None = None
+    """`base64` forces it. Otherwise `utf8`, if this chunk is valid."""
+
+
+class Chunk(Result):
+    content: str
+    encoding: str
+    """`utf8` or `base64`, chosen for each chunk."""
+    size: int
+    """Of the whole, in bytes."""
+    eof: bool
+
+    @property
+    def data(self) -> bytes:
+        return decode_content(self.content, self.encoding)
+
+
+class WriteParams(PathParams):
+    content: str
+    encoding: Encoding = "utf8"
+    append: bool = False
+    mode: int | None = Field(default=None, ge=0, le=0o777)
+    """By default an existing file keeps its mode."""
+
+
+class Written(Result):
+    bytes_written: int
+
+
+class ListFilesParams(PathParams):
+    recursive: bool = False
+    limit: int = Field(default=1000, ge=1, le=MAX_PAGE)
+    cursor: str | None = None
+
+    _path_is_optional = True
+
+
+class Entry(Result):
+    """A file, folder or link. Links are listed, not followed."""
+
+    name: str
+    path: str
+    """Relative to the workspace."""
+    path_base64: str | None = Field(default=None, exclude_if=_is_none)
+    """Only where the path is not UTF-8."""
+    entry_type: str
+    """`file`, `directory`, `symlink` or `other`."""
+    size: int
+    modified: datetime
+
+
+class EntryPage(Result):
+    entries: list[Entry]
+    """Sorted by path."""
+    next_cursor: str | None = None
+
+
+class DeleteParams(PathParams):
+    recursive: bool = False
+
+
+class DiffParams(SessionParams):
+    turn_id: str | None = None
+    """As of the end of that turn."""
+    offset: Size = 0
+    """Past 0, reads on in the patch that the last call made."""
+    length: Size | None = None
+
+
+class ChangedFile(Result):
+    """One file of a patch."""
+
+    path: str
+    path_base64: str | None = Field(default=None, exclude_if=_is_none)
+    status: str
+    """`added`, `modified`, `deleted` or `renamed`."""
+    old_path: str | None = Field(default=None, exclude_if=_is_none)
+    added: int | None
+    """Lines; null for a binary file."""
+    removed: int | None
+
+
+class DiffChunk(Chunk):
+    files: list[ChangedFile]

@@ -1,0 +1,12 @@
+"""Where things are inside every sandbox, whatever its backend."""
+
+WORKSPACE = "/workspace"
+HOME = "/home/agent"
+KIT = "/opt/pinfold/kit"  # read-only: the guest, and the providers' programs
+PROGRAMS = f"{KIT}/programs"
+AGENT = "/opt/pinfold/agent"  # read-only: the agent's binary
+
+MODEL_PORT = 47801
+EGRESS_PORT = 47802
+MODEL_URL = f"http://127.0.0.1:{MODEL_PORT}"
+PLACEHOLDER_KEY = "pinfold-placeholder"

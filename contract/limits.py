@@ -1,0 +1,17 @@
+"""Bounds that both ends of the socket rely on. `daemon.info` reports them."""
+
+KIB = 1024
+MIB = 1024 * KIB
+
+MAX_LINE_BYTES = 32 * MIB
+MAX_NESTING = 200
+MAX_BATCH = 1000
+MAX_CONNECTIONS = 1024
+MAX_CALLS_IN_FLIGHT = 1024  # on one connection, subscriptions included
+MAX_AGENT_LINE_BYTES = 16 * MIB
+MAX_EVENT_FIELD_CHARS = 256 * KIB
+MAX_PROMPT_CHARS = 1_000_000  # codex refuses a little more
+MAX_QUEUED_TURNS = 1000
+MAX_CHUNK_BYTES = 4 * MIB  # of one `fs.read` or `workspace.diff` answer
+MAX_OUTPUT_BYTES = 1 * MIB  # of each stream of `processes.run`
+MAX_PAGE = 10_000

@@ -1,0 +1,205 @@
+"""Parameters and results of `sessions.*`, `events.*` and `approvals.*`."""
+
+from datetime import datetime
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, Field, model_validator
+
+from pinfold.contract.limits import MAX_PAGE
+from pinfold.contract.model import OsText, Params, Result
+from pinfold.contract.options import Options
+from pinfold.contract.settings import Budget, ClientTool, ModelApi, Policy, SandboxSettings, WorkspaceSettings
+from pinfold.contract.usage import Usage
+
+
+def _refuse_blank(text: str) -> str:
+    if not text.strip():
+        raise ValueError("is empty; say what the agent should do")
+    return text
+
+
+Kind = Literal["claude-code", "codex", "mock", "none"]
+State = Literal["queued", "starting", "idle", "running", "ended"]
+Prompt = Annotated[str, AfterValidator(_refuse_blank)]
+Tag = Annotated[str, Field(max_length=1024)]
+Labels = Annotated[dict[Tag, Tag | None], Field(max_length=256)]
+Seq = Annotated[int, Field(ge=0, lt=2**63)]
+
+
+class Session(Result):
+    """A session, as last committed."""
+
+    session_id: str
+    kind: str
+    state: str
+    """`queued`, `starting`, `idle`, `running` or `ended`."""
+    backend: str
+    cwd: str | None = None
+    company_id: str | None = None
+    agent_id: str | None = None
+    issue_id: str | None = None
+    labels: dict[str, str | None] = Field(default_factory=dict)
+    created_at: datetime
+    ended_at: datetime | None = None
+    end_reason: str | None = None
+    usage: Usage = Field(default_factory=Usage)
+    last_seq: int = 0
+
+
+class CreateParams(Params):
+    kind: Kind
+    """`none` is a sandbox with no agent."""
+    cwd: OsText | None = None
+    """The absolute path of the host folder that appears as `/workspace`. Left out: an empty workspace."""
+    prompt: Prompt | None = None
+    """With a prompt the session ends after that turn and any queued by then, unless `keepAlive`."""
+    keep_alive: bool = False
+    company_id: Tag | None = None
+    agent_id: Tag | None = None
+    issue_id: Tag | None = None
+    labels: Labels | None = None
+    model: OsText | None = Field(default=None, pattern=r"^[^\s-]\S*$", max_length=256)
+    system_prompt: str | None = None
+    """Appended to the agent's own."""
+    output_schema: dict[str, Any] | None = None
+    """A JSON Schema that each turn's output must meet, or the turn fails."""
+    resume_session_id: str | None = None
+    """Carry on that session's conversation and files. The original is untouched, so twice is a fork."""
+    from_session_id: str | None = None
+    """Start from that session's files alone. Diffs stay relative to the first session's start."""
+    at_turn_id: str | None = None
+    """With either of the two: as of the end of that turn."""
+    workspace: WorkspaceSettings | None = None
+    sandbox: SandboxSettings | None = None
+    model_api: ModelApi | None = None
+    """By default the daemon's configuration, else its `ANTHROPIC_*` or `OPENAI_*` variables."""
+    policy: Policy | None = None
+    budget: Budget | None = None
+    client_tools: list[ClientTool] | None = None
+    options: Options | None = None
+    idempotency_key: Tag | None = None
+    """Repeating it returns the same session."""
+
+    @model_validator(mode="after")
+    def _check_one_origin(self) -> Self:
+        if self.resume_session_id is not None and self.from_session_id is not None:
+            raise ValueError("give resumeSessionId or fromSessionId, not both")
+        if self.at_turn_id is not None and self.origin is None:
+            raise ValueError("atTurnId needs resumeSessionId or fromSessionId")
+        return self
+
+    @property
+    def origin(self) -> str | None:
+        return self.from_session_id if self.resume_session_id is None else self.resume_session_id
+
+
+class SessionParams(Params):
+    session_id: str
+
+
+class ListSessionsParams(Params):
+    state: State | None = None
+    kind: Kind | None = None
+    company_id: Tag | None = None
+    agent_id: Tag | None = None
+    issue_id: Tag | None = None
+    labels: Labels | None = None
+    """Sessions that have all of these."""
+    limit: int = Field(default=100, ge=1, le=MAX_PAGE)
+    cursor: str | None = Field(default=None, pattern=r"^[0-9]{1,18}$")
+
+
+class SessionPage(Result):
+    sessions: list[Session]
+    """Oldest first."""
+    next_cursor: str | None = None
+
+
+class PostMessageParams(SessionParams):
+    text: Prompt
+    idempotency_key: Tag | None = None
+    """Repeating it returns the same turn."""
+
+
+class Posted(Result):
+    turn_id: str
+
+
+class SetModelApiParams(SessionParams):
+    model_api: ModelApi
+
+
+class Limit(Result):
+    """One resource limit of a sandbox."""
+
+    value: float
+    enforced_by: str
+    """`cgroup`, `rlimit`, `watchdog`, `affinity` or `none`."""
+
+
+class SessionStats(Result):
+    cpu_seconds: float
+    memory_bytes: int
+    disk_bytes: int
+    """What the session has added to its starting files."""
+    process_count: int
+    limits: dict[str, Limit]
+    """For `memoryMb`, `cpus`, `pids` and `diskMb`."""
+
+
+class SubscribeParams(Params):
+    session_id: str | None = None
+    """Left out: the live events of all sessions."""
+    after: Seq = 0
+    """An exclusive `seq`."""
+    types: list[str] | None = Field(default=None, max_length=100)
+
+
+class Subscribed(Result):
+    subscription_id: str
+
+
+class UnsubscribeParams(Params):
+    subscription_id: str
+
+
+class ListEventsParams(SessionParams):
+    after: Seq = 0
+    """An exclusive `seq`."""
+    limit: int = Field(default=1000, ge=1, le=MAX_PAGE)
+
+
+class EventPage(Result):
+    events: list[dict[str, Any]]
+    """Fewer than `limit` when they are large."""
+    more: bool
+
+
+class Approval(Result):
+    """A tool call that waits for an answer."""
+
+    approval_id: str
+    session_id: str
+    turn_id: str
+    tool_call_id: str
+    tool_name: str
+    tool_kind: str
+    arguments: dict[str, Any]
+    expires_at: datetime
+
+
+class ListApprovalsParams(Params):
+    session_id: str | None = None
+
+
+class ApprovalList(Result):
+    approvals: list[Approval]
+
+
+class RespondParams(Params):
+    approval_id: str
+    allow: bool
+    reason: str | None = Field(default=None, max_length=10_000)
+    """On a denial, the model is told this."""
+    arguments: dict[str, Any] | None = None
+    """Run the call with these changed. Refused where the agent does not allow it."""

@@ -1,0 +1,174 @@
+"""The groups of settings that `sessions.create` takes, and that the configuration file gives defaults for."""
+
+import re
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, Field, model_validator
+
+from pinfold.contract.events import ToolKind
+from pinfold.contract.model import Megabytes, OsText, Params, TimeLimit
+
+Vendor = Literal["anthropic", "openai"]
+VENDOR_OF_KIND: dict[str, Vendor] = {"claude-code": "anthropic", "codex": "openai"}
+MODEL_API_VARIABLES: dict[Vendor, dict[str, tuple[str, ...]]] = {
+    "anthropic": {
+        "base_url": ("ANTHROPIC_BASE_URL",),
+        "api_key": ("ANTHROPIC_API_KEY",),
+        "oauth_token": ("CLAUDE_CODE_OAUTH_TOKEN", "ANTHROPIC_AUTH_TOKEN"),
+    },
+    "openai": {"base_url": ("OPENAI_BASE_URL",), "api_key": ("OPENAI_API_KEY",)},
+}
+
+
+def _check_url(url: str) -> str:
+    parts = urlsplit(url := url.strip())
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0 or re.search(r"[\0- ]", url):
+        raise ValueError("must be an http:// or https:// address")
+    if parts.username is not None or parts.query or parts.fragment:
+        raise ValueError("must have no user, password or query, since it is stored; give the key on its own")
+    return url.rstrip("/")
+
+
+def _check_key(key: str) -> str:
+    key = key.strip().removeprefix("\ufeff")  # as pasted, or read from a file
+    if not re.fullmatch(r"[!-~]+", key):
+        raise ValueError("must be one word of printable ASCII")
+    return key
+
+
+def _check_variable_name(name: str) -> str:
+    if not name or "=" in name:
+        raise ValueError("is not the name of an environment variable")
+    return name
+
+
+BaseUrl = Annotated[str, AfterValidator(_check_url)]
+Key = Annotated[str, AfterValidator(_check_key)]
+Environment = dict[Annotated[OsText, AfterValidator(_check_variable_name)], OsText]
+Dollars = Annotated[float, Field(gt=0, le=1_000_000)]
+Action = Literal["allow", "deny", "ask"]
+
+
+class ModelApi(Params):
+    """Where model calls go. A key never reaches the sandbox, the database, a log or a result."""
+
+    base_url: BaseUrl | None = None
+    api_key: Key | None = Field(default=None, repr=False)
+    oauth_token: Key | None = Field(default=None, repr=False)
+    """Sent as a bearer token; for `claude-code` only. An API key wins over it."""
+
+    @property
+    def secret(self) -> str | None:
+        return self.api_key or self.oauth_token
+
+    @classmethod
+    def from_environment(cls, vendor: Vendor, environ: Mapping[str, str]) -> Self:
+        found = {
+            field: environ[name]
+            for field, names in MODEL_API_VARIABLES[vendor].items()
+            for name in reversed(names)
+            if environ.get(name, "").strip()
+        }
+        return cls.from_python(found)
+
+
+class WorkspaceSettings(Params):
+    """How the host folder becomes `/workspace`."""
+
+    mode: Literal["copy", "direct"] = "copy"
+    """`copy` never writes the host folder; `direct` works in it."""
+    ref: OsText | None = Field(default=None, min_length=1)
+    """Start from this commit, not from the working tree."""
+    include: list[OsText] = []
+    """Ignored files to bring, as `.gitignore` patterns. They stay out of the patch."""
+
+
+class Mount(Params):
+    """A host file or folder, shown read-only."""
+
+    source: OsText
+    target: OsText | None = None
+    """By default the same path as the source."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_short_form(cls, value: object) -> object:
+        if isinstance(value, str):
+            source, _, target = value.removesuffix(":ro").partition(":")
+            return {"source": source, "target": target or None}
+        return value
+
+
+class SandboxSettings(Params):
+    """The sandbox. What is left out comes from the daemon's configuration."""
+
+    backend: Literal["auto", "docker", "bubblewrap", "kubernetes"] | None = None
+    image: OsText | None = Field(default=None, min_length=1)
+    runtime: OsText | None = Field(default=None, min_length=1)
+    """A Docker runtime, such as `runsc`."""
+    memory_mb: Megabytes | None = Field(default=None, ge=32, le=2**24)
+    cpus: float | None = Field(default=None, ge=0.01, le=4096)
+    pids: int | None = Field(default=None, ge=8, le=2**22)
+    """Processes and threads."""
+    disk_mb: Megabytes | None = Field(default=None, ge=1, le=2**30)
+    """What the session may add to its starting files."""
+    allow_hosts: list[str] | None = None
+    """`name`, `*.suffix` or an address, each with an optional `:port`; or `@list` from the configuration."""
+    env: Environment | None = None
+    mounts: list[Mount] | None = None
+    """Each an object, or `SOURCE[:TARGET]`."""
+    setup: OsText | None = None
+    """A shell command to run first. What it changes is not in the patch."""
+
+
+class Rule(Params):
+    """Applies to a tool call that meets all of its conditions."""
+
+    action: Action
+    tool: str | None = Field(default=None, min_length=1)
+    """A glob on the agent's own name for the tool."""
+    tool_kind: ToolKind | None = None
+    match: str | None = Field(default=None, min_length=1, max_length=4096)
+    """A glob on the whole command, or on the path relative to the workspace."""
+    reason: str | None = None
+
+
+class Policy(Params):
+    """A guard rail on tool calls. The sandbox is the boundary."""
+
+    default: Action = "allow"
+    rules: list[Rule] = []
+    """The first that matches wins."""
+    approval_timeout: TimeLimit = Field(default=600.0, alias="approvalTimeoutMs")
+    """With no answer by then, the call is denied."""
+    calls_per_minute: int | None = Field(default=None, ge=1, le=1_000_000)
+
+
+class Pool(Params):
+    """One cap shared by all sessions that name it."""
+
+    name: str = Field(min_length=1, max_length=256)
+    usd: Dollars
+
+
+class Budget(Params):
+    """Caps on a session."""
+
+    usd: Dollars | None = None
+    tokens: int | None = Field(default=None, gt=0, le=10**12)
+    """Input and output together."""
+    timeout: TimeLimit | None = Field(default=None, alias="timeoutMs")
+    """For the whole session, from when it leaves the queue."""
+    stall: TimeLimit | None = Field(default=None, alias="stallMs")
+    """How long a turn may show no progress. Waiting for an approval does not count."""
+    pool: Pool | None = None
+
+
+class ClientTool(Params):
+    """A tool that the client runs."""
+
+    name: str = Field(pattern=r"^[A-Za-z0-9_-]{1,48}$")
+    description: str = ""
+    input_schema: dict[str, Any] = {"type": "object"}

@@ -1,0 +1,1 @@
+"""The RPC server, session supervision and the store."""

@@ -1,0 +1,131 @@
+"""What the daemon asks of a provider.
+
+A provider translates. It has no clock, randomness or I/O. Its fields are its whole state, which the daemon commits
+with the events, so that another daemon can carry on in the middle of a turn. The daemon owns the grammar of a turn:
+it adds the opening and closing events, applies policy, counts usage and closes the tool calls that are left open.
+"""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+from pydantic import BaseModel
+
+from pinfold.contract.events import Event, Reason, ToolKind
+from pinfold.contract.options import Options
+
+Json = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Binary:
+    """Where an agent's program is found on the host, unless the configuration names it."""
+
+    name: str  # on PATH
+    extra: str  # our extra that brings it
+    package: str  # the import name of that extra's package
+    path: str  # inside that package
+    bundle_marker: str | None = None  # if this file is in the program's grandparent folder, all of that is mounted
+
+
+@dataclass(frozen=True)
+class AgentSetup:
+    """What a session asks of its agent. The same for every process of that session."""
+
+    program: str  # the binary's path inside the sandbox
+    model: str | None = None
+    system_prompt: str | None = None
+    output_schema: Json | None = None
+    options: Options = field(default_factory=Options)
+    oauth: bool = False  # the gateway holds an OAuth token, not an API key
+
+
+@dataclass(frozen=True)
+class Launch:
+    """A process to start in the workspace."""
+
+    argv: list[str]
+    env: dict[str, str] = field(default_factory=dict)
+    home_files: dict[str, str] = field(default_factory=dict)  # written first, relative to HOME
+
+
+@dataclass(frozen=True)
+class Send:
+    """One JSON line for the agent's stdin."""
+
+    message: Json
+
+
+@dataclass(frozen=True)
+class Ready:
+    """The process can take a prompt."""
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    """The model wants a tool. The agent waits for `decide`, unless the call is already past stopping."""
+
+    call_id: str
+    name: str
+    kind: ToolKind
+    arguments: Json  # with `command` for execute, and workspace-relative `paths` for read and edit
+    waits: bool = True
+
+
+@dataclass(frozen=True)
+class ToolResult:
+    """Ignored for a call that was denied or is unknown."""
+
+    call_id: str
+    result: str
+    error: str | None = None
+
+
+@dataclass(frozen=True)
+class TurnEnd:
+    """The turn is over. Before `Ready`, it means that the agent cannot start."""
+
+    reason: Reason
+    error: str | None = None
+    output_json: str | None = None  # the structured output, not yet validated
+
+
+# The events are chunk, text, reasoning, error and unrecognized; the daemon fills in their envelope.
+Output = Send | Ready | ToolCall | ToolResult | TurnEnd | Event
+
+
+class Provider(BaseModel, ABC):
+    """One process of one agent. After an interrupt, and in a fork, a new one is made from `conversation_id`."""
+
+    binary: ClassVar[Binary | None] = None
+    option_names: ClassVar[frozenset[str]]  # the fields of `Options` that it takes
+    conversation_folder: ClassVar[str]  # under HOME: all that a resume needs
+
+    conversation_id: str | None = None  # given: resume it. Otherwise set as soon as the agent names it.
+
+    @abstractmethod
+    def launch(self, setup: AgentSetup) -> Launch: ...
+
+    @abstractmethod
+    def greet(self, setup: AgentSetup) -> list[Output]:
+        """The first lines for a new process. `Ready` follows, now or from `read`."""
+
+    @abstractmethod
+    def prompt(self, setup: AgentSetup, text: str, turn_number: int) -> list[Output]:
+        """Start the session's turn of that number, from 0. Only called when ready and no turn runs."""
+
+    @abstractmethod
+    def read(self, setup: AgentSetup, message: Json) -> list[Output]:
+        """Translate one line. If its shape makes this raise, the daemon logs the line as unrecognized."""
+
+    @abstractmethod
+    def allow(self, call_id: str, changes: Json | None) -> list[Output]:
+        """Let a waiting call run, with some arguments changed. Raises `Unsupported`, changing nothing, if it cannot."""
+
+    @abstractmethod
+    def deny(self, call_id: str, reason: str) -> list[Output]:
+        """Refuse a waiting call, and tell the model why."""
+
+    @abstractmethod
+    def interrupt(self) -> list[Output]:
+        """Ask the agent to end the turn and save its conversation. After `TurnEnd`, or a short wait, it is killed."""
