@@ -1,1 +1,81 @@
 """Pinfold runs coding agents in one sandbox per session."""
+
+from pinfold.contract import VERSION as __version__
+
+TYPE_CHECKING = False  # even `typing` would slow `pinfold --help`
+if TYPE_CHECKING:
+    from pinfold.client.client import Client
+    from pinfold.client.private import embedded
+    from pinfold.client.protocol import AgentRuntime
+    from pinfold.client.sync import SyncClient
+    from pinfold.contract.errors import (
+        Conflict,
+        DaemonUnavailable,
+        InternalError,
+        InvalidParams,
+        InvalidRequest,
+        MethodNotFound,
+        NotFound,
+        OutsideWorkspace,
+        Overloaded,
+        PinfoldError,
+        ProviderUnavailable,
+        SandboxUnavailable,
+        SessionEnded,
+        SessionNotFound,
+        TooLarge,
+        Unsupported,
+    )
+    from pinfold.contract.events import Event
+    from pinfold.contract.sessions import Session
+    from pinfold.contract.usage import Usage
+else:
+    del TYPE_CHECKING
+
+    def __getattr__(name):
+        from importlib import import_module
+
+        if name not in __all__:
+            raise AttributeError(f"module 'pinfold' has no attribute {name!r}")
+        return getattr(import_module(f"pinfold.{_HOMES.get(name, 'contract.errors')}"), name)
+
+    def __dir__():
+        return __all__
+
+
+_HOMES = {
+    "AgentRuntime": "client.protocol",
+    "Client": "client.client",
+    "Event": "contract.events",
+    "Session": "contract.sessions",
+    "SyncClient": "client.sync",
+    "Usage": "contract.usage",
+    "embedded": "client.private",
+}
+
+__all__ = [
+    "AgentRuntime",
+    "Client",
+    "Conflict",
+    "DaemonUnavailable",
+    "Event",
+    "InternalError",
+    "InvalidParams",
+    "InvalidRequest",
+    "MethodNotFound",
+    "NotFound",
+    "OutsideWorkspace",
+    "Overloaded",
+    "PinfoldError",
+    "ProviderUnavailable",
+    "SandboxUnavailable",
+    "Session",
+    "SessionEnded",
+    "SessionNotFound",
+    "SyncClient",
+    "TooLarge",
+    "Unsupported",
+    "Usage",
+    "__version__",
+    "embedded",
+]

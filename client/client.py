@@ -1,0 +1,178 @@
+"""The async client: a pool of connections, and what happens when one is lost."""
+
+import os
+from collections.abc import AsyncGenerator
+from contextlib import closing, suppress
+from pathlib import Path
+
+import anyio
+
+from pinfold.client.connection import Connection, ConnectionLost, NobodyListens
+from pinfold.client.launch import start_shared_daemon
+from pinfold.client.surface import AnyPath, Surface
+from pinfold.contract import methods
+from pinfold.contract.errors import DaemonUnavailable, SessionEnded, SessionNotFound
+from pinfold.contract.events import Event, parse_event
+from pinfold.contract.locations import socket_path
+from pinfold.contract.methods import Method, P, R
+from pinfold.contract.sessions import CreateParams, Session, SetModelApiParams, SubscribeParams
+from pinfold.contract.settings import ModelApi
+
+_IDLE_CONNECTIONS = 8
+_RECONNECT_PATIENCE = 90
+
+# Safe to send again when nobody knows whether the first one arrived. Create and post always carry a key.
+_REPEATABLE = {
+    methods.DAEMON_INFO,
+    methods.SESSIONS_CREATE,
+    methods.SESSIONS_GET,
+    methods.SESSIONS_LIST,
+    methods.SESSIONS_POST_MESSAGE,
+    methods.SESSIONS_STOP,
+    methods.SESSIONS_STATS,
+    methods.EVENTS_LIST,
+    methods.APPROVALS_LIST,
+    methods.PROCESSES_LIST,
+    methods.FS_READ,
+    methods.FS_LIST,
+    methods.WORKSPACE_DIFF,
+}
+
+
+class Client(Surface):
+    """Talks to a Pinfold daemon. It has no background task, so `async with` is optional.
+
+    With `start_daemon`, a daemon is started when none answers; that one exits when idle.
+    """
+
+    def __init__(self, socket: AnyPath | None = None, *, start_daemon: bool = False) -> None:
+        self._socket = socket_path() if socket is None else Path(os.fsdecode(socket)).expanduser().absolute()
+        self._start_daemon = start_daemon
+        self._starting = anyio.Lock()
+        self._idle: list[Connection] = []
+        self._closed = False
+        self._model_apis: dict[str, ModelApi] = {}  # by session; the daemon stores no key
+        self._daemon_with_keys: int | None = None  # its pid; None when in doubt
+
+    async def aclose(self) -> None:
+        """Close idle connections, and stop reconnecting. Sessions go on."""
+        self._closed = True
+        self._model_apis.clear()
+        while self._idle:
+            self._idle.pop().close()
+
+    async def _call(self, method: Method[P, R], params: P) -> R:
+        outage = _Outage()
+        while True:
+            try:
+                result = await self._call_once(method, params)
+            except (ConnectionLost, NobodyListens) as error:
+                self._daemon_with_keys = None
+                if method not in _REPEATABLE or self._closed:
+                    raise
+                await outage.wait(error)
+            else:
+                if isinstance(result, Session):
+                    await self._track_key(result, params, was_repeated=outage.began)
+                return result
+
+    async def _call_once(self, method: Method[P, R], params: P) -> R:
+        connection = self._take_idle() or await self._connect()
+        try:
+            return await connection.call(method, params)
+        finally:
+            if connection.closed or self._closed or len(self._idle) >= _IDLE_CONNECTIONS:
+                connection.close()
+            else:
+                self._idle.append(connection)
+
+    async def _subscribe(self, params: SubscribeParams) -> AsyncGenerator[Event, None]:
+        # No cancel scope spans a yield, and closing awaits nothing: the consumer may leave at any time.
+        outage = _Outage()
+        while True:
+            try:
+                with closing(await self._connect()) as connection:
+                    await connection.call(methods.EVENTS_SUBSCRIBE, params)
+                    outage = _Outage()
+                    while (message := await connection.receive()).get("method") != "events.end":
+                        if message.get("method") == "events.event":
+                            event = parse_event(message["params"]["event"])
+                            if params.session_id is not None:
+                                params.after = event.seq
+                            yield event
+                self._model_apis.pop(params.session_id or "", None)
+                return
+            except (ConnectionLost, NobodyListens) as error:
+                self._daemon_with_keys = None
+                if self._closed:
+                    raise
+                await outage.wait(error)
+
+    def _take_idle(self) -> Connection | None:
+        while self._idle:
+            connection = self._idle.pop()
+            if not connection.is_stale():
+                return connection
+            connection.close()
+            self._daemon_with_keys = None
+        return None
+
+    async def _connect(self) -> Connection:
+        connection = await self._open()
+        if connection.daemon_pid != self._daemon_with_keys:
+            try:
+                for session_id in list(self._model_apis):
+                    await self._offer_key(connection, session_id)
+            except BaseException:
+                connection.close()
+                raise
+            self._daemon_with_keys = connection.daemon_pid
+        return connection
+
+    async def _open(self) -> Connection:
+        try:
+            return await Connection.open(self._socket)
+        except NobodyListens:
+            if not self._start_daemon:
+                raise
+        async with self._starting:
+            with suppress(NobodyListens):
+                return await Connection.open(self._socket)
+            return await start_shared_daemon(self._socket)
+
+    async def _track_key(self, session: Session, params: object, *, was_repeated: bool) -> None:
+        if session.state == "ended":
+            self._model_apis.pop(session.session_id, None)
+        elif isinstance(params, CreateParams) and params.model_api and params.model_api.secret:
+            self._model_apis[session.session_id] = params.model_api
+            if was_repeated:  # the daemon that got the key with the first try is gone
+                self._daemon_with_keys = None
+                with suppress(ConnectionLost, NobodyListens):
+                    (await self._connect()).close()
+
+    async def _offer_key(self, connection: Connection, session_id: str) -> None:
+        if model_api := self._model_apis.get(session_id):
+            try:
+                await connection.call(
+                    methods.SESSIONS_SET_MODEL_API, SetModelApiParams(session_id=session_id, model_api=model_api)
+                )
+            except (SessionEnded, SessionNotFound):
+                self._model_apis.pop(session_id, None)
+
+
+class _Outage:
+    """Paces the tries after a lost connection. A daemon that was never there is not waited for."""
+
+    def __init__(self) -> None:
+        self.began = False
+        self._give_up = 0.0
+        self._pause = 0.02
+
+    async def wait(self, error: DaemonUnavailable) -> None:
+        if not self.began and isinstance(error, ConnectionLost):
+            self.began = True
+            self._give_up = anyio.current_time() + _RECONNECT_PATIENCE
+        if not self.began or anyio.current_time() > self._give_up:
+            raise error
+        await anyio.sleep(self._pause)
+        self._pause = min(self._pause * 2, 0.5)

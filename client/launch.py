@@ -1,0 +1,105 @@
+"""Starts a daemon process, and waits until it answers."""
+
+import os
+import subprocess
+import sys
+import threading
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+import anyio
+
+from pinfold.client.connection import Connection, NobodyListens
+from pinfold.contract.errors import DaemonUnavailable
+from pinfold.contract.locations import config_path, state_dir
+from pinfold.contract.settings import MODEL_API_VARIABLES
+
+_START_PATIENCE = 60
+_RIVAL_PATIENCE = 10
+_EXIT_UNAVAILABLE = 5
+_LOG_ROTATION_BYTES = 10_000_000
+_LOG_TAIL_BYTES = 2000
+
+
+class DaemonProcess:
+    """`pinfold daemon` in a session of its own, so that a Ctrl-C meant for its starter does not reach it."""
+
+    def __init__(
+        self,
+        flags: list[str],
+        environ: Mapping[str, str],
+        *,
+        socket: Path,
+        state: Path,
+        config: Path | None,
+        stdin: int,
+    ) -> None:
+        self._socket = socket
+        self._log = state / "daemon.log"
+        environ = {**environ, "PINFOLD_SOCKET": str(socket), "PINFOLD_STATE_DIR": str(state)}
+        if config is not None:
+            environ["PINFOLD_CONFIG"] = str(config)
+        if search_path := environ.get("PYTHONPATH"):  # it runs in another folder
+            environ["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, search_path.split(os.pathsep)))
+        try:
+            state.mkdir(mode=0o700, parents=True, exist_ok=True)
+            with suppress(FileNotFoundError):
+                if self._log.stat().st_size > _LOG_ROTATION_BYTES:
+                    self._log.replace(state / "daemon.log.1")
+            with open(self._log, "ab", opener=lambda path, flags: os.open(path, flags, 0o600)) as log:
+                self._log_start = log.tell()
+                self.process = subprocess.Popen(
+                    [sys.executable, "-P", "-m", "pinfold", "daemon", *flags],  # -P: import nothing from the cwd
+                    stdin=stdin,
+                    stdout=log,
+                    stderr=log,
+                    cwd="/",
+                    env=environ,
+                    start_new_session=True,
+                )
+        except OSError as error:
+            raise DaemonUnavailable(
+                f"cannot start a daemon in {state}: {error}; set PINFOLD_STATE_DIR to a folder that you can write"
+            ) from None
+
+    async def connect(self) -> Connection | None:
+        """None if the process exits and no other daemon answers."""
+        with anyio.move_on_after(_START_PATIENCE):
+            while True:
+                exited = self.process.poll() is not None
+                with suppress(NobodyListens):
+                    return await Connection.open(self._socket)
+                if exited:
+                    return None
+                await anyio.sleep(0.01)
+        raise DaemonUnavailable(f"the daemon did not answer on {self._socket} in {_START_PATIENCE} s; see {self._log}")
+
+    def failure(self) -> DaemonUnavailable:
+        said = ""
+        with suppress(OSError), self._log.open("rb") as log:
+            log.seek(max(self._log_start, self._log.stat().st_size - _LOG_TAIL_BYTES))
+            said = log.read().decode(errors="replace").strip()
+        return DaemonUnavailable(f"the daemon did not start (exit {self.process.returncode}): {said or self._log}")
+
+
+async def start_shared_daemon(socket: Path) -> Connection:
+    """It serves later callers too, so it gets none of this caller's keys."""
+    keys = {name for fields in MODEL_API_VARIABLES.values() for names in fields.values() for name in names}
+    environ = {
+        name: value
+        for name, value in os.environ.items()
+        if name not in keys and not name.startswith(("ANTHROPIC_", "OPENAI_"))
+    }
+    config = config_path() if os.environ.get("PINFOLD_CONFIG") else None
+    give_up = anyio.current_time() + _RIVAL_PATIENCE
+    while True:
+        daemon = DaemonProcess(
+            ["--idle-exit", "60s"], environ, socket=socket, state=state_dir(), config=config, stdin=subprocess.DEVNULL
+        )
+        threading.Thread(target=daemon.process.wait, daemon=True).start()  # leaves no zombie
+        if connection := await daemon.connect():
+            return connection
+        # The state folder may be held by a rival that is still starting, or by a daemon on its way out.
+        if daemon.process.returncode != _EXIT_UNAVAILABLE or anyio.current_time() > give_up:
+            raise daemon.failure()

@@ -1,0 +1,97 @@
+"""A private daemon that lives as long as a `with` block."""
+
+import json
+import os
+import subprocess
+import tempfile
+from collections.abc import Mapping
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import anyio
+import anyio.to_thread
+
+from pinfold.client.client import Client
+from pinfold.client.launch import DaemonProcess
+from pinfold.client.surface import AnyPath
+from pinfold.client.sync import SyncClient, run_blocking
+from pinfold.contract.errors import InvalidParams, NotFound
+
+_EXIT_PATIENCE = 60
+
+
+class PrivateDaemon:
+    def __init__(self, config: AnyPath | Mapping[str, Any] | None) -> None:
+        self._config = config
+        self._cleanup = ExitStack()
+
+    async def __aenter__(self) -> Client:
+        self._client = Client(await self._start())
+        return self._client
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        await self._client.aclose()
+        await self._stop()
+
+    def __enter__(self) -> SyncClient:
+        return self._cleanup.enter_context(SyncClient(run_blocking(self._start)))
+
+    def __exit__(self, *exc_info: object) -> None:
+        self._cleanup.close()
+
+    async def _start(self) -> Path:
+        try:
+            # Its removal copes with the read-only folders that agents leave.
+            folder = Path(self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="pinfold-"))).absolute()
+            socket = folder / "daemon.sock"
+            daemon = DaemonProcess(
+                ["--until-stdin-closes"],
+                os.environ,
+                socket=socket,
+                state=folder / "state",
+                config=self._config_file(folder),
+                stdin=subprocess.PIPE,
+            )
+            self._cleanup.callback(_end, daemon.process)
+            if (connection := await daemon.connect()) is None:
+                raise daemon.failure()
+            connection.close()
+        except BaseException:
+            await self._stop()
+            raise
+        return socket
+
+    async def _stop(self) -> None:
+        with anyio.CancelScope(shield=True):
+            await anyio.to_thread.run_sync(self._cleanup.close)
+
+    def _config_file(self, folder: Path) -> Path:
+        if self._config is None or isinstance(self._config, Mapping):
+            try:
+                text = json.dumps(dict(self._config or {}), default=os.fspath)
+            except (TypeError, ValueError) as error:
+                raise InvalidParams(f"'config' must hold only what TOML can, and paths: {error}") from None
+            (path := folder / "config.json").write_text(text)
+            return path
+        path = Path(os.fsdecode(self._config)).expanduser().absolute()
+        if not path.is_file():
+            raise NotFound(f"there is no configuration file at {path}; give a TOML file or a dict")
+        return path
+
+
+def _end(process: subprocess.Popen[bytes]) -> None:
+    try:
+        process.communicate(timeout=_EXIT_PATIENCE)  # closes its stdin
+    except subprocess.TimeoutExpired:
+        process.kill()
+        process.wait()
+
+
+def embedded(*, config: AnyPath | Mapping[str, Any] | None = None) -> PrivateDaemon:
+    """A private daemon: `async with` gives a `Client`, and `with` a `SyncClient`.
+
+    `config` is a configuration file, or its content as a dict. The user's own file is not read, but the keys in this
+    process's environment are. Leaving the block stops every session and removes its files.
+    """
+    return PrivateDaemon(config)
