@@ -1,0 +1,35 @@
+# Each target installs what it needs, and says so before it uses sudo.
+#   PYTHON=python3.13               the interpreter of .venv; by default the system's
+#   PYTEST_ARGS='tests/cli -x'      passed to pytest
+#   PINFOLD_TEST_IMAGE=NAME         an image for the Docker tests, in place of the one made here
+
+BIN := .venv/bin
+
+.PHONY: setup venv demo test lint bench docs
+.NOTPARALLEL:
+
+setup: venv
+	@scripts/system-packages sandbox
+	@scripts/allow-bwrap
+
+venv:
+	@scripts/make-venv
+
+demo: setup
+	$(BIN)/python examples/demo.py
+
+test: setup
+	@scripts/system-packages tests
+	scripts/with-docker scripts/clean-env pytest -n 3 $(PYTEST_ARGS)
+
+lint: venv
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+bench: setup
+	scripts/with-docker $(BIN)/python benchmarks/run.py $(BENCH_ARGS)
+
+docs: venv
+	$(BIN)/python scripts/protocol_page.py docs/protocol.md
