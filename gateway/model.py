@@ -1,0 +1,280 @@
+"""The model gateway: adds the real key to a sandbox's model calls, streams the replies, and charges each call."""
+
+import math
+import random
+import time
+from collections.abc import AsyncIterator
+from contextlib import nullcontext, suppress
+from email.utils import parsedate_to_datetime
+from functools import partial
+from typing import TYPE_CHECKING, Protocol
+
+import anyio
+import h11
+from anyio.abc import ByteStream
+
+from pinfold.contract.events import Reason
+from pinfold.contract.limits import MIB
+from pinfold.contract.settings import ModelApi, Vendor
+from pinfold.contract.usage import Usage
+from pinfold.gateway import vendors
+from pinfold.gateway.masking import Mask
+from pinfold.gateway.meter import Meter, as_object, json_object
+from pinfold.gateway.model_request import ModelRequest, RequestReader
+from pinfold.gateway.serving import Caller, Headers, HttpServer, Refusal, header
+from pinfold.gateway.upstream import Upstream, UpstreamFailed
+
+if TYPE_CHECKING:
+    import httpx
+
+__all__ = ["Account", "ModelGateway", "Upstream"]
+
+MAX_REPLY_BYTES = 32 * MIB  # of a reply that is not streamed, or of one event
+MAX_MESSAGE_CHARS = 1000
+_MIN_WAIT, _FIRST_BACKOFF, _MAX_BACKOFF = 0.1, 1.0, 30.0
+_PROGRESS_INTERVAL = 0.25
+
+
+class Account(Protocol):
+    """The session that pays for the calls."""
+
+    async def credentials(self) -> ModelApi:
+        """Has a secret. May wait for one."""
+
+    def capped(self) -> bool:
+        """Whether any cap applies. If so, billable calls run one at a time."""
+
+    def admit(self, model: str, priced: bool) -> str | None:
+        """Asked right before every attempt. Returns the message of a refusal, or None."""
+
+    def call_started(self, model: str, estimate: Usage) -> str:
+        """Returns an id for the attempt. The estimate is for a daemon that dies before it ends."""
+
+    def call_ended(self, call_id: str, usage: Usage, estimated: bool) -> None:
+        """Exactly once for each id, and before the reply's last bytes reach the agent."""
+
+    def progress(self) -> None:
+        """Part of a reply came, or a wait for a rate limit goes on."""
+
+    def patience(self) -> float:
+        """Seconds that one call may spend on rate limits. Asked at its first."""
+
+    def warn(self, error_type: str, message: str) -> None:
+        """`rate_limited` or `model_unreachable`. The call or the agent will try again."""
+
+    def fail_turn(self, reason: Reason, message: str) -> None:
+        """`auth` or `rate_limited`."""
+
+
+class _RateLimited(Exception):
+    def __init__(self, message: str, retry_after: float | None) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
+
+
+class _Bill:
+    """Charges one attempt, once."""
+
+    def __init__(self, account: Account, meter: Meter, model: str, billable: bool) -> None:
+        self.meter = meter
+        self._account = account
+        self._started = anyio.current_time()
+        self._call_id = account.call_started(model, meter.result(0)[0]) if billable else None
+
+    def charge(self) -> None:
+        if self._call_id is not None:
+            self._end(*self.meter.result(anyio.current_time() - self._started))
+
+    def waive(self) -> None:
+        self._end(Usage(), False)
+
+    def _end(self, usage: Usage, estimated: bool) -> None:
+        call_id, self._call_id = self._call_id, None
+        if call_id is not None:
+            self._account.call_ended(call_id, usage, estimated)
+
+
+class ModelGateway:
+    """One a session."""
+
+    def __init__(self, upstream: Upstream, vendor: Vendor, account: Account) -> None:
+        self._upstream = upstream
+        self._vendor = vendor
+        self._account = account
+        self._server = HttpServer(self._handle, partial(vendors.render_error, vendor))
+        self._reader = RequestReader()
+        self._one_at_a_time = anyio.Lock(fast_acquire=True)
+        self._calls: dict[anyio.CancelScope, anyio.Event] = {}
+        self._mask: Mask | None = None
+
+    async def serve(self, stream: ByteStream) -> None:
+        """Serves one connection and closes it. Raises only what the account raises."""
+        await self._server.serve(stream)
+
+    async def cut_calls(self) -> None:
+        """Cancels the calls in flight or waiting, and returns when each is charged."""
+        calls = dict(self._calls)
+        for scope in calls:
+            scope.cancel()
+        for ended in calls.values():
+            await ended.wait()
+
+    async def _handle(self, caller: Caller, head: h11.Request) -> None:
+        if b"websocket" in (header(head.headers, b"upgrade") or b"").lower():
+            raise Refusal(426, "WebSockets are not forwarded; use POST")
+        routes = vendors.ROUTES[self._vendor]
+        billable = routes.get(head.target.partition(b"?")[0])
+        if head.method != b"POST" or billable is None or not head.target.isascii():
+            raise Refusal(404, f"only POST to {b' and '.join(routes).decode()} is forwarded")
+        with anyio.CancelScope() as scope:
+            self._calls[scope] = anyio.Event()
+            try:
+                async with self._reader.read(caller, head) as request:
+                    await caller.while_connected(partial(self._call, caller, request, billable))
+            finally:
+                self._calls.pop(scope).set()
+        if scope.cancelled_caught:
+            raise vendors.final_refusal(self._vendor, 499, "the call was cancelled, as its turn has ended")
+
+    async def _call(self, caller: Caller, request: ModelRequest, billable: bool) -> None:
+        await self._upstream.prepare()
+        deadline: float | None = None
+        backoff = _FIRST_BACKOFF
+        async with self._one_at_a_time if billable and self._account.capped() else nullcontext():
+            while True:
+                try:
+                    return await self._attempt(caller, request, billable)
+                except _RateLimited as limit:
+                    message, wait = str(limit), limit.retry_after
+                if deadline is None:
+                    deadline = anyio.current_time() + self._account.patience()
+                if wait is None:
+                    wait, backoff = backoff * random.uniform(0.75, 1), min(backoff * 2, _MAX_BACKOFF)
+                if anyio.current_time() + wait > deadline:
+                    raise self._fail_turn("rate_limited", f"{message}; no time is left to wait {wait:.3g} s")
+                self._account.warn("rate_limited", f"{message}; trying again in {wait:.3g} s")
+                with anyio.move_on_after(wait):
+                    while True:
+                        self._account.progress()
+                        await anyio.sleep(_PROGRESS_INTERVAL)
+
+    async def _attempt(self, caller: Caller, request: ModelRequest, billable: bool) -> None:
+        api = await self._account.credentials()
+        assert api.secret
+        if self._mask is None or self._mask.secret != api.secret:
+            self._mask = Mask(api.secret)
+        mask, prices = self._mask, self._upstream.prices
+        url = vendors.upstream_url(self._vendor, api, request.head.target)
+        headers = vendors.request_headers(self._vendor, api, request.head.headers)
+        await anyio.lowlevel.checkpoint_if_cancelled()  # a call that was cut while it waited costs nothing
+        if (refusal := self._account.admit(request.model, prices.knows(self._vendor, request.model))) is not None:
+            raise vendors.final_refusal(self._vendor, 429, refusal)
+        bill = _Bill(self._account, Meter(prices, self._vendor, request), request.model, billable)
+        response = None
+        try:
+            async with self._upstream.post(url, headers, request.body) as response:
+                if not response.is_success:
+                    bill.waive()
+                    await self._relay_error(caller, response, mask)
+                elif "text/event-stream" in response.headers.get("content-type", "").lower():
+                    await self._relay_events(caller, response, mask, bill)
+                else:
+                    await self._relay_whole(caller, response, mask, bill)
+        except UpstreamFailed as error:
+            if response is None:
+                bill.waive()
+            message = mask.text(str(error))[:MAX_MESSAGE_CHARS]
+            if not bill.meter.finished:
+                self._account.warn("model_unreachable", message)
+            raise Refusal(502, message) from None
+        finally:
+            bill.charge()
+
+    async def _relay_events(self, caller: Caller, response: "httpx.Response", mask: Mask, bill: _Bill) -> None:
+        """Passes on whole lines. No agent can act on less, and no key spans two."""
+        await caller.start_reply(response.status_code, _reply_headers(response, mask, b"text/event-stream"))
+        unfinished = bytearray()
+        async for data in _decoded(response):
+            if end := data.rfind(b"\n") + 1:
+                lines = bytes(unfinished) + data[:end]
+                unfinished.clear()
+                if bill.meter.read_lines(lines):
+                    self._account.progress()
+                if bill.meter.finished:
+                    bill.charge()
+                await caller.send(_mask_output(mask, lines))
+            unfinished += data[end:]
+            _check_reply_size(len(unfinished) + bill.meter.pending_bytes)
+        bill.meter.read_lines(bytes(unfinished) + b"\n\n")
+        bill.charge()
+        await caller.send(_mask_output(mask, bytes(unfinished)))
+        await caller.end_reply()
+
+    async def _relay_whole(self, caller: Caller, response: "httpx.Response", mask: Mask, bill: _Bill) -> None:
+        body = await self._read_whole(response)
+        bill.meter.read_whole(body)
+        bill.charge()
+        await caller.reply(response.status_code, _reply_headers(response, mask), _mask_output(mask, body))
+
+    async def _relay_error(self, caller: Caller, response: "httpx.Response", mask: Mask) -> None:
+        status, body = response.status_code, b""
+        with suppress(Exception):  # the status says enough
+            body = mask(await self._read_whole(response))
+        error = as_object(json_object(body).get("error"))
+        detail = mask.text(str(error.get("message") or body.decode(errors="replace")))[: MAX_MESSAGE_CHARS - 200]
+        message = f"the model API answered {status}: {' '.join(detail.split()) or 'no reason given'}"
+        if status in (401, 403):
+            raise self._fail_turn("auth", f"{message}; check the key and the base URL")
+        if status == 429 and "insufficient_quota" in (error.get("type"), error.get("code")):
+            raise self._fail_turn("rate_limited", message)
+        if status == 429:
+            raise _RateLimited(message, _retry_after(response.headers.get("retry-after", "")))
+        if status == 407:  # its page may quote our credentials
+            raise UpstreamFailed("the host's proxy answered 407; check the user and password in its address")
+        if status < 400:
+            raise UpstreamFailed(f"the model API answered {status}, and no redirect is followed; check the base URL")
+        await caller.reply(status, _reply_headers(response, mask), body)
+
+    async def _read_whole(self, response: "httpx.Response") -> bytes:
+        body = bytearray()
+        async for data in _decoded(response):
+            body += data
+            _check_reply_size(len(body))
+            if response.is_success and data.strip():
+                self._account.progress()
+        return bytes(body)
+
+    def _fail_turn(self, reason: Reason, message: str) -> Refusal:
+        self._account.fail_turn(reason, message)
+        return vendors.final_refusal(self._vendor, 401 if reason == "auth" else 429, message)
+
+
+def _decoded(response: "httpx.Response") -> AsyncIterator[bytes]:
+    if response.headers.get("content-encoding", "identity").lower() not in ("identity", "gzip", "deflate"):
+        raise UpstreamFailed("the model API compressed its reply in a way that can be neither metered nor masked")
+    return response.aiter_bytes()
+
+
+def _check_reply_size(size: int) -> None:
+    if size > MAX_REPLY_BYTES:
+        raise UpstreamFailed(f"the model API sent more than {MAX_REPLY_BYTES // MIB} MiB in one piece")
+
+
+def _mask_output(mask: Mask, data: bytes) -> bytes:
+    return data if mask.is_plain_word else mask(data)
+
+
+def _reply_headers(response: "httpx.Response", mask: Mask, content_type: bytes = b"application/json") -> Headers:
+    kept = vendors.reply_headers(response.headers.raw)
+    return [(b"content-type", content_type), *((name, mask(value)) for name, value in kept if mask(name) == name)]
+
+
+def _retry_after(value: str) -> float | None:
+    try:
+        seconds = float(value)
+    except ValueError:
+        try:
+            seconds = parsedate_to_datetime(value).timestamp() - time.time()
+        except (ValueError, OverflowError):
+            return None
+    return max(seconds, _MIN_WAIT) if math.isfinite(seconds) else None

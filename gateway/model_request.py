@@ -1,0 +1,104 @@
+"""Reads a model request in bounded memory, and refuses any that could not be metered."""
+
+import json
+import re
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+
+import anyio
+import h11
+
+from pinfold.contract.limits import MIB
+from pinfold.gateway.serving import Caller, Refusal, header
+
+MAX_BODY_BYTES = 32 * MIB
+MAX_HELD_BYTES = 64 * MIB  # of all one session's requests together
+MAX_JSON_VALUES = 1_000_000  # a parsed value takes many times its bytes
+
+_MODEL_NAME = re.compile(r"[!-~]{1,256}")
+# With these the vendor works on after the reply, or on input that we never saw.
+_UNMETERED = ("background", "previous_response_id", "conversation")
+
+
+@dataclass(frozen=True)
+class ModelRequest:
+    head: h11.Request
+    body: bytes
+    model: str
+    max_output_tokens: int | None
+    service_tier: str | None
+    speed: str | None
+
+
+class RequestReader:
+    """One a session. A request that finds no room waits, unread."""
+
+    def __init__(self) -> None:
+        self._held = 0
+        self._queue = anyio.Lock(fast_acquire=True)
+        self._freed = anyio.Event()
+
+    @asynccontextmanager
+    async def read(self, caller: Caller, head: h11.Request) -> AsyncIterator[ModelRequest]:
+        if (header(head.headers, b"content-encoding") or b"identity").lower() != b"identity":
+            raise Refusal(415, "a compressed request cannot be metered; send plain JSON")
+        size = int(header(head.headers, b"content-length") or MAX_BODY_BYTES)
+        _check_size(size)
+        async with self._queue:
+            while self._held + size > MAX_HELD_BYTES:
+                self._freed = anyio.Event()
+                await self._freed.wait()
+            self._held += size
+        try:
+            body = await _read_body(caller)
+            self._release(size - len(body))
+            size = len(body)
+            yield _parse(head, body)
+        finally:
+            self._release(size)
+
+    def _release(self, size: int) -> None:
+        self._held -= size
+        self._freed.set()
+
+
+def _check_size(size: int) -> None:
+    if size > MAX_BODY_BYTES:
+        raise Refusal(413, f"a model request may have at most {MAX_BODY_BYTES // MIB} MiB")
+
+
+async def _read_body(caller: Caller) -> bytes:
+    body = bytearray()
+    async for data in caller.body():
+        body += data
+        _check_size(len(body))
+    return bytes(body)
+
+
+def _parse(head: h11.Request, body: bytes) -> ModelRequest:
+    if len(body) > MAX_JSON_VALUES and sum(map(body.count, (b",", b"[", b"{"))) > MAX_JSON_VALUES:
+        raise Refusal(413, f"a model request may have at most {MAX_JSON_VALUES} JSON values")
+    try:
+        pairs = json.loads(body.decode(), object_pairs_hook=tuple)
+    except (ValueError, RecursionError):
+        pairs = None
+    if not isinstance(pairs, tuple):
+        raise Refusal(400, "a model request must be one JSON object, in UTF-8")
+    fields = {name.casefold(): value for name, value in pairs}  # some servers ignore case
+    if len(fields) < len(pairs):
+        raise Refusal(400, "a model request must not give a field twice")
+    model = fields.get("model")
+    if not isinstance(model, str) or not _MODEL_NAME.fullmatch(model):
+        raise Refusal(400, "'model' must be a name of at most 256 printable ASCII characters")
+    for name in _UNMETERED:
+        if fields.get(name) is not None and fields[name] is not False:
+            raise Refusal(400, f"a call with '{name}' cannot be metered; leave it out")
+    limits = [fields[name] for name in ("max_tokens", "max_output_tokens") if name in fields]
+    # Each vendor reads only its own name, so with both we cannot tell which holds.
+    limit = limits[0] if len(limits) == 1 and type(limits[0]) is int and limits[0] > 0 else None
+    return ModelRequest(head, body, model, limit, _word(fields.get("service_tier")), _word(fields.get("speed")))
+
+
+def _word(value: object) -> str | None:
+    return value[:64] if isinstance(value, str) else None
