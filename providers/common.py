@@ -4,8 +4,11 @@ import json
 import posixpath
 
 from pinfold.contract import layout
-from pinfold.contract.events import UnrecognizedEvent
-from pinfold.providers.base import Json, Output
+from pinfold.contract.events import ErrorEvent, Reason, UnrecognizedEvent
+from pinfold.providers.base import AgentSetup, Json, Output
+
+# For the agents' own timeouts, so that only our limits end a wait. A longer one overflows a JavaScript timer.
+FOREVER_SECONDS = 24 * 86400
 
 
 def program_argv(name: str) -> list[str]:
@@ -28,3 +31,29 @@ def string(value: object) -> str:
 
 def unrecognized(message: Json) -> list[Output]:
     return [UnrecognizedEvent(raw=json.dumps(message))]
+
+
+def instructions(setup: AgentSetup, *, schema_is_enforced: bool) -> str:
+    """What is appended to the agent's system prompt. A schema that its vendor would refuse is asked for in words."""
+    parts = [setup.system_prompt] if setup.system_prompt else []
+    if setup.output_schema is not None and not schema_is_enforced:
+        request = "Your final message must be only a JSON value, with no code fence, that fits this JSON Schema:"
+        parts.append(f"{request}\n{json.dumps(setup.output_schema)}")
+    return "\n\n".join(parts)
+
+
+def content_text(content: object) -> str:
+    """A tool's result, which is a string or a list of MCP-style blocks."""
+    if isinstance(content, list):
+        return "\n".join(string(block.get("text", f"[{block.get('type')}]")) for block in content)
+    return string(content or "")
+
+
+def failure_reason(http_status: object) -> Reason:
+    if http_status in (401, 403):
+        return "auth"
+    return "rate_limited" if http_status == 429 else "failed"
+
+
+def notice(error_type: str, message: str) -> list[Output]:
+    return [ErrorEvent(error_type=error_type, message=message, recoverable=True)]

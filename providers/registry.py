@@ -1,6 +1,7 @@
 """The providers, by a session's `kind`."""
 
 from pinfold.providers.base import Provider
+from pinfold.providers.claude import ClaudeProvider
 from pinfold.providers.mock import MockProvider
 
-PROVIDERS: dict[str, type[Provider]] = {"mock": MockProvider}
+PROVIDERS: dict[str, type[Provider]] = {"claude-code": ClaudeProvider, "mock": MockProvider}

@@ -1,0 +1,186 @@
+"""Claude Code, over its stream-json protocol. A PreToolUse hook holds every tool call until we decide."""
+
+import json
+
+from pinfold.contract import layout
+from pinfold.contract.events import MessageChunkEvent, MessageTextEvent, ReasoningEvent
+from pinfold.providers import claude_launch
+from pinfold.providers.base import AgentSetup, Binary, Json, Launch, Output, Provider, Ready, Send, ToolResult, TurnEnd
+from pinfold.providers.claude_tools import OpenCall, describe
+from pinfold.providers.common import content_text, failure_reason, notice, string, unrecognized
+
+_OUTPUT_TOOL = "StructuredOutput"  # it carries the answer and does nothing, so it is not shown as a tool
+_NOISE = (
+    "system",
+    "stream_event",
+    "keep_alive",
+    "tool_progress",
+    "tool_use_summary",
+    "command_lifecycle",
+    "rate_limit_event",
+    "control_response",
+    "control_cancel_request",
+)
+
+
+class ClaudeProvider(Provider):
+    binary = Binary("claude", extra="claude", package="claude_agent_sdk", path="_bundled/claude")
+    option_names = frozenset({"trust_workspace", "mcp_servers"})
+    conversation_folder = ".claude/projects"
+
+    block_id: str | None = None  # of the text that is streaming
+    calls: dict[str, OpenCall] = {}
+
+    def launch(self, setup: AgentSetup) -> Launch:
+        return claude_launch.launch(setup, self.conversation_id)
+
+    def greet(self, setup: AgentSetup) -> list[Output]:
+        return _request(claude_launch.initialize_request(setup))
+
+    def prompt(self, setup: AgentSetup, text: str, turn_number: int) -> list[Output]:
+        # `client_composed` keeps /commands and @files from being interpreted.
+        return [Send({"type": "user", "client_composed": True, "message": {"role": "user", "content": text}})]
+
+    def read(self, setup: AgentSetup, message: Json) -> list[Output]:
+        from_subagent = message.get("parent_tool_use_id") is not None
+        match message:
+            case {"type": "stream_event", "event": event} if not from_subagent:
+                return self._read_stream(event, message)
+            case {"type": "assistant", "message": {"content": list(blocks)}}:
+                # An API error also comes as the assistant's text; the result line reports it.
+                return self._read_blocks(blocks, message, speaks=not from_subagent and not message.get("error"))
+            case {"type": "user", "message": {"content": content}}:
+                return self._read_results(content) if isinstance(content, list) else []
+            case {"type": "control_request", "request_id": request_id, "request": dict(request)}:
+                return self._read_request(string(request_id), request)
+            case {"type": "control_response", "response": {"request_id": "initialize", "subtype": subtype} as response}:
+                return [Ready() if subtype == "success" else TurnEnd("failed", string(response.get("error", "")))]
+            case {"type": "result"}:
+                return self._read_result(setup, message)
+            case {"type": "system", "subtype": "init", "session_id": session_id} if not from_subagent:
+                self.conversation_id = string(session_id)
+                return []
+            case {"type": "system", "subtype": "api_retry"}:
+                cause = message.get("error_status") or "no answer"
+                return notice("retry", string(f"the model call failed ({cause}); retry {message.get('attempt')}"))
+            case {"type": "system", "subtype": str(subtype)} if "fallback" in subtype:
+                return notice("model_fallback", string(message.get("content", subtype)))
+        return [] if message.get("type") in _NOISE else unrecognized(message)
+
+    def allow(self, call_id: str, changes: Json | None) -> list[Output]:
+        if (call := self.calls.get(call_id)) is None:
+            return []
+        answer = _verdict("allow", updatedInput=call.changed_input(changes)) if changes else _verdict("allow")
+        call.allowed = True
+        return _respond(call.request_id, answer)
+
+    def deny(self, call_id: str, reason: str) -> list[Output]:
+        if (call := self.calls.get(call_id)) is None:
+            return []
+        return _respond(call.request_id, _verdict("deny", permissionDecisionReason=reason))
+
+    def interrupt(self) -> list[Output]:
+        return _request({"subtype": "interrupt", "cancel_queued": True})
+
+    def _read_stream(self, event: Json, line: Json) -> list[Output]:
+        match event:
+            case {"type": "content_block_delta", "delta": {"type": "text_delta", "text": text}} if text:
+                chunk = MessageChunkEvent(block_id=self.block_id or string(line["uuid"]), delta=string(text))
+                self.block_id = chunk.block_id
+                return [chunk]
+            case {"type": "content_block_start" | "message_stop"}:
+                self.block_id = None
+        return []
+
+    def _read_blocks(self, blocks: list[Json], line: Json, *, speaks: bool) -> list[Output]:
+        outputs: list[Output] = []
+        block_id, calls = self.block_id, {}
+        for index, block in enumerate(blocks):
+            match block:
+                case {"type": "text", "text": text} if speaks and text and not line.get("aborted"):
+                    outputs += _text(block_id or f"{string(line['uuid'])}-{index}", text, streamed=bool(block_id))
+                    block_id = None
+                case {"type": "thinking", "thinking": thinking} if speaks and thinking:
+                    outputs.append(ReasoningEvent(content=string(thinking)))
+                case {"type": "tool_use", "id": call_id, "name": name, "input": tool_input} if name != _OUTPUT_TOOL:
+                    calls[string(call_id)] = OpenCall.of(name, tool_input if isinstance(tool_input, dict) else {})
+        self.block_id, self.calls = block_id, calls | self.calls  # the hook may have asked already
+        return outputs
+
+    def _read_results(self, blocks: list[Json]) -> list[Output]:
+        outputs: list[Output] = []
+        finished = {string(block["tool_use_id"]): block for block in blocks if block["type"] == "tool_result"}
+        for call_id, block in finished.items():
+            if (call := self.calls.get(call_id)) is None:
+                continue
+            if call.request_id is None:  # Claude refused it before asking us
+                outputs.append(describe(call_id, call.name, json.loads(call.input_json), waits=False))
+            outputs.append(_tool_result(call_id, call.name, block))
+        self.calls = {call_id: call for call_id, call in self.calls.items() if call_id not in finished}
+        return outputs
+
+    def _read_request(self, request_id: str, request: Json) -> list[Output]:
+        match request:
+            case {"subtype": "hook_callback", "input": {"tool_name": name}} if name == _OUTPUT_TOOL:
+                return _respond(request_id, _verdict("allow"))
+            case {
+                "subtype": "hook_callback",
+                "input": {"tool_use_id": str(call_id), "tool_name": str(name), "tool_input": dict(tool_input)} as hook,
+            }:
+                folder = string(hook.get("cwd", layout.WORKSPACE))
+                call = describe(string(call_id), string(name), tool_input, folder, waits=True)
+                self.calls[call.call_id] = OpenCall.of(name, tool_input, request_id)
+                return [call]
+            case {"subtype": "can_use_tool", "tool_use_id": str(call_id), "input": tool_input}:
+                # Some calls, such as an edit under .git, are asked about again after the hook.
+                if call_id in self.calls and self.calls[call_id].allowed:
+                    return _respond(request_id, {"behavior": "allow", "updatedInput": tool_input})
+                return _respond(request_id, {"behavior": "deny", "message": "This call did not pass the tool policy."})
+        refusal = {"subtype": "error", "request_id": request_id, "error": "Pinfold cannot answer this request."}
+        return [Send({"type": "control_response", "response": refusal}), *unrecognized(request)]
+
+    def _read_result(self, setup: AgentSetup, result: Json) -> list[Output]:
+        outputs: list[Output]
+        if result.get("terminal_reason") in ("aborted_streaming", "aborted_tools"):
+            outputs = [TurnEnd("interrupted")]
+        elif result.get("subtype") != "success" or result.get("is_error") is not False:
+            error = result.get("result") or "; ".join(map(str, result.get("errors") or [result.get("subtype")]))
+            outputs = [TurnEnd(failure_reason(result.get("api_error_status")), string(str(error)))]
+        elif setup.output_schema is None:
+            outputs = [TurnEnd("completed")]
+        elif "structured_output" in result:
+            # The other agents give it as their last text, so this one does too.
+            output = string(json.dumps(result["structured_output"], ensure_ascii=False))
+            outputs = [*_text(string(result["uuid"]), output, streamed=False), TurnEnd("completed", output_json=output)]
+        else:
+            outputs = [TurnEnd("completed", output_json=string(result.get("result") or "") or None)]
+        self.block_id, self.calls = None, {}
+        return outputs
+
+
+def _text(block_id: str, text: object, *, streamed: bool) -> list[Output]:
+    whole = MessageTextEvent(block_id=block_id, text=string(text))
+    return [whole] if streamed else [MessageChunkEvent(block_id=block_id, delta=whole.text), whole]
+
+
+def _tool_result(call_id: str, name: str, block: Json) -> ToolResult:
+    text = content_text(block.get("content"))
+    if not block.get("is_error"):
+        return ToolResult(call_id, text)
+    first_line, _, output = text.partition("\n")
+    if name == "Bash" and first_line.startswith("Exit code "):
+        return ToolResult(call_id, output, first_line.lower())
+    return ToolResult(call_id, "", text.removeprefix("<tool_use_error>").removesuffix("</tool_use_error>") or "failed")
+
+
+def _request(request: Json) -> list[Output]:
+    return [Send({"type": "control_request", "request_id": request["subtype"], "request": request})]
+
+
+def _respond(request_id: str | None, answer: Json) -> list[Output]:
+    response = {"subtype": "success", "request_id": request_id, "response": answer}
+    return [Send({"type": "control_response", "response": response})]
+
+
+def _verdict(decision: str, **details: object) -> Json:
+    return {"hookSpecificOutput": {"hookEventName": "PreToolUse", "permissionDecision": decision, **details}}

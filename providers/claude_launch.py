@@ -1,0 +1,67 @@
+"""How Claude Code is started: headless, with nothing that waits for a person or works behind a turn's back."""
+
+import json
+
+from pinfold.contract import layout
+from pinfold.providers.base import AgentSetup, Json, Launch
+from pinfold.providers.claude_tools import BUILT_IN_TOOLS
+from pinfold.providers.common import FOREVER_SECONDS, instructions
+
+HOOK_ID = "policy"
+_MCP_FILE = ".pinfold/mcp.json"
+_FOREVER_MS = str(FOREVER_SECONDS * 1000)
+
+_FLAGS = (
+    "-p",
+    "--input-format=stream-json",
+    "--output-format=stream-json",
+    "--verbose",
+    "--include-partial-messages",
+    "--permission-mode=manual",
+    "--permission-prompt-tool=stdio",
+    "--system-prompt-snapshot=off",  # a fork may have another system prompt
+    f"--tools={','.join(BUILT_IN_TOOLS)}",
+)
+_ENVIRONMENT = {
+    "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+    "CLAUDE_CODE_DISABLE_BACKGROUND_TASKS": "1",
+    "CLAUDE_CODE_DISABLE_AUTO_MEMORY": "1",
+    "CLAUDE_CODE_NO_MODEL_FALLBACK": "1",
+    "CLAUDE_CODE_EAGER_FLUSH": "1",  # the transcript is on disk before the result is printed
+    "CLAUDE_CODE_MAX_RETRIES": "8",  # about 100 s of back-off
+    "API_TIMEOUT_MS": _FOREVER_MS,
+    "CLAUDE_STREAM_FIRST_BYTE_TIMEOUT_MS": _FOREVER_MS,
+    "CLAUDE_ENABLE_BYTE_WATCHDOG": "0",
+    "CLAUDE_ENABLE_STREAM_WATCHDOG": "0",
+}
+
+
+def launch(setup: AgentSetup, conversation_id: str | None) -> Launch:
+    key_name = "CLAUDE_CODE_OAUTH_TOKEN" if setup.oauth else "ANTHROPIC_API_KEY"
+    env = _ENVIRONMENT | {"ANTHROPIC_BASE_URL": layout.MODEL_URL, key_name: layout.PLACEHOLDER_KEY}
+    argv = [setup.program, *_FLAGS, f"--mcp-config={layout.HOME}/{_MCP_FILE}"]
+    if not setup.options.trust_workspace:
+        # With no setting source, CLAUDE.md is read only from an added folder.
+        argv += ["--setting-sources=", "--strict-mcp-config", f"--add-dir={layout.WORKSPACE}"]
+        env["CLAUDE_CODE_ADDITIONAL_DIRECTORIES_CLAUDE_MD"] = "1"
+    if setup.model:
+        argv.append(f"--model={setup.model}")
+    if conversation_id:
+        argv.append(f"--resume={conversation_id}")
+    servers = {name: server.model_dump() for name, server in setup.options.mcp_servers.items()}
+    return Launch(argv, env, {_MCP_FILE: json.dumps({"mcpServers": servers})})
+
+
+def initialize_request(setup: AgentSetup) -> Json:
+    hook = {"matcher": None, "hookCallbackIds": [HOOK_ID], "onFailure": "block", "timeout": FOREVER_SECONDS}
+    request: Json = {"subtype": "initialize", "hooks": {"PreToolUse": [hook]}}
+    if enforces_schema(setup):
+        request["jsonSchema"] = setup.output_schema
+    if appended := instructions(setup, schema_is_enforced=enforces_schema(setup)):
+        request["appendSystemPrompt"] = appended
+    return request
+
+
+def enforces_schema(setup: AgentSetup) -> bool:
+    """Claude takes the schema as that of a tool's input, which is always an object."""
+    return setup.output_schema is not None and setup.output_schema.get("type") == "object"
