@@ -1,0 +1,128 @@
+"""The record stream in which files travel between the daemon and a sandbox. Streams can be concatenated."""
+
+from __future__ import annotations
+
+import os
+import re
+import struct
+from collections.abc import Iterator
+from typing import IO, NamedTuple
+
+FORMAT = b"1"
+CHUNK = 1 << 20
+MAX_PATH = 4000  # leaves room below PATH_MAX, which binds `git apply`
+MAX_DEPTH = 200
+
+VERSION = b"V"
+FILE = b"F"
+PROGRAM = b"P"  # a file with its exec bit set
+LINK = b"L"
+FOLDER = b"D"
+DELETED = b"X"
+TORN = b"T"  # takes back the record before it, whose file shrank while it was read
+NOTE = b"N"  # tells a person what was left out
+SECTION = b"S"  # named data that is no file
+END = b"E"
+CONTENT_KINDS = (FILE, PROGRAM, LINK)
+
+_HEADER = struct.Struct(">cHQq")
+HEADER_BYTES = _HEADER.size
+
+# What git takes for `.git` on NTFS, or on HFS+ once the code points that it ignores are gone.
+_INVISIBLE = re.compile(rb"\xe2\x80[\x8c-\x8f\xaa-\xae]|\xe2\x81[\xaa-\xaf]|\xef\xbb\xbf")
+_GIT = re.compile(rb"(?:\A|[/\\])(?:\.git|git~1)[. ]*(?:[:/\\]|\Z)", re.I)
+_MODULES = re.compile(rb"(?:\A|[/\\])(?:\.gitmodules|gitmod~[1-4]|gi7eba~[1-9])[. ]*(?:[:/]|\Z)", re.I)
+
+
+class BadArchive(Exception):
+    """The stream is cut short, or is not of this format."""
+
+
+class Record(NamedTuple):
+    """Followed in the stream by `size` bytes."""
+
+    kind: bytes
+    path: bytes
+    size: int
+    mtime_ns: int
+
+
+def header(kind: bytes, path: bytes = b"", size: int = 0, mtime_ns: int = 0) -> bytes:
+    return _HEADER.pack(kind, len(path), size, mtime_ns if 0 < mtime_ns < 1 << 63 else 0) + path
+
+
+def record(kind: bytes, path: bytes = b"", data: bytes = b"") -> bytes:
+    return header(kind, path, len(data)) + data
+
+
+OPENING = record(VERSION, FORMAT)
+CLOSING = record(END)
+
+
+def read_exactly(source: IO[bytes], size: int) -> bytes:
+    data = source.read(size)
+    while len(data) < size:
+        more = source.read(size - len(data))
+        if not more:
+            raise BadArchive("the stream ends early")
+        data += more
+    return data
+
+
+def read_chunks(source: IO[bytes], size: int) -> Iterator[bytes]:
+    for start in range(0, size, CHUNK):
+        yield read_exactly(source, min(CHUNK, size - start))
+
+
+def read_records(source: IO[bytes]) -> Iterator[Record]:
+    """Up to the closing record. The caller reads each record's content before it asks for the next."""
+    while True:
+        kind, length, size, mtime_ns = _HEADER.unpack(read_exactly(source, HEADER_BYTES))
+        path = read_exactly(source, length)
+        if kind == END:
+            return
+        if kind != VERSION:
+            yield Record(kind, path, size, mtime_ns)
+        elif path != FORMAT:
+            raise BadArchive("the stream was written by another version of Pinfold")
+
+
+def write_content(sink: IO[bytes], fd: int, size: int) -> bool:
+    """Write exactly `size` bytes. False if the file had fewer, and zeros stand for the rest."""
+    whole = True
+    while size:
+        data = os.read(fd, min(size, CHUNK)) if whole else b""
+        if not data:
+            whole, data = False, bytes(min(size, CHUNK))
+        sink.write(data)
+        size -= len(data)
+    return whole
+
+
+def path_fault(path: bytes, *, is_link: bool = False) -> str | None:
+    """Why no patch may hold this path, if so."""
+    if len(path) > MAX_PATH or path.count(b"/") > MAX_DEPTH:
+        return "its path is too long"
+    for part in path.split(b"/"):
+        if part in (b"", b".", b"..") or len(part) > 255 or 0 in part:
+            return "its path is not a plain relative one"
+    visible = path if path.isascii() else _INVISIBLE.sub(b"", path)
+    if _GIT.search(visible) or (is_link and _MODULES.search(visible)):
+        return "git refuses its name"
+    return None
+
+
+def parents(path: bytes) -> Iterator[bytes]:
+    """Innermost first, without the root."""
+    while True:
+        path = path.rpartition(b"/")[0]
+        if not path:
+            return
+        yield path
+
+
+def describe(path: bytes, reason: str) -> str:
+    shown = path.decode(errors="replace") or "."
+    if len(shown) > 200:
+        shown = f"{shown[:100]}...{shown[-100:]}"
+    return f"{shown!r} was left out: {reason}"

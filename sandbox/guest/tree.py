@@ -1,0 +1,227 @@
+"""The jobs that fill a sandbox's folder and report what has changed in it.
+
+Each reads its whole input before it answers. A request names `root`, and may name a `folder` below it: that
+is a conversation, to which no ignore rules apply.
+
+The manifest maps each path that counts to a stamp of its `lstat`. Only these jobs read it.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import os
+import stat
+import time
+from collections.abc import Callable, Iterator
+from itertools import chain
+from typing import Any, BinaryIO
+
+from . import archive
+from .errors import Refusal
+from .tree_unpack import Unpacker
+from .tree_walk import Scope, Walk, kind_of, open_file, open_folder
+
+MANIFEST = b"manifest"
+MAX_FILE_BYTES = 512 * 1024 * 1024  # `git apply` refuses a patch of 1 GiB
+MAX_NOTES = 100
+
+_UNTRUSTED = b"?"  # equals no stamp, so the file is looked at again
+_SECOND = 10**9
+
+
+class _Tree:
+    """One look at the folder that a request names."""
+
+    def __init__(self, request: dict[str, Any], sections: dict[bytes, bytes], root: int) -> None:
+        fields = sections.get(MANIFEST, b"").split(b"\0")
+        self.old = dict(zip(fields[::2], fields[1::2]))
+        self.stamps: dict[bytes, bytes] = {}
+        self.changed: dict[bytes, os.stat_result] = {}
+        self.walk = Walk(Scope.decode(sections), gitignore="folder" not in request)
+        self._root = root
+        self._folder = os.fsencode(request.get("folder", ""))
+        self._started = time.time_ns()
+        try:
+            top = open_folder(root, self._folder)
+        except FileNotFoundError:
+            return
+        except OSError as error:
+            self.walk.notes.append(archive.describe(self._folder, str(error.strerror)))
+            self.walk.unseen.add(b"")
+            return
+        try:
+            self._scan(top)
+        finally:
+            os.close(top)
+
+    def _scan(self, top: int) -> None:
+        old, stamps = self.old, self.stamps
+        for folder in self.walk.folders(top):
+            for path, s in folder.files:
+                stamp = b"%x %x %x %x %x" % (s.st_ino, s.st_size, s.st_mode, s.st_mtime_ns, s.st_ctime_ns)
+                stamps[path] = stamp
+                if old.get(path) != stamp:
+                    self.changed[path] = s
+
+    def distrust_fresh(self) -> None:
+        for path, status in self.changed.items():
+            if _settled_at(status) > self._started:
+                self.stamps[path] = _UNTRUSTED
+
+    def keep_old(self, path: bytes) -> None:
+        """The daemon's copy stays as it is, and the next snapshot tries again."""
+        if path in self.old:
+            self.stamps[path] = self.old[path]
+        else:
+            del self.stamps[path]
+
+    @contextlib.contextmanager
+    def _parent(self, path: bytes) -> Iterator[tuple[int, bytes]]:
+        parent, _, name = path.rpartition(b"/")
+        fd = open_folder(self._root, self._folder + b"/" + parent)
+        try:
+            yield fd, name
+        finally:
+            os.close(fd)
+
+    def read(self, path: bytes, limit: int) -> tuple[bytes, bytes | int, int]:
+        """The kind; a link's target or a file's open descriptor; the size."""
+        with self._parent(path) as (folder, name):
+            if stat.S_ISLNK(self.changed[path].st_mode):
+                target = os.readlink(name, dir_fd=folder)
+                if len(target) <= limit:
+                    return archive.LINK, target, len(target)
+            else:
+                fd, status = open_file(folder, name)
+                if status.st_size <= limit:
+                    return kind_of(status), fd, status.st_size
+                os.close(fd)
+        raise OSError(errno.EFBIG, f"it is larger than the {limit} bytes that there is room for")
+
+    def fingerprint(self, path: bytes) -> bytes | None:
+        import hashlib  # slow to import, and needed only after a set-up command
+
+        try:
+            kind, content, size = self.read(path, MAX_FILE_BYTES)
+            if isinstance(content, bytes):
+                return hashlib.sha256(kind + content).hexdigest().encode()
+            digest = hashlib.sha256(kind)
+            with open(content, "rb") as file:
+                for chunk in archive.read_chunks(file, size):
+                    digest.update(chunk)
+            return digest.hexdigest().encode()
+        except (OSError, archive.BadArchive):
+            return None
+
+    def finish(self, sink: BinaryIO) -> None:
+        if self.stamps != self.old:
+            sink.write(archive.record(archive.SECTION, MANIFEST, b"\0".join(chain.from_iterable(self.stamps.items()))))
+        sink.write(archive.CLOSING)
+        sink.flush()
+
+
+def _settled_at(status: os.stat_result) -> int:
+    """From when on a write is sure to move the ctime. File systems keep a coarse clock, some in whole seconds."""
+    return status.st_ctime_ns + (_SECOND // 50 if status.st_ctime_ns % _SECOND else 2 * _SECOND)
+
+
+@contextlib.contextmanager
+def _look(request: dict[str, Any], source: BinaryIO, unpacker: Unpacker | None = None) -> Iterator[_Tree]:
+    sections = {}
+    lead = os.fsencode(request["folder"]) + b"/" if "folder" in request else b""
+    try:
+        for record in archive.read_records(source):
+            if record.kind == archive.SECTION:
+                sections[record.path] = archive.read_exactly(source, record.size)
+            elif unpacker:
+                unpacker.apply(record._replace(path=lead + record.path) if lead else record, source)
+        source.read()
+        root = os.open(request["root"], os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    except archive.BadArchive as error:
+        raise Refusal("internal", f"cannot read the workspace's files: {error}") from None
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise Refusal("too_large", "the files do not fit on the sandbox's disk; raise sandbox.diskMb") from None
+        raise Refusal("internal", f"cannot use {request['root']}: {error}") from None
+    try:
+        yield _Tree(request, sections, root)
+    finally:
+        os.close(root)
+
+
+def _restore(request: dict[str, Any], source: BinaryIO, sink: BinaryIO) -> None:
+    os.umask(0o022)
+    with _look(request, source, Unpacker(os.fsencode(request["root"]))) as tree:
+        tree.distrust_fresh()
+        sink.write(archive.OPENING)
+        tree.finish(sink)
+
+
+def _restamp(request: dict[str, Any], source: BinaryIO, sink: BinaryIO) -> None:
+    with _look(request, source) as tree:
+        if request["fingerprint"]:
+            # The daemon has no copy of these, so it could not tell a file written again from one that was changed.
+            for path in tree.changed:
+                tree.stamps[path] += b"=" + (tree.fingerprint(path) or b"")
+        # Every stamp must be trusted, since sending a file again would put it in the patch.
+        wait = max(map(_settled_at, tree.changed.values()), default=0) - time.time_ns()
+        time.sleep(min(max(wait / _SECOND, 0), 2))
+        sink.write(archive.OPENING)
+        tree.finish(sink)
+
+
+def _snapshot(request: dict[str, Any], source: BinaryIO, sink: BinaryIO) -> None:
+    with _look(request, source) as tree:
+        sink.write(archive.OPENING)
+        unseen = tree.walk.unseen
+        for path in tree.old.keys() - tree.stamps.keys():
+            if unseen and not unseen.isdisjoint([b"", path, *archive.parents(path)]):
+                tree.keep_old(path)
+            else:
+                sink.write(archive.record(archive.DELETED, path))
+        tree.distrust_fresh()
+        _send_changed(tree, sink, request["max_bytes"], request["max_files"])
+        notes = tree.walk.notes
+        if len(notes) > MAX_NOTES:
+            notes[MAX_NOTES - 1 :] = [f"{len(notes) - MAX_NOTES + 1} more paths were left out"]
+        for note in notes:
+            sink.write(archive.record(archive.NOTE, note.encode()))
+        tree.finish(sink)
+
+
+def _send_changed(tree: _Tree, sink: BinaryIO, room: int, slots: int) -> None:
+    # Small files first: one huge file must not crowd out the edits.
+    for path in sorted(tree.changed, key=lambda path: tree.changed[path].st_size):
+        stamp, _, fingerprint = tree.old.get(path, b"").partition(b"=")
+        if stamp == tree.stamps[path] != _UNTRUSTED or (fingerprint and fingerprint == tree.fingerprint(path)):
+            tree.stamps[path] += b"=" + fingerprint
+            continue
+        try:
+            if not slots:
+                raise OSError(errno.EFBIG, "too many files have changed")
+            kind, content, size = tree.read(path, min(room, MAX_FILE_BYTES))
+        except OSError as error:
+            tree.walk.give_up(path, error)
+            tree.keep_old(path)
+            continue
+        room, slots = room - size, slots - 1
+        sink.write(archive.header(kind, path, size))
+        if isinstance(content, bytes):
+            sink.write(content)
+            continue
+        try:
+            whole = archive.write_content(sink, content, size)
+        finally:
+            os.close(content)
+        if not whole:
+            sink.write(archive.record(archive.TORN, path))
+            tree.walk.give_up(path, "it shrank while it was read")
+            tree.keep_old(path)
+
+
+JOBS: dict[str, Callable[[dict[str, Any], BinaryIO, BinaryIO], None]] = {
+    "restore": _restore,
+    "restamp": _restamp,
+    "snapshot": _snapshot,
+}

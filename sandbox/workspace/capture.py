@@ -1,0 +1,272 @@
+"""Reads the user's folder, which is never written, into a workspace's starting files."""
+
+import contextlib
+import os
+import stat
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from anyio.to_thread import run_sync
+
+from pinfold.contract.errors import InvalidParams, NotFound, Unsupported
+from pinfold.contract.settings import WorkspaceSettings
+from pinfold.sandbox.guest import archive
+from pinfold.sandbox.guest.ignore import Rules
+from pinfold.sandbox.guest.tree import MAX_NOTES
+from pinfold.sandbox.guest.tree_walk import Folder, Scope, Walk
+from pinfold.sandbox.workspace.base import BaseWriter, Unreadable
+from pinfold.sandbox.workspace.git import GitFailed
+from pinfold.sandbox.workspace.repository import GITLINK, Repository
+from pinfold.sandbox.workspace.shelf import BASE, INDEX, SCOPE, Shelf, State
+
+
+async def check_source(cwd: Path, settings: WorkspaceSettings) -> None:
+    """The refusals that are quick to find."""
+
+    def check() -> None:
+        root = _check_folder(cwd)
+        if settings.ref is not None:
+            with _blaming(root):
+                _find_commit(root, Repository.around(root), settings)
+
+    await run_sync(check)
+
+
+def capture_folder(
+    shelf: Shelf, cwd: Path, settings: WorkspaceSettings, exclude: Sequence[Path], max_bytes: int
+) -> State:
+    """Blocks. Fills an empty shelf, and returns the state to commit."""
+    root = _check_folder(cwd)
+    with _blaming(root), open(shelf.folder / BASE, "wb", buffering=archive.CHUNK) as file:
+        writer = BaseWriter(file, max_bytes)
+        repository = Repository.around(root)
+        capture = _Capture(root, settings, writer, shelf.folder)
+        capture.exclude([*exclude, shelf.folder])
+        capture.run(repository, _find_commit(root, repository, settings))
+    shelf.write_json(INDEX, writer.index.entries)
+    (shelf.folder / SCOPE).write_bytes(archive.OPENING + capture.scope.encode())
+    notes = [f"in the starting files, {note}" for note in capture.notes[:MAX_NOTES]]
+    if len(capture.notes) > MAX_NOTES:
+        notes.append(f"{len(capture.notes) - MAX_NOTES} more starting files were left out")
+    return State(writer.disk_bytes, repository.object_format if repository else "sha1", notes=notes)
+
+
+def _check_folder(cwd: Path) -> Path:
+    if not cwd.is_absolute():
+        raise InvalidParams(f"cwd {str(cwd)!r} is relative; give an absolute path")
+    try:
+        os.close(os.open(cwd, os.O_RDONLY | os.O_DIRECTORY))
+    except FileNotFoundError:
+        raise NotFound(f"the folder {str(cwd)!r} does not exist on the daemon's machine; check cwd") from None
+    except OSError as error:
+        raise InvalidParams(f"cwd {str(cwd)!r} must be a folder that the daemon can read: {error.strerror}") from None
+    return cwd.resolve()
+
+
+def _find_commit(root: Path, repository: Repository | None, settings: WorkspaceSettings) -> str | None:
+    if settings.ref is None:
+        return None
+    if settings.mode == "direct":
+        raise InvalidParams("workspace.ref needs a copy, since direct mode works on the folder as it is; drop one")
+    if repository is None:
+        raise InvalidParams(f"workspace.ref needs a git repository, and {str(root)!r} is not in one; leave it out")
+    return repository.require(settings.ref)
+
+
+@contextlib.contextmanager
+def _blaming(root: Path) -> Iterator[None]:
+    try:
+        yield
+    except GitFailed as error:
+        raise InvalidParams(f"cannot read the repository of {root}; make `git status` work there ({error})") from None
+
+
+class _Capture:
+    def __init__(self, root: Path, settings: WorkspaceSettings, writer: BaseWriter, scratch: Path) -> None:
+        self._root, self._writer, self._scratch = root, writer, scratch
+        self._direct = settings.mode == "direct"
+        self._include = Rules(os.fsencode("\n".join(settings.include))) if settings.include else None
+        self._excluded: set[bytes] = set()
+        self._repositories: dict[bytes, Repository] = {}
+        self._on_disk = Scope()  # what counts in the user's folder
+        self.scope = Scope()  # what will count in the sandbox
+        self.notes: list[str] = []
+
+    def exclude(self, paths: Sequence[Path]) -> None:
+        for path in map(Path.resolve, paths):
+            if path == self._root:
+                raise InvalidParams(f"cwd {str(path)!r} is Pinfold's own state folder; choose another")
+            if path.is_relative_to(self._root):
+                self._excluded.add(os.fsencode(path.relative_to(self._root)))
+        self._on_disk.hidden |= self._excluded
+        self.scope.hidden |= self._excluded
+
+    def run(self, repository: Repository | None, commit: str | None) -> None:
+        if repository:
+            self._adopt(b"", repository)
+        if repository and commit:
+            self._write_commit(b"", repository, commit)
+            self._list_base()
+        if not commit or self._include:
+            self._walk(with_files=not commit)
+        if not commit:
+            self._list_base()
+            self.scope.outer_rules = self._on_disk.outer_rules
+            for prefix, each in self._repositories.items():
+                if not self._direct:
+                    each.write_git_dir(self._writer, prefix, None, self._scratch)
+
+    def _list_base(self) -> None:
+        for path in self._writer.index:
+            self.scope.add(path)
+
+    def _adopt(self, prefix: bytes, repository: Repository) -> None:
+        self._repositories[prefix] = repository
+        self._on_disk.outer_rules[prefix] = repository.outer_rules
+        excluded = tuple(path + b"/" for path in self._excluded)
+        for name, mode in repository.tracked.items():
+            path = prefix + name
+            if (path + b"/").startswith(excluded):
+                continue
+            if mode != GITLINK:
+                self._on_disk.add(path)
+                continue
+            self._on_disk.add(path + b"/.git")  # a submodule is entered even where a rule ignores it
+            self._meet_repository(path + b"/")
+
+    def _nested(self, prefix: bytes) -> Repository | None:
+        folder = self._root / os.fsdecode(prefix)
+        found = Repository.at(folder) if folder.resolve() == folder else None
+        # A `.git` file can name any repository on this machine, and copying would hand that to the agent.
+        homes = [self._root, *(known.common_dir for known in self._repositories.values())]
+        if found and not any(found.common_dir.is_relative_to(home) for home in homes):
+            self.notes.append(archive.describe(prefix + b".git", "it points to a repository outside the folder"))
+            return None
+        return found
+
+    def _meet_repository(self, prefix: bytes) -> None:
+        if prefix and prefix not in self._repositories and (found := self._nested(prefix)):
+            self._adopt(prefix, found)
+
+    def _write_commit(self, prefix: bytes, repository: Repository, commit: str) -> None:
+        submodules, notes = repository.write_commit(self._writer, prefix, commit)
+        self.notes += notes
+        self.scope.outer_rules[prefix] = repository.outer_rules
+        repository.write_git_dir(self._writer, prefix, commit, self._scratch)
+        for name, pinned in submodules.items():
+            self._writer.folder(prefix + name)
+            submodule = self._nested(prefix + name + b"/")
+            if submodule and submodule.commit_of(pinned):
+                self._write_commit(prefix + name + b"/", submodule, pinned)
+            else:
+                self.notes.append(archive.describe(prefix + name, "the submodule's commit is not on this machine"))
+
+    def _walk(self, *, with_files: bool) -> None:
+        walk = Walk(self._on_disk, on_repository=self._meet_repository)
+        root = os.open(self._root, os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            for folder in walk.folders(root):
+                if with_files:
+                    if folder.prefix:
+                        self._writer.folder(folder.prefix[:-1])
+                    for path, status in folder.files:
+                        self._copy(folder, path, status, indexed=True)
+                for path, status in folder.ignored:
+                    if self._direct:  # the agent sees it, and no change to the rules should make it look new
+                        self.scope.hidden.add(path)
+                    if self._include and path not in self._excluded:
+                        self._bring(folder, path, status)
+        finally:
+            os.close(root)
+        self.notes += walk.notes
+        self.scope.hidden |= walk.unseen
+
+    def _bring(self, folder: Folder, path: bytes, status: os.stat_result) -> None:
+        """Copy what `include` names, at or under an ignored path."""
+        if not stat.S_ISDIR(status.st_mode):
+            if stat.S_IFMT(status.st_mode) in (stat.S_IFREG, stat.S_IFLNK):
+                self._bring_file(folder, path, status, path)
+            return
+        scope = Scope()
+        scope.hidden = self._excluded
+        walk = Walk(scope, gitignore=False)
+        for inner in walk.folders(folder.fd, path[len(folder.prefix) :], path + b"/"):
+            if inner.prefix and self._is_included(inner.prefix[:-1], is_folder=True):
+                self._writer.folder(inner.prefix[:-1])
+            for file, file_status in inner.files:
+                self._bring_file(inner, file, file_status, path)
+        if any(self._is_included(unseen, is_folder=True) for unseen in walk.unseen):
+            self.notes += walk.notes
+
+    def _bring_file(self, folder: Folder, path: bytes, status: os.stat_result, ignored: bytes) -> None:
+        if self._is_included(path, is_folder=False):
+            self._copy(folder, path, status, indexed=False)
+            self.scope.hidden.add(ignored)
+
+    def _is_included(self, path: bytes, *, is_folder: bool) -> bool:
+        assert self._include
+        folders = list(archive.parents(path))
+        if path in self.scope.folders or not self.scope.files.isdisjoint([path, *folders]):
+            return False  # the ref has something there
+        verdicts = (self._include.verdict(each, is_folder or each != path) for each in (path, *folders))
+        return next((verdict for verdict in verdicts if verdict is not None), False)
+
+    def _copy(self, folder: Folder, path: bytes, status: os.stat_result, *, indexed: bool) -> None:
+        try:
+            self._writer.copy(folder.fd, path[len(folder.prefix) :], path, status.st_mode, indexed=indexed)
+        except Unreadable as error:
+            if not error.is_gone:
+                self.notes.append(archive.describe(path, str(error)))
+                self.scope.hidden.add(path)
+
+
+def git_control_paths(cwd: Path) -> list[str]:
+    """What direct mode must mount read-only, lest the agent plant something that the user's git would run. Blocks.
+
+    Only a wholly read-only `.git` is safe: a mount cannot cover a file that is not there yet, and a new
+    `commondir`, `config.worktree` or rebase to-do list is enough. So the agent cannot commit in direct mode.
+    A path's parents must be mount points too, writable ones, or the agent could rename them and start afresh.
+    """
+    root = _check_folder(cwd)
+    controls: set[Path] = set()
+
+    def visit(repository: Repository | None) -> None:
+        if repository is None or repository.top / ".git" in controls:
+            return
+        controls.update(repository.control_paths())
+        for name, mode in repository.tracked.items():
+            if mode == GITLINK:  # `git status` enters these, also one that is empty today
+                folder = repository.top / os.fsdecode(repository.lead + name)
+                if submodule := Repository.at(folder):
+                    visit(submodule)
+                else:
+                    controls.add(folder)
+
+    with _blaming(root):
+        visit(Repository.around(root))
+        for parent, folders, files in os.walk(root):
+            if ".git" in folders or ".git" in files:
+                visit(Repository.at(Path(parent)))
+                controls.add(Path(parent, ".git"))
+            folders[:] = [name for name in folders if name != ".git"]
+    inside = {found for path in controls if (found := _locate(root, path))}
+    outermost = {path for path in inside if inside.isdisjoint(path.parents)}
+    for path in outermost:
+        if path == root or path.is_symlink() or not path.exists():
+            raise Unsupported(
+                f"direct mode cannot protect {str(path)!r}, which git would run or read: it is missing, a link, "
+                "or the whole folder; make it a plain file or subfolder, or use workspace.mode 'copy'"
+            )
+    return sorted(str(path.relative_to(root)) for path in outermost)
+
+
+def _locate(root: Path, path: Path) -> Path | None:
+    """Where the path ends in the workspace, or the first link there that it passes through."""
+    here = Path("/")
+    for part in path.parts[1:]:
+        here = here.parent if part == ".." else here / part
+        if here.is_symlink():
+            if here.is_relative_to(root):
+                return here
+            here = here.resolve()
+    return here if here.is_relative_to(root) else None

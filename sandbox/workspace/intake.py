@@ -1,0 +1,145 @@
+"""Checks a guest's answer, which may be anything, and files it on the shelf. All calls block."""
+
+import hashlib
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import BinaryIO
+
+from anyio.from_thread import check_cancelled
+
+from pinfold.sandbox.guest import archive
+from pinfold.sandbox.guest.archive import BadArchive
+from pinfold.sandbox.guest.tree import MANIFEST, MAX_FILE_BYTES, MAX_NOTES
+from pinfold.sandbox.workspace.shelf import Changes, Content, Index, Shelf
+
+MAX_MANIFEST_BYTES = 256 * 1024 * 1024
+_MAX_DELETIONS = 1_000_000
+_MAX_NOTE_BYTES = 4096
+
+
+@dataclass
+class Answer:
+    """The content lies in the spool, where the guest's bytes were put as they came."""
+
+    spool: Path
+    manifest: str | None = None  # None: as before
+    files: dict[bytes, tuple[bytes, int, int]] = field(default_factory=dict)  # kind, offset, size
+    deleted: set[bytes] = field(default_factory=set)
+    notes: list[str] = field(default_factory=list)
+
+
+def read_answer(shelf: Shelf, spool: Path, max_bytes: int, max_files: int) -> Answer:
+    answer = Answer(spool)
+    with spool.open("rb") as source:
+        if source.read(len(archive.OPENING)) != archive.OPENING:
+            raise BadArchive("it is not in this version's format")
+        for kind, path, size, _ in archive.read_records(source):
+            check_cancelled()
+            if kind in archive.CONTENT_KINDS:
+                max_bytes, max_files = max_bytes - size, max_files - 1
+                if max_bytes < 0 or max_files < 0 or size > MAX_FILE_BYTES:
+                    raise BadArchive("it holds more than was allowed")
+                _check_path(path, is_link=kind == archive.LINK)
+                answer.files[path] = (kind, source.tell(), size)
+                if kind != archive.LINK:
+                    source.seek(size, 1)
+                elif not 0 < size < 4096 or 0 in archive.read_exactly(source, size):
+                    raise BadArchive("a link has an impossible target")
+            elif kind == archive.SECTION and path == MANIFEST and size <= MAX_MANIFEST_BYTES and not answer.manifest:
+                answer.manifest = shelf.new_name("manifest")
+                with open(shelf.folder / answer.manifest, "wb") as manifest:
+                    manifest.write(archive.OPENING + archive.header(kind, path, size))
+                    manifest.writelines(archive.read_chunks(source, size))
+            elif size:
+                raise BadArchive("a record has content that does not belong")
+            elif kind == archive.DELETED and len(answer.deleted) < _MAX_DELETIONS:
+                _check_path(path)
+                answer.deleted.add(path)
+            elif kind == archive.TORN and path in answer.files:
+                del answer.files[path]
+            elif kind == archive.NOTE and len(answer.notes) < MAX_NOTES:
+                answer.notes.append(path[:_MAX_NOTE_BYTES].decode(errors="replace"))
+            else:
+                raise BadArchive("a record is unknown, or one too many")
+    if not _folders_of(answer).isdisjoint(answer.files):
+        raise BadArchive("a path is both a file and a folder")
+    return answer
+
+
+def merge(shelf: Shelf, answer: Answer, before: Changes, index: Index) -> Changes:
+    changes = dict(before)
+    for path in answer.deleted | _displaced(answer, before, index):
+        if index.get(path):
+            changes[path] = None
+        else:
+            changes.pop(path, None)
+    pack_name = shelf.new_name("pack")
+    with answer.spool.open("rb") as source, open(shelf.folder / pack_name, "wb") as pack:
+        pack.write(archive.OPENING)
+        for path, (kind, offset, size) in answer.files.items():
+            old, original = before.get(path), index.get(path)
+            source.seek(offset)
+            digest, extends_old = _digest(source, size, old)
+            if original and original[:2] == (kind, size) and _stored_digest(shelf, original) == digest:
+                changes.pop(path, None)
+                continue
+            # A conversation grows by appending, and is saved after every turn: keep only what is new.
+            kept, extents = (old.size, old.extents) if old and extends_old else (0, [])
+            if size > kept:
+                extents = [*extents, (pack_name, pack.tell(), size - kept)]
+                source.seek(offset + kept)
+                pack.writelines(archive.read_chunks(source, size - kept))
+            changes[path] = Content(kind, size, digest, extents)
+    return changes
+
+
+def _check_path(path: bytes, *, is_link: bool = False) -> None:
+    if fault := archive.path_fault(path, is_link=is_link):
+        raise BadArchive(archive.describe(path, fault))
+
+
+def _folders_of(answer: Answer) -> set[bytes]:
+    folders: set[bytes] = set()
+    for path in answer.files:
+        for parent in archive.parents(path):
+            if parent in folders:
+                break
+            folders.add(parent)
+    return folders
+
+
+def _displaced(answer: Answer, before: Changes, index: Index) -> set[bytes]:
+    """Known files in the way of new ones. The guest reports no deletion where a set-up command removed them."""
+    new = {path for path in answer.files if not before.get(path, index.get(path))}
+    if not new:
+        return set()
+    folders = _folders_of(answer)
+    covered: dict[bytes, bool] = {}
+    displaced = set()
+    for path in (*index, *before):
+        folder = path.rpartition(b"/")[0]
+        if folder not in covered:
+            covered[folder] = not new.isdisjoint(archive.parents(path))
+        if covered[folder] or path in folders:
+            displaced.add(path)
+    return displaced
+
+
+def _digest(source: BinaryIO, size: int, old: Content | None) -> tuple[str, bool]:
+    """The digest of the next `size` bytes, and whether they start with the old content."""
+    digest = hashlib.sha256()
+    head = old.size if old and old.size <= size else 0
+    starts = []
+    for length in (head, size - head):
+        for chunk in archive.read_chunks(source, length):
+            check_cancelled()
+            digest.update(chunk)
+        starts.append(digest.hexdigest())
+    return starts[1], old is not None and starts[0] == old.digest
+
+
+def _stored_digest(shelf: Shelf, content: Content) -> str:
+    digest = hashlib.sha256()
+    for chunk in shelf.chunks(content):
+        digest.update(chunk)
+    return digest.hexdigest()

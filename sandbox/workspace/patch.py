@@ -1,0 +1,106 @@
+"""Turns saved changes into a patch, in a throwaway repository that holds the changed paths and nothing else."""
+
+import re
+import subprocess
+import tempfile
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+from anyio.from_thread import check_cancelled
+
+from pinfold.contract.files import ChangedFile, encode_path
+from pinfold.sandbox.guest import archive
+from pinfold.sandbox.workspace.git import Git
+from pinfold.sandbox.workspace.shelf import Content, Index, Shelf
+
+_MODES = {archive.FILE: b"100644", archive.PROGRAM: b"100755", archive.LINK: b"120000"}
+_STATUSES = {b"A": "added", b"D": "deleted", b"M": "modified", b"T": "modified", b"R": "renamed"}
+# Files above the threshold are streamed, and count as binary.
+_CONFIG = "[core]\nbigFileThreshold = 32m\nfsync = none\n[pack]\ncompression = 0\n[fastimport]\nunpackLimit = 0\n"
+_DIFF = ("diff-tree", "-r", "-M", "-l1000", "refs/heads/old", "refs/heads/new")
+_SUPERSEDED_KEPT = 2
+
+
+@dataclass(frozen=True)
+class Patch:
+    files: list[ChangedFile]
+    path: Path
+    """Read it soon: once later snapshots have replaced its changes, making further patches removes it."""
+
+
+def make_patch(shelf: Shelf, checkpoint: str | None) -> Patch:
+    """Blocks."""
+    state = shelf.load()
+    name = state.at(checkpoint)[0]
+    path = shelf.folder / f"{name or 'empty'}.patch"
+    if name is None:
+        shelf.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        path.touch()
+        return Patch([], path)
+    if not path.exists():
+        with tempfile.TemporaryDirectory(dir=shelf.folder) as scratch:
+            _build(shelf, name, Path(scratch), state.object_format).replace(path)
+        superseded = [old for old in shelf.folder.glob("changes-*.patch") if old.stem not in state.packs]
+        for old in sorted(superseded, key=lambda old: old.stat().st_mtime_ns)[:-_SUPERSEDED_KEPT]:
+            old.unlink()
+            old.with_suffix(".files").unlink(missing_ok=True)
+    return Patch([ChangedFile.model_validate(file) for file in shelf.read_json(f"{name}.files")], path)
+
+
+def _build(shelf: Shelf, name: str, scratch: Path, object_format: str) -> Path:
+    git = Git.scratch(scratch, object_format)
+    with open(scratch / "config", "a") as config:
+        config.write(_CONFIG)
+    changes, index = shelf.read_changes(name), Index.read(shelf)
+    with git.running("fast-import", "--quiet", "--done", "--depth=0", stdin=subprocess.PIPE) as process:
+        assert process.stdin
+        _feed(process.stdin, shelf, b"old", {path: index.get(path) for path in changes})
+        _feed(process.stdin, shelf, b"new", changes)
+        process.stdin.write(b"done\n")
+    for output, options in (("listing", ("-z", "--raw", "--numstat")), ("patch", ("--binary",))):
+        with open(scratch / output, "wb") as sink, git.running(*_DIFF, *options, stdout=sink):
+            pass
+    files = _parse_listing((scratch / "listing").read_bytes())
+    shelf.write_json(f"{name}.files", [file.model_dump(mode="json", by_alias=True) for file in files])
+    return scratch / "patch"
+
+
+def _feed(sink: IO[bytes], shelf: Shelf, branch: bytes, files: Mapping[bytes, Content | None]) -> None:
+    sink.write(b"commit refs/heads/%s\ncommitter Pinfold <> 0 +0000\ndata 0\n" % branch)
+    for path, content in files.items():
+        if content:
+            quoted = re.sub(rb'[^ -~]|["\\]', lambda match: b"\\%03o" % match[0][0], path)
+            sink.write(b'M %s inline "%s"\ndata %d\n' % (_MODES[content.kind], quoted, content.size))
+            for chunk in shelf.chunks(content):
+                check_cancelled()
+                sink.write(chunk)
+            sink.write(b"\n")
+
+
+def _parse_listing(listing: bytes) -> list[ChangedFile]:
+    """All the raw entries come first, then the counts in the same order."""
+    fields = iter(listing.split(b"\0"))
+    entries = []
+    while (field := next(fields)).startswith(b":"):
+        status = field.split()[-1][:1]
+        old_path = next(fields) if status == b"R" else None
+        entries.append((status, old_path, next(fields)))
+    files = []
+    for status, old_path, path in entries:
+        added, removed = field.split(b"\t")[:2]
+        shown, exact = encode_path(path)
+        files.append(
+            ChangedFile(
+                path=shown,
+                path_base64=exact,
+                status=_STATUSES[status],
+                old_path=encode_path(old_path)[0] if old_path else None,
+                added=None if added == b"-" else int(added),
+                removed=None if removed == b"-" else int(removed),
+            )
+        )
+        for _ in range(3 if old_path else 1):
+            field = next(fields)
+    return sorted(files, key=lambda file: file.path)

@@ -1,0 +1,162 @@
+"""A workspace's folder in the daemon's state. All calls block.
+
+Every file is written once, under a name that nothing refers to yet. Replacing `state.json` is the one commit;
+whatever it does not lead to is swept away. So a crash at any point leaves the old state or the new one.
+"""
+
+import json
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from pinfold.contract.errors import InternalError, NotFound, Unsupported
+from pinfold.sandbox.guest import archive
+
+VERSION = 1
+BASE = "base"  # the starting files, as an archive
+INDEX = "index"  # where in it those lie that a patch may touch
+SCOPE = "scope"  # tells the guest which files count
+_STATE = "state.json"
+
+
+class Content(NamedTuple):
+    kind: bytes
+    size: int
+    digest: str  # empty for a starting file
+    extents: list[tuple[str, int, int]]  # file on the shelf, offset, length
+
+
+Changes = dict[bytes, Content | None]
+"""How a tree differs from the starting files. None is a deletion."""
+
+
+@dataclass
+class State:
+    """Strings name files on the shelf; None stands for an empty one."""
+
+    base_bytes: int = 0
+    object_format: str = "sha1"
+    restored: bool = False
+    start: str | None = None  # the changes that this session inherited
+    files: str | None = None
+    conversation: str | None = None
+    files_manifest: str | None = None
+    conversation_manifest: str | None = None
+    checkpoints: dict[str, tuple[str | None, str | None]] = field(default_factory=dict)  # files, conversation
+    packs: dict[str, list[str]] = field(default_factory=dict)  # for each file of changes, where its content lies
+    notes: list[str] = field(default_factory=list)  # what the capture left out, until a turn has reported it
+
+    def at(self, checkpoint: str | None) -> tuple[str | None, str | None]:
+        if checkpoint is None:
+            return self.files, self.conversation
+        if checkpoint not in self.checkpoints:
+            raise NotFound(f"no files were saved for turn {checkpoint!r}; name a turn of this session that has ended")
+        return self.checkpoints[checkpoint]
+
+
+class Shelf:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def new_name(self, kind: str) -> str:
+        return f"{kind}-{secrets.token_hex(8)}"
+
+    def reset(self) -> None:
+        try:
+            self.folder.mkdir(mode=0o700, parents=True)
+        except FileExistsError:
+            (self.folder / _STATE).unlink(missing_ok=True)
+            self._sweep(set())
+
+    def load(self) -> State:
+        try:
+            return State(**self.read_json(_STATE))
+        except FileNotFoundError:
+            return State()
+
+    def commit(self, state: State) -> None:
+        trees = {state.start, state.files, state.conversation}.union(*state.checkpoints.values())
+        state.packs = {tree: packs for tree, packs in state.packs.items() if tree in trees}
+        self.write_json(_STATE, asdict(state))
+        self.sweep(state)
+
+    def sweep(self, state: State) -> None:
+        keep = {_STATE, BASE, INDEX, SCOPE, state.files_manifest, state.conversation_manifest}
+        self._sweep(keep.union(state.packs, *state.packs.values()))
+
+    def _sweep(self, keep: set[str | None]) -> None:
+        for entry in os.scandir(self.folder):
+            # A patch stays even when its changes are superseded, since a caller may be about to read it.
+            if entry.name in keep or (keep and entry.name.endswith((".patch", ".files"))):
+                continue
+            if entry.is_dir(follow_symlinks=False):
+                shutil.rmtree(entry.path)
+            else:
+                os.unlink(entry.path)
+
+    def stored_bytes(self, state: State) -> int:
+        names = set(state.packs).union(*state.packs.values())
+        return sum((self.folder / name).stat().st_size for name in names)
+
+    def read_json(self, name: str) -> Any:
+        try:
+            document = json.loads((self.folder / name).read_bytes())
+        except ValueError:
+            raise InternalError(f"{self.folder / name} is damaged; delete the session") from None
+        if document["version"] != VERSION:
+            raise Unsupported(f"{self.folder} was written by a newer Pinfold; upgrade to read this session's files")
+        return document["data"]
+
+    def write_json(self, name: str, data: object) -> None:
+        draft = self.folder / f"{name}.draft"
+        draft.write_text(json.dumps({"version": VERSION, "data": data}))
+        draft.replace(self.folder / name)
+
+    def read_changes(self, name: str | None) -> Changes:
+        if name is None:
+            return {}
+        return {
+            path.encode("latin-1"): Content(entry[0].encode(), *entry[1:]) if entry else None
+            for path, entry in self.read_json(name).items()
+        }
+
+    def write_changes(self, state: State, changes: Changes) -> str | None:
+        if not changes:
+            return None
+        name = self.new_name("changes")
+        self.write_json(
+            name, {path.decode("latin-1"): c and (c.kind.decode(), *c[1:]) for path, c in sorted(changes.items())}
+        )
+        state.packs[name] = sorted({extent[0] for c in changes.values() if c for extent in c.extents})
+        return name
+
+    def chunks(self, content: Content) -> Iterator[bytes]:
+        for name, offset, length in content.extents:
+            with open(self.folder / name, "rb", buffering=0) as file:
+                file.seek(offset)
+                yield from archive.read_chunks(file, length)
+
+
+class Index:
+    """The starting files that a patch may touch."""
+
+    def __init__(self, entries: dict[str, tuple[str, int, int]] | None = None) -> None:
+        self.entries = entries or {}
+
+    @classmethod
+    def read(cls, shelf: Shelf) -> "Index":
+        return cls(shelf.read_json(INDEX)) if (shelf.folder / INDEX).exists() else cls()
+
+    def add(self, path: bytes, kind: bytes, offset: int, size: int) -> None:
+        self.entries[path.decode("latin-1")] = (kind.decode(), offset, size)
+
+    def get(self, path: bytes) -> Content | None:
+        entry = self.entries.get(path.decode("latin-1"))
+        return Content(entry[0].encode(), entry[2], "", [(BASE, entry[1], entry[2])]) if entry else None
+
+    def __iter__(self) -> Iterator[bytes]:
+        return (path.encode("latin-1") for path in self.entries)

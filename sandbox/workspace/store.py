@@ -1,0 +1,260 @@
+"""One session's files: the start, and what the agent has made of it turn by turn.
+
+Nothing here shares a disk with the sandbox or trusts its git, and nothing is held in memory between calls.
+"""
+
+import errno
+import os
+import shutil
+from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+import anyio
+from anyio.abc import ByteStream
+from anyio.from_thread import check_cancelled
+from anyio.to_thread import run_sync
+
+from pinfold.contract import layout
+from pinfold.contract.errors import Conflict, InternalError, TooLarge
+from pinfold.contract.files import encode_path
+from pinfold.contract.settings import WorkspaceSettings
+from pinfold.sandbox.guest import archive
+from pinfold.sandbox.workspace.capture import capture_folder
+from pinfold.sandbox.workspace.intake import MAX_MANIFEST_BYTES, Answer, merge, read_answer
+from pinfold.sandbox.workspace.patch import Patch, make_patch
+from pinfold.sandbox.workspace.shelf import BASE, INDEX, SCOPE, Changes, Index, Shelf, State
+
+__all__ = ["Jobs", "Patch", "Snapshot", "Workspace"]
+
+MAX_CHANGED_FILES = 100_000  # in one snapshot
+
+
+class Jobs(Protocol):
+    def job(self, name: str, request: dict[str, Any]) -> AbstractAsyncContextManager[ByteStream]:
+        """Run one of the guest's `JOBS`. `receive` raises `EndOfStream` after success, else a `PinfoldError`."""
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    changed: list[str]
+    """Paths that differ from the previous checkpoint, or from this session's start."""
+    skipped: list[str]
+    """What could not be saved, as messages."""
+    has_conversation: bool
+
+
+class Workspace:
+    """`max_bytes` bounds the starting files, and again everything that is saved after them."""
+
+    def __init__(
+        self,
+        folder: Path,
+        *,
+        conversation_folder: str | None,
+        max_bytes: int,
+        root: str = layout.WORKSPACE,
+        home: str = layout.HOME,
+    ) -> None:
+        self._shelf = Shelf(folder)
+        self._max_bytes = max_bytes
+        self._files = {"root": root}
+        self._conversation = {"root": home, "folder": conversation_folder} if conversation_folder else None
+        self._lock = anyio.Lock()
+
+    def is_restored(self) -> bool:
+        """Whether a sandbox has been given the files, so that a snapshot means something."""
+        return self._shelf.load().restored
+
+    def base_bytes(self) -> int:
+        """Roughly what the starting files take on a disk."""
+        return self._shelf.load().base_bytes
+
+    async def capture(self, cwd: Path | None, settings: WorkspaceSettings, exclude: Sequence[Path]) -> None:
+        """Record the starting files, in place of anything recorded before."""
+
+        def work() -> None:
+            self._shelf.reset()
+            if cwd is not None:
+                self._shelf.commit(capture_folder(self._shelf, cwd, settings, exclude, self._max_bytes))
+
+        async with self._exclusive():
+            await run_sync(work)
+
+    async def inherit(self, other: "Workspace", checkpoint: str | None, *, conversation: bool) -> None:
+        """Start from another's files, and keep them when it is deleted. Patches stay relative to its start."""
+
+        def work() -> None:
+            theirs = other._shelf.load()
+            files, talk = theirs.at(checkpoint)
+            state = State(theirs.base_bytes, theirs.object_format, start=files, files=files)
+            state.conversation = talk if conversation else None
+            state.packs = {name: theirs.packs[name] for name in (files, state.conversation) if name}
+            self._shelf.reset()
+            for name in set(state.packs).union(*state.packs.values(), [BASE, INDEX, SCOPE] * bool(state.base_bytes)):
+                _share(other._shelf.folder / name, self._shelf.folder / name)
+            self._shelf.commit(state)
+
+        async with self._exclusive(), other._lock:
+            await run_sync(work)
+
+    async def restore(self, jobs: Jobs) -> None:
+        """Put the latest files into an empty root, and the conversation into the home."""
+        async with self._exclusive():
+            state = self._shelf.load()
+            state.files_manifest = state.conversation_manifest = None
+            if state.base_bytes or state.files:
+                stream = self._stream([SCOPE, BASE], state.files)
+                state.files_manifest = (await self._run(jobs, "restore", self._files, stream)).manifest
+            if self._conversation and state.conversation:
+                stream = self._stream([], state.conversation)
+                state.conversation_manifest = (await self._run(jobs, "restore", self._conversation, stream)).manifest
+            state.restored = True
+            await run_sync(self._commit, state)
+
+    async def restamp(self, jobs: Jobs) -> None:
+        """Take the tree as it is now for unchanged: after a set-up command, or in place of `restore` in direct mode."""
+        async with self._exclusive():
+            state = self._shelf.load()
+            request = {**self._files, "fingerprint": state.restored}
+            answer = await self._run(jobs, "restamp", request, self._stream([SCOPE, state.files_manifest]))
+            state.files_manifest = answer.manifest or state.files_manifest
+            state.restored = True
+            await run_sync(self._commit, state)
+
+    async def snapshot(self, jobs: Jobs, checkpoint: str | None = None) -> Snapshot:
+        """Save the files; under a checkpoint's name, the conversation too. All of it is saved, or nothing."""
+        async with self._exclusive():
+            state = self._shelf.load()
+            if not state.restored:
+                raise Conflict("the workspace is not ready yet; wait until the session has started")
+            room = max(self._max_bytes - await run_sync(self._shelf.stored_bytes, state), 0)
+            files = await self._ask_changes(jobs, self._files, [SCOPE, state.files_manifest], room)
+            talk = None
+            if checkpoint is not None and self._conversation:
+                room -= sum(size for _, _, size in files.files.values())
+                talk = await self._ask_changes(jobs, self._conversation, [state.conversation_manifest], room)
+            return await run_sync(self._save, state, checkpoint, files, talk)
+
+    async def patch(self, checkpoint: str | None) -> Patch:
+        """From the first start to that checkpoint, or to the latest snapshot. It needs no sandbox."""
+        async with self._exclusive():
+            return await run_sync(make_patch, self._shelf, checkpoint)
+
+    @asynccontextmanager
+    async def _exclusive(self) -> AsyncIterator[None]:
+        async with self._lock:
+            try:
+                try:
+                    yield
+                except BaseException:
+                    with anyio.CancelScope(shield=True), suppress(OSError):
+                        await run_sync(self._shelf.sweep, self._shelf.load())
+                    raise
+            except archive.BadArchive as error:
+                raise InternalError(f"the workspace's files came in a form that cannot be used: {error}") from None
+            except OSError as error:
+                raise InternalError(f"cannot keep the workspace in {self._shelf.folder}: {error}") from error
+
+    def _commit(self, state: State) -> None:
+        check_cancelled()
+        self._shelf.commit(state)
+
+    def _stream(self, names: Iterable[str | None], changes: str | None = None) -> Iterator[bytes]:
+        """A job's input: files of the shelf as they are, then changes to make."""
+        yield archive.OPENING
+        for name in filter(None, names):
+            if name in (BASE, SCOPE) and not self._shelf.load().base_bytes:
+                continue
+            with open(self._shelf.folder / name, "rb", buffering=0) as file:
+                while chunk := file.read(archive.CHUNK):
+                    yield chunk
+        for path, content in sorted(self._shelf.read_changes(changes).items(), key=lambda item: bool(item[1])):
+            if content:
+                yield archive.header(content.kind, path, content.size)
+                yield from self._shelf.chunks(content)
+            else:
+                yield archive.record(archive.DELETED, path)
+        yield archive.CLOSING
+
+    async def _ask_changes(self, jobs: Jobs, where: dict[str, str], names: list[str | None], room: int) -> Answer:
+        request = {**where, "max_bytes": room, "max_files": MAX_CHANGED_FILES}
+        return await self._run(jobs, "snapshot", request, self._stream(names))
+
+    async def _run(self, jobs: Jobs, name: str, request: dict[str, Any], stream: Iterator[bytes]) -> Answer:
+        max_bytes, max_files = request.get("max_bytes", 0), request.get("max_files", 0)
+        spool = self._shelf.folder / self._shelf.new_name("spool")
+        with spool.open("wb") as file:
+            async with jobs.job(name, request) as job:
+                while batch := await run_sync(_gather, stream):
+                    await job.send(batch)
+                await job.send_eof()
+                pending = bytearray()
+                async for chunk in job:
+                    pending += chunk
+                    if len(pending) >= archive.CHUNK:
+                        await run_sync(file.write, pending)
+                        pending.clear()
+                    if file.tell() > max_bytes + MAX_MANIFEST_BYTES:
+                        break
+                file.write(pending)
+            if file.tell() > max_bytes + MAX_MANIFEST_BYTES:
+                raise TooLarge("the workspace holds too many files to track; add generated folders to .gitignore")
+        return await run_sync(read_answer, self._shelf, spool, max_bytes, max_files)
+
+    def _save(self, state: State, checkpoint: str | None, files: Answer, talk: Answer | None) -> Snapshot:
+        names = list(state.checkpoints)
+        earlier = names[: names.index(checkpoint)] if checkpoint in names else names
+        previous = state.checkpoints[earlier[-1]][0] if earlier else state.start
+        skipped = [*state.notes, *files.notes]
+        if files.files or files.deleted:
+            state.files = self._merge(state, state.files, files, Index.read(self._shelf))
+        state.files_manifest = files.manifest or state.files_manifest
+        if talk:
+            state.conversation = self._merge(state, state.conversation, talk, Index())
+            state.conversation_manifest = talk.manifest or state.conversation_manifest
+            skipped += [f"in the conversation, {note}" for note in talk.notes]
+        if checkpoint is not None:
+            state.checkpoints[checkpoint] = (state.files, state.conversation)
+            state.notes = []
+        changed = []
+        if previous != state.files:
+            changed = _differences(self._shelf.read_changes(previous), self._shelf.read_changes(state.files))
+        self._commit(state)
+        return Snapshot([encode_path(path)[0] for path in changed], skipped, state.conversation is not None)
+
+    def _merge(self, state: State, name: str | None, answer: Answer, index: Index) -> str | None:
+        before = self._shelf.read_changes(name)
+        after = merge(self._shelf, answer, before, index)
+        if len(after) > len(index.entries) + 2 * MAX_CHANGED_FILES:
+            raise TooLarge("the workspace has too many new files to save; add generated folders to .gitignore")
+        return self._shelf.write_changes(state, after) if _differences(before, after) else name
+
+
+def _differences(old: Changes, new: Changes) -> list[bytes]:
+    def summary(changes: Changes) -> set[tuple[bytes, object]]:
+        return {(path, content and (content.kind, content.digest)) for path, content in changes.items()}
+
+    return sorted({path for path, _ in summary(old) ^ summary(new)})
+
+
+def _gather(stream: Iterator[bytes]) -> bytes:
+    """Enough to be worth a trip to a thread."""
+    pieces, size = [], 0
+    for piece in stream:
+        pieces.append(piece)
+        size += len(piece)
+        if size >= archive.CHUNK:
+            break
+    return b"".join(pieces)
+
+
+def _share(source: Path, target: Path) -> None:
+    try:
+        os.link(source, target)
+    except OSError as error:
+        if error.errno not in (errno.EXDEV, errno.EPERM, errno.EMLINK, errno.EOPNOTSUPP):
+            raise
+        shutil.copyfile(source, target)

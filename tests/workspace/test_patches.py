@@ -1,0 +1,116 @@
+import os
+import random
+import shutil
+
+import pytest
+
+from pinfold.contract.errors import NotFound
+
+NAMES = ["a", "b", "c d", "é", 'q"\\', "new\nline", "tab\t", "-x", ":y", os.fsdecode(b"\xff\xfe"), "end "]
+LINES = b"".join(b"line %d\n" % n for n in range(30))
+CONTENTS = [b"", b"x", b"y", b"a\r\nb\r\n", b"a\nb", b"\0\1\2", b"\xef\xbb\xbfbom\n", b"\xff\n", LINES, LINES + b"!\n"]
+
+
+def edit(root, rng):
+    path = root.joinpath(*rng.choices(NAMES[: rng.choice([2, 3, len(NAMES)])], k=rng.randint(1, 3)))
+    for parent in reversed(path.parents):
+        if root in parent.parents and (parent.is_symlink() or parent.is_file()):
+            parent.unlink()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    action = rng.choice(["write", "write", "write", "link", "delete", "chmod", "append"])
+    is_plain = path.is_file() and not path.is_symlink()
+    if action == "chmod" and is_plain:
+        path.chmod(path.stat().st_mode ^ 0o111)
+    elif action == "append" and is_plain:
+        path.write_bytes(path.read_bytes() + rng.choice(CONTENTS))
+    elif action == "write" and is_plain:
+        path.write_bytes(rng.choice(CONTENTS))
+    else:
+        if path.is_dir() and not path.is_symlink():
+            shutil.rmtree(path)
+        path.unlink(missing_ok=True)
+        if action == "link":
+            path.symlink_to(rng.choice(["a", "b", "..", "/nowhere"]))
+        elif action != "delete":
+            path.write_bytes(rng.choice(CONTENTS))
+
+
+@pytest.mark.parametrize("seed", range(25))
+async def test_any_edits_give_a_patch_and_a_fork_with_the_same_tree(bench, seed):
+    rng = random.Random(seed)
+    source = bench.folder()
+    for _ in range(25):
+        edit(source, rng)
+    for parent, _, _ in os.walk(source, topdown=False):  # git cannot put a file where an empty folder's parent is
+        if parent != str(source) and not os.listdir(parent):
+            os.rmdir(parent)
+    session = await bench.start(source)
+    trees = [bench.read(source)]
+    assert bench.read(session.root) == trees[0]
+    for turn in "12":
+        for _ in range(10):
+            edit(session.root, rng)
+            if rng.random() < 0.1:
+                await session.snapshot()
+        snapshot = await session.snapshot(turn)
+        trees.append(bench.read(session.root))
+        differing = {path for path, _ in trees[-1].items() ^ trees[-2].items()}
+        assert sorted(snapshot.changed) == sorted(os.fsencode(path).decode(errors="replace") for path in differing)
+    for turn in "12":
+        assert await bench.applied(session, source, turn) == trees[int(turn)]
+        assert bench.read((await bench.fork(session, turn)).root) == trees[int(turn)]
+
+
+async def test_an_empty_workspace_runs_no_job_and_no_git(bench, monkeypatch):
+    monkeypatch.setenv("PATH", "/nowhere")
+    session = await bench.start(None)
+    assert session.jobs.ran == []
+    assert session.workspace.is_restored()
+    assert await session.changes() == {}
+    assert (await session.workspace.patch(None)).path.read_bytes() == b""
+    monkeypatch.undo()
+    bench.write(session.root, {"new": "x\n"})
+    assert await session.changes() == {"new": "added"}
+
+
+async def test_files_have_status_and_counts(bench):
+    source = bench.repository({"edit": "a\nb\n", "gone": "1\n", "old": LINES, "bin": b"\0a", "same": "s"})
+    session = await bench.start(source)
+    bench.write(session.root, {"edit": "a\nc\nd\n", "bin": b"\0b", os.fsdecode(b"\xff"): "n\n", "same": "s"})
+    (session.root / "gone").unlink()
+    (session.root / "old").rename(session.root / "moved")
+    await session.snapshot()
+    files = (await session.workspace.patch(None)).files
+    assert [(f.path, f.status, f.old_path, f.added, f.removed, f.path_base64) for f in files] == [
+        ("bin", "modified", None, None, None, None),
+        ("edit", "modified", None, 2, 1, None),
+        ("gone", "deleted", None, 0, 1, None),
+        ("moved", "renamed", "old", 0, 0, None),
+        ("\ufffd", "added", None, 1, 0, "/w=="),
+    ]
+    assert await bench.applied(session, source) == bench.read(session.root)
+    with pytest.raises(NotFound, match="nope"):
+        await session.workspace.patch("nope")
+
+
+async def test_nothing_that_the_agent_does_to_git_matters(bench):
+    source = bench.repository({"a": "1\n"})
+    session = await bench.start(source)
+    marker = bench.top / "marker"
+    bench.write(session.root, {"a": "2\r\n", ".gitattributes": "* filter=x diff=x text\n", "b": "b\n"})
+    bench.commit(session.root)
+    for key in ("core.fsmonitor", "filter.x.clean", "diff.x.textconv", "diff.external"):
+        bench.git(session.root, "config", key, f"touch {marker}")
+    bench.write(session.root, {".git/info/exclude": "b\n", "inner/.git/config": "x"})
+    assert await session.changes() == {"a": "modified", ".gitattributes": "added", "b": "added"}
+    assert b"+2\r\n" in (await session.workspace.patch(None)).path.read_bytes()
+    assert not marker.exists()
+
+
+async def test_a_binary_patch_applies_in_a_sha256_repository(bench):
+    source = bench.repository({"bin": b"\0a"}, "--object-format=sha256")
+    session = await bench.start(source)
+    assert bench.git(session.root, "status", "--porcelain") == ""
+    bench.write(session.root, {"bin": b"\0b", "big": random.Random(0).randbytes(3_000_000)})
+    await session.snapshot()
+    assert await bench.applied(session, source) == bench.read(session.root)
