@@ -33,20 +33,28 @@ def engine():
 
 
 @pytest.fixture
-def new_tag(engine):
+def name(engine):
+    """Of this test's images. As a label, it also marks what a failed build leaves."""
     name = f"pinfold-test-{uuid.uuid4().hex}"
-    yield lambda: f"{name}:{uuid.uuid4().hex}"
+    yield name
     for tag in [tag for image in engine.api.images(name) for tag in image["RepoTags"]]:
         engine.images.remove(tag, force=True)
+    for image in engine.api.images(quiet=True, filters={"label": name}):
+        engine.images.remove(image, force=True)
 
 
 @pytest.fixture
-def derive(engine, new_tag):
+def new_tag(name):
+    return lambda: f"{name}:{uuid.uuid4().hex}"
+
+
+@pytest.fixture
+def derive(engine, name, new_tag):
     """The complete image after a script, with a user that is not root."""
 
     def make(script):
         command = ["sh", "-ec", f"{NO_APT_SOURCES}\n{script}"]
-        container = engine.containers.create(COMPLETE, command, network_mode="none", user="0")
+        container = engine.containers.create(COMPLETE, command, network_mode="none", user="0", labels=[name])
         try:
             container.start()
             assert container.wait()["StatusCode"] == 0, container.logs()
@@ -137,9 +145,9 @@ def test_a_tag_that_docker_refuses_is_reported():
         build_image(COMPLETE, "Upper:a:b", print)
 
 
-@pytest.mark.parametrize("name", ["", "a\nRUN true", "a\n", "a AS b", "--platform=x", "$BASE", "a\\"])
-def test_a_name_cannot_become_an_instruction(name):
-    for base, tag in ((name, "tag"), (COMPLETE, name)):
+@pytest.mark.parametrize("text", ["", "a\nRUN true", "a\n", "a AS b", "--platform=x", "$BASE", "a\\"])
+def test_a_name_cannot_become_an_instruction(text):
+    for base, tag in ((text, "tag"), (COMPLETE, text)):
         with pytest.raises(InvalidParams, match="is not the name of an image"):
             build_image(base, tag, print)
 
