@@ -192,7 +192,7 @@ class ModelGateway:
 
     async def _relay_events(self, caller: Caller, response: "httpx.Response", mask: Mask, bill: _Bill) -> None:
         """Passes on whole lines. No agent can act on less, and no key spans two."""
-        await caller.start_reply(response.status_code, _reply_headers(response, mask, b"text/event-stream"))
+        await caller.start_reply(200, _reply_headers(response, mask, b"text/event-stream"))
         unfinished = bytearray()
         async for data in _decoded(response):
             if end := data.rfind(b"\n") + 1:

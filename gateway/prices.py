@@ -51,7 +51,7 @@ class Prices:
         """Reads and prices a reply in the vendor's own shape. None if it has no usage that makes sense."""
         try:
             served, tokens = _provider(vendor).extract_usage(reply, api_flavor=_API_FLAVORS[vendor])
-            if not 0 < tokens.input_tokens + tokens.output_tokens < _MAX_TOKENS:
+            if not 0 < int(tokens.input_tokens) + int(tokens.output_tokens) < _MAX_TOKENS:
                 return None
             variant = {"service_tier": reply.get("service_tier"), "speed": reply["usage"].get("speed")}
             context = {name: value for name, value in variant.items() if isinstance(value, str)}

@@ -95,10 +95,11 @@ def _load() -> ssl.SSLContext | BadHostSetting:
 def _cause(error: BaseException) -> str:
     """The outer errors say little more than that all attempts failed."""
     outer = str(error) or type(error).__name__
-    while inner := (error.exceptions[0] if isinstance(error, BaseExceptionGroup) else error.__cause__):
-        error = inner
-    if isinstance(error, ssl.SSLCertVerificationError):
-        return f"{outer}; if a private authority signed it, set SSL_CERT_FILE for the daemon"
-    if isinstance(error, ConnectionError) and error.errno:
-        return os.strerror(error.errno)
+    inner: BaseException | None = error
+    while inner:
+        if isinstance(inner, ssl.SSLCertVerificationError):
+            return f"{outer}; if a private authority signed it, set SSL_CERT_FILE for the daemon"
+        if isinstance(inner, ConnectionError) and inner.errno:
+            return os.strerror(inner.errno)
+        inner = inner.exceptions[0] if isinstance(inner, BaseExceptionGroup) else inner.__cause__ or inner.__context__
     return outer

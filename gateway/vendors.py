@@ -10,7 +10,7 @@ from pinfold.gateway.serving import Headers, Refusal, header
 # Each route, and whether the vendor bills it.
 ROUTES: dict[Vendor, dict[bytes, bool]] = {
     "anthropic": {b"/v1/messages": True, b"/v1/messages/count_tokens": False},
-    "openai": {b"/v1/responses": True, b"/v1/responses/compact": True},
+    "openai": {b"/v1/responses": True},  # codex compacts through this route too
 }
 _BASE_URLS: dict[Vendor, str] = {"anthropic": "https://api.anthropic.com", "openai": "https://api.openai.com/v1"}
 

@@ -1,0 +1,446 @@
+import gzip
+import json
+import socket
+import subprocess
+import sys
+from contextlib import AsyncExitStack, asynccontextmanager
+from types import SimpleNamespace
+from urllib.parse import quote
+
+import anyio
+import httpx
+import pytest
+
+from pinfold.contract.settings import ModelApi
+from pinfold.contract.usage import Usage
+from pinfold.gateway import model, model_request, serving
+from pinfold.gateway.meter import Meter
+from pinfold.gateway.model import ModelGateway, Upstream
+from pinfold.gateway.prices import ModelPrice, Prices
+from pinfold.testing import ScriptedModel
+from support.gateway import (
+    KEY,
+    SSE_HEAD,
+    Ledger,
+    Origin,
+    eventually,
+    exchange,
+    http,
+    listening,
+    private_authority,
+    read_until,
+    sse,
+    tunnel_to,
+)
+
+MODEL = "claude-sonnet-4-5"  # $3 in, $15 out, $0.30 read from the cache, $3.75 written to it
+BODY = {"model": MODEL, "max_tokens": 1000, "messages": [{"role": "user", "content": "hi"}]}
+PATHS = {"anthropic": "/v1/messages", "openai": "/v1/responses"}
+INPUT = {"input_tokens": 1000, "cache_read_input_tokens": 2000, "cache_creation_input_tokens": 400}
+START = sse({"type": "message_start", "message": {"model": MODEL, "usage": {**INPUT, "output_tokens": 1}}})
+DELTA = sse({"type": "content_block_delta", "delta": {"type": "text_delta", "text": "word" * 5000}})
+END = sse({"type": "message_delta", "usage": {"input_tokens": None, "output_tokens": 100}}, {"type": "message_stop"})
+WHOLE = {"model": MODEL, "usage": {**INPUT, "output_tokens": 100}}
+OK = http(200, WHOLE)
+CHARGE = Usage(input_tokens=3400, cached_input_tokens=2000, output_tokens=100, cost_usd=0.0066)
+FREE = (Usage(), False)
+both_vendors = pytest.mark.parametrize("vendor", PATHS)
+
+
+@asynccontextmanager
+async def rig(*replies, vendor="anthropic", base="http://127.0.0.1:{port}", secret=None, tls=None, **account):
+    origin = Origin(*replies, tls=tls)
+    async with listening(origin.serve) as origin_port, Upstream(Prices()) as upstream:
+        ledger = Ledger(ModelApi(base_url=base.format(port=origin_port), **(secret or {"api_key": KEY})), **account)
+        gateway = ModelGateway(upstream, vendor, ledger)
+        async with (
+            listening(gateway.serve) as port,
+            httpx.AsyncClient(base_url=f"http://127.0.0.1:{port}", trust_env=False, verify=False, timeout=20) as client,
+        ):
+
+            async def call(body=BODY, path=PATHS[vendor], **options):
+                return await client.post(path, content=json.dumps(body) if isinstance(body, dict) else body, **options)
+
+            async def send():
+                stream = await anyio.connect_tcp("127.0.0.1", port)
+                await stream.send(raw_request())
+                return stream
+
+            yield SimpleNamespace(
+                origin=origin, origin_port=origin_port, ledger=ledger, gateway=gateway, port=port, call=call, send=send
+            )
+    assert not ledger.open_calls
+
+
+def raw_request(line="POST /v1/messages", fields=""):
+    body = json.dumps(BODY)
+    return f"{line} HTTP/1.1\r\nhost: x\r\ncontent-length: {len(body)}\r\n{fields}\r\n{body}".encode()
+
+
+def holding(data, closed=None):
+    """A reply that sends `data`, then keeps its connection until the gateway drops it."""
+
+    async def reply(stream):
+        await stream.send(data)
+        await read_until(stream)
+        if closed:
+            closed.set()
+
+    return reply
+
+
+@pytest.mark.parametrize("stream", [True, False])
+@pytest.mark.parametrize(
+    ("vendor", "kind", "name"), [("anthropic", "claude-code", MODEL), ("openai", "codex", "gpt-5")]
+)
+async def test_the_scripted_model_is_reached_and_charged(vendor, kind, name, stream):
+    with ScriptedModel(["hello"], api_key=KEY) as scripted:
+        async with rig(vendor=vendor, base=scripted.base_url(kind)) as r:
+            reply = await r.call({**BODY, "input": [], "model": name, "stream": stream, "tools": []})
+    assert reply.status_code == 200 and "hello" in reply.text
+    [(usage, estimated)] = r.ledger.ended
+    assert usage.cost_usd > 0 and not estimated
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        OK,
+        SSE_HEAD + START + DELTA + END,
+        SSE_HEAD + b"\xef\xbb\xbf" + (START + END).replace(b"\n", b"\r\n"),
+        http(200, gzip.compress(START + END), content_type="text/event-stream", content_encoding="gzip"),
+    ],
+    ids=["json", "sse", "crlf", "gzip"],
+)
+async def test_a_reply_is_charged_exactly(reply):
+    async with rig(reply) as r:
+        assert "output_tokens" in (await r.call()).text
+    assert r.ledger.ended == [(CHARGE, False)]
+    assert r.ledger.asked == [(MODEL, True)]
+    assert r.ledger.started[0].cost_usd > 0
+
+
+async def test_an_openai_stream_is_charged_at_its_service_tier():
+    usage = {"input_tokens": 1000, "input_tokens_details": {"cached_tokens": 800}, "output_tokens": 100}
+    replies = [
+        SSE_HEAD + sse({"type": "response.completed", "response": {"usage": usage, "service_tier": tier}})
+        for tier in ("default", "priority")
+    ]
+    async with rig(*replies, vendor="openai") as r:
+        for _ in replies:
+            await r.call({"model": "gpt-5"})
+    assert [usage.cost_usd for usage, _ in r.ledger.ended] == [0.00135, 0.0027]
+
+
+def test_configured_prices_win_and_unknown_ones_are_null():
+    prices = Prices()
+    assert not prices.knows("anthropic", "own") and prices.knows("anthropic", MODEL)
+    assert prices.usage_of("anthropic", "own", {"usage": WHOLE["usage"]}).cost_usd is None
+    prices.overrides = {"own": ModelPrice(input=1, output=10), MODEL: ModelPrice(input=1, output=10, cached_input=0)}
+    assert prices.knows("anthropic", "own")
+    assert prices.usage_of("anthropic", "own", WHOLE).cost_usd == 0.0044
+    assert prices.usage_of("anthropic", MODEL, WHOLE).cost_usd == 0.0024
+
+
+def test_importing_the_gateway_leaves_the_heavy_libraries_alone():
+    code = (
+        "import sys, pinfold.gateway.model, pinfold.gateway.egress; print({'httpx', 'genai_prices'} & {*sys.modules})"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+@pytest.mark.parametrize(
+    ("vendor", "prefix", "secret", "line", "added"),
+    [
+        ("anthropic", "/a", "api_key", "/a/v1/messages?beta=true", {"x-api-key": KEY}),
+        ("anthropic", "/a/v1/", "api_key", "/a/v1/messages?beta=true", {"x-api-key": KEY}),
+        ("anthropic", "", "oauth_token", "/v1/messages?beta=true", {"authorization": f"Bearer {KEY}"}),
+        ("openai", "/o/v1", "api_key", "/o/v1/responses?beta=true", {"authorization": f"Bearer {KEY}"}),
+    ],
+)
+async def test_the_real_key_replaces_the_placeholder(vendor, prefix, secret, line, added):
+    given = dict.fromkeys(["x-api-key", "authorization", "cookie", "openai-organization", "host"], "placeholder")
+    reply = http(200, WHOLE, set_cookie="a=placeholder")
+    async with rig(reply, vendor=vendor, base="http://127.0.0.1:{port}" + prefix, secret={secret: KEY}) as r:
+        for _ in range(2):
+            answer = await r.call(path=PATHS[vendor] + "?beta=true", headers={**given, "user-agent": "agent"})
+    seen = r.origin.seen[1]
+    assert seen.line == f"POST {line} HTTP/1.1" and json.loads(seen.body) == BODY
+    assert seen.headers.items() >= {**added, "user-agent": "agent", "accept-encoding": "identity"}.items()
+    assert ("oauth" in seen.headers.get("anthropic-beta", "")) == (secret == "oauth_token")
+    assert "placeholder" not in str(seen.headers) and "set-cookie" not in answer.headers
+
+
+async def test_only_the_model_routes_are_forwarded_and_the_connection_goes_on():
+    others = ["GET /v1/messages", "POST /v1/messages/batches", "POST /v1/messages/../files", "POST //v1/messages"]
+    others += ["POST /v1/responses", "POST http://site.test/v1/messages", "HEAD /", "CONNECT site.test:443"]
+    requests = [*map(raw_request, others), raw_request("GET /v1/messages", "upgrade: websocket\r\n")]
+    async with rig(OK) as r:
+        last = raw_request("POST /v1/messages?model=dearer", "connection: close\r\n")
+        answers = await exchange(r.port, b"".join(requests) + last)
+    assert [part[:3] for part in answers.split(b"HTTP/1.1 ")[1:]] == [b"404"] * len(others) + [b"426", b"200"]
+    assert [seen.line for seen in r.origin.seen] == ["POST /v1/messages HTTP/1.1"]
+
+
+async def test_counting_tokens_is_free():
+    async with rig(http(200, {"input_tokens": 5})) as r:
+        assert (await r.call(path="/v1/messages/count_tokens")).json() == {"input_tokens": 5}
+    assert r.ledger.started == []
+
+
+UNMETERED = {
+    "twice": ('{"model": "cheap", "mod\\u0065l": "dear"}', 400),
+    "case": ('{"MODEL": "dear", "model": "cheap"}', 400),
+    "background": ('{"model": "m", "background": true}', 400),
+    "stored": ('{"model": "m", "previous_response_id": "r"}', 400),
+    "list": ('[["model", "m"]]', 400),
+    "long": (json.dumps({"model": "m" * 257}), 400),
+    "escape": ('{"model": "\\u001b[2J"}', 400),
+    "deep": ("[" * 100_000, 400),
+    "utf16": ('{"model": "m"}'.encode("utf-16"), 400),
+    "gzip": (gzip.compress(b'{"model": "m"}'), 400),
+    "wide": ('{"model": "m", "input": [' + "[]," * 600_000 + "0]}", 413),
+}
+
+
+@pytest.mark.parametrize(("body", "status"), UNMETERED.values(), ids=UNMETERED)
+async def test_a_request_that_cannot_be_metered_is_refused(body, status):
+    async with rig(OK, vendor="openai") as r:
+        assert (await r.call(body)).status_code == status
+        assert (await r.call(headers={"content-encoding": "gzip"})).status_code == 415
+        assert r.origin.seen == []
+        assert (await r.call()).status_code == 200
+
+
+async def test_oversized_and_ambiguous_requests_are_refused(monkeypatch):
+    monkeypatch.setattr(model_request, "MAX_BODY_BYTES", 1000)
+    start = b"POST /v1/messages HTTP/1.1\r\nhost: x\r\n"
+    async with rig(OK) as r:
+        for rest, status in [
+            (b"content-length: 1001\r\n\r\n", b"413"),
+            (b"transfer-encoding: chunked\r\n\r\n3e9\r\n" + b" " * 1001, b"413"),
+            (b"transfer-encoding: chunked\r\ncontent-length: 1\r\n\r\n", b"400"),
+            (b"x: " + b"y" * serving.MAX_HEAD_BYTES, b"431"),
+        ]:
+            assert (await exchange(r.port, start + rest, b"\r\n"))[9:12] == status
+
+
+async def test_parallel_requests_wait_unread_for_room(monkeypatch):
+    monkeypatch.setattr(model_request, "MAX_HELD_BYTES", 2 * len(json.dumps(BODY)))
+    head = raw_request(fields="expect: 100-continue\r\n").partition(b"{")[0]
+    async with rig(holding(SSE_HEAD + START)) as r:
+        first, second = await r.send(), await r.send()
+        await eventually(lambda: len(r.origin.seen) == 2)
+        async with second, await anyio.connect_tcp("127.0.0.1", r.port) as third:
+            await third.send(head)
+            with pytest.raises(TimeoutError), anyio.fail_after(0.2):
+                await third.receive()
+            await first.aclose()
+            assert (await third.receive()).startswith(b"HTTP/1.1 100")
+
+
+async def test_connections_are_bounded(monkeypatch):
+    monkeypatch.setattr(serving, "MAX_CONNECTIONS", 1)
+    async with rig(OK) as r, await r.send() as first:
+        await read_until(first, b"usage")
+        assert b" 503 " in await exchange(r.port, b"", b"\r\n")
+
+
+async def test_a_cap_is_overshot_by_one_call_under_fifty_callers():
+    async with rig(OK, token_cap=5000) as r, anyio.create_task_group() as group:
+        for _ in range(50):
+            group.start_soon(r.call)
+    assert len(r.origin.seen) == 2 and len(r.ledger.asked) == 50
+
+
+async def test_without_a_cap_calls_run_together_and_are_cut_together():
+    async with rig(holding(SSE_HEAD + START)) as r, AsyncExitStack() as stack:
+        for _ in range(120):  # more than httpx allows by default
+            await read_until(await stack.enter_async_context(await r.send()), b"message_start")
+        await r.gateway.cut_calls()
+        assert [estimated for _, estimated in r.ledger.ended] == [True] * 120
+
+
+async def test_a_waiting_call_is_cut_without_a_charge():
+    async with rig(holding(SSE_HEAD + START), token_cap=10**9) as r, await r.send() as first:
+        await read_until(first, b"message_start")
+        async with await r.send() as second:
+            await eventually(lambda: len(r.gateway._calls) == 2)
+            await r.gateway.cut_calls()
+            assert b"x-should-retry: false" in await read_until(second, b"}}")
+        assert len(r.ledger.ended) == len(r.origin.seen) == 1
+
+
+async def test_the_charge_comes_before_the_last_event():
+    async with rig(holding(SSE_HEAD + START + END)) as r, await r.send() as stream:
+        await read_until(stream, b"message_stop")
+        assert r.ledger.ended == [(CHARGE, False)]
+
+
+async def test_a_hang_up_cancels_the_upstream_and_is_charged_by_estimate():
+    closed = anyio.Event()
+    async with rig(holding(SSE_HEAD + START + DELTA, closed)) as r:
+        async with await r.send() as stream:
+            await read_until(stream, b'"}}\n\n')
+        await eventually(closed.is_set)
+        await eventually(lambda: r.ledger.ended)
+    [(usage, estimated)] = r.ledger.ended
+    assert (usage.input_tokens, usage.output_tokens, usage.cost_usd, estimated) == (3400, 5000, 0.0801, True)
+
+
+async def test_a_caller_that_never_reads_is_charged_when_cut():
+    async with rig(SSE_HEAD + START + DELTA * 1500, token_cap=10**9) as r, await r.send():
+        await eventually(lambda: r.ledger.beats > 1)
+        await r.gateway.cut_calls()
+        [(usage, estimated)] = r.ledger.ended
+    assert estimated and usage.output_tokens >= 5000
+
+
+@pytest.mark.parametrize(("limit", "tokens"), [(None, 3000), (200, 200)])
+def test_output_that_was_not_seen_is_estimated_from_the_time(limit, tokens):
+    request = model_request.ModelRequest(None, b" " * 400, "gpt-5", limit, None, None)
+    usage, _ = Meter(Prices(), "openai", request).result(60)
+    assert (usage.input_tokens, usage.output_tokens) == (100, tokens)
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        SSE_HEAD + START + DELTA,
+        http(200, b"<html>"),
+        http(200, {"usage": {"input_tokens": -5, "output_tokens": 1}}),
+        http(200, {"usage": {"input_tokens": 0, "output_tokens": 0}}),
+        http(200, WHOLE, content_encoding="br"),
+        OK[:-5],
+    ],
+    ids=["cut", "html", "negative", "zero", "brotli", "short"],
+)
+async def test_a_success_without_usage_is_charged_by_estimate(reply):
+    async with rig(reply) as r:
+        await r.call()
+    [(usage, estimated)] = r.ledger.ended
+    assert estimated and usage.cost_usd > 0
+
+
+async def test_a_broken_stream_reaches_the_agent_as_broken():
+    async with rig(http(200, START + END, content_type="text/event-stream")[: -len(END)]) as r:
+        with pytest.raises(httpx.RemoteProtocolError):
+            await r.call()
+
+
+async def test_an_endless_line_is_dropped(monkeypatch):
+    monkeypatch.setattr(model, "MAX_REPLY_BYTES", 1000)
+    async with rig(holding(SSE_HEAD + b"data: " + b"x" * 2000)) as r:
+        with pytest.raises(httpx.RemoteProtocolError):
+            await r.call(timeout=5)
+
+
+async def test_pings_are_not_progress():
+    async with rig(SSE_HEAD + sse({"type": "ping"}) + b": comment\n\n") as r:
+        await r.call()
+    assert r.ledger.beats == 0
+
+
+async def test_an_error_is_passed_on_and_costs_nothing():
+    async with rig(http(529, {"error": {"message": "busy"}}, retry_after=3)) as r:
+        reply = await r.call()
+    assert (reply.status_code, reply.headers["retry-after"], reply.json()["error"]["message"]) == (529, "3", "busy")
+    assert r.ledger.ended == [FREE] and not r.ledger.failures
+
+
+async def test_a_redirect_is_not_followed():
+    async with rig(http(307, location="/elsewhere")) as r:
+        reply = await r.call()
+    assert reply.status_code == 502 and "redirect" in reply.text and len(r.origin.seen) == 1
+
+
+@both_vendors
+@pytest.mark.parametrize("status", [401, 403])
+async def test_a_refused_key_fails_the_turn(vendor, status):
+    async with rig(http(status, {"error": {"message": f"bad key {KEY} " + "x" * 5000}}), vendor=vendor) as r:
+        reply = await r.call()
+    [(reason, message)] = r.ledger.failures
+    assert reason == "auth" and "bad key [masked]" in message and len(message) <= model.MAX_MESSAGE_CHARS
+    expected = {"anthropic": (401, "false"), "openai": (400, None)}[vendor]
+    assert (reply.status_code, reply.headers.get("x-should-retry")) == expected and KEY not in reply.text
+
+
+async def test_a_rate_limit_is_waited_out():
+    replies = [http(429, KEY.encode(), retry_after=wait) for wait in ("0", "Thu, 01 Jan 1970 00:00:00 GMT", "nan")]
+    async with rig(*replies, OK) as r:
+        assert (await r.call()).status_code == 200
+    assert r.ledger.ended == [FREE] * 3 + [(CHARGE, False)] and len(r.ledger.asked) == 4 and r.ledger.beats > 3
+    assert [kind for kind, _ in r.ledger.warnings] == ["rate_limited"] * 3 and KEY not in str(r.ledger.warnings)
+
+
+@both_vendors
+@pytest.mark.parametrize("limit", [http(429, retry_after=31), http(429, {"error": {"code": "insufficient_quota"}})])
+async def test_a_rate_limit_that_cannot_be_waited_out_fails_the_turn(vendor, limit):
+    async with rig(limit, OK, vendor=vendor) as r:
+        reply = await r.call(timeout=5)
+    assert reply.status_code == 429 and "retry-after" not in reply.headers
+    assert [reason for reason, _ in r.ledger.failures] == ["rate_limited"] and not r.ledger.warnings
+
+
+@both_vendors
+async def test_an_unreachable_upstream_is_a_502_that_names_the_cause(vendor):
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        async with rig(vendor=vendor, base=f"http://127.0.0.1:{unused.getsockname()[1]}/{KEY}") as r:
+            reply = await r.call()
+    assert reply.status_code == 502 and "Connection refused" in reply.json()["error"]["message"]
+    assert r.ledger.ended == [FREE] and KEY not in reply.text + str(r.ledger.warnings)
+
+
+@pytest.mark.parametrize("status", [200, 400])
+@pytest.mark.parametrize(
+    "spelling", [KEY, KEY.replace("/", "\\/"), KEY.replace("+", "\\u002B"), KEY.replace("-", "\\\\u002d"), quote(KEY)]
+)
+async def test_an_echoed_key_is_masked(status, spelling):
+    async with rig(http(status, f'"a {spelling} b"'.encode(), request_id=spelling, x_echo=spelling)) as r:
+        reply = await r.call()
+    assert reply.text == '"a [masked] b"' and reply.headers["request-id"] == "[masked]"
+    assert "x-echo" not in reply.headers
+
+
+async def test_a_key_is_masked_across_chunks():
+    arrived = anyio.Event()
+
+    async def reply(stream):
+        await stream.send(SSE_HEAD + START + b"data: " + KEY[:10].encode())
+        await arrived.wait()
+        await stream.send(f"{KEY[10:]}\n\ndata: {KEY}".encode())
+
+    async with rig(reply) as r, await r.send() as stream:
+        received = await read_until(stream, START)
+        arrived.set()
+        received += await read_until(stream, b"\r\n0\r\n\r\n")
+    assert received.count(b"data: [masked]") == 2 and KEY[:10].encode() not in received
+
+
+async def test_a_stand_in_key_does_not_damage_the_models_text():
+    async with rig(http(200, {"text": "none of it"}), secret={"api_key": "none"}) as r:
+        assert (await r.call()).json() == {"text": "none of it"}
+
+
+@pytest.mark.parametrize("variable", [None, "SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS"])
+async def test_the_hosts_proxy_and_authority_are_used(variable, tmp_path, monkeypatch):
+    certificate, tls = private_authority(tmp_path)
+    if variable:
+        monkeypatch.setenv(variable, certificate)
+    async with rig(OK, base="https://site.test", tls=tls) as r:
+        proxy = Origin(tunnel_to(r.origin_port))
+        async with listening(proxy.serve) as port:
+            monkeypatch.setenv("HTTPS_PROXY", f"http://me:p%40ss@127.0.0.1:{port}")
+            monkeypatch.setenv("NO_PROXY", "fd00::/8, .corp")
+            reply = await r.call()
+    assert proxy.seen[0].line == "CONNECT site.test:443 HTTP/1.1" and KEY not in str(proxy.seen)
+    assert proxy.seen[0].headers["proxy-authorization"] == "Basic bWU6cEBzcw=="
+    assert reply.status_code == (200 if variable else 502)
+    assert ("set SSL_CERT_FILE" in reply.text) == (variable is None)
+
+
+async def test_a_bad_host_setting_is_named(monkeypatch, tmp_path):
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "missing.pem"))
+    async with rig(OK) as r:
+        assert "SSL_CERT_FILE must name a file" in (await r.call()).text
