@@ -1,0 +1,262 @@
+"""The egress proxy: lets a sandbox reach the allowed hosts, by CONNECT or plain HTTP, and nothing else."""
+
+import os
+import re
+import socket
+import ssl
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
+from functools import partial
+
+import anyio
+import h11
+from anyio.abc import ByteStream
+from anyio.streams.tls import TLSStream
+
+from pinfold.gateway.decisions import Decisions, Report
+from pinfold.gateway.host_network import BadHostSetting, Proxy, proxy_for, tls_context
+from pinfold.gateway.hosts import Address, AllowList, Destination, as_address
+from pinfold.gateway.masking import Mask
+from pinfold.gateway.serving import MAX_HEAD_BYTES, STREAM_ERRORS, Caller, Headers, HttpServer, Refusal, header
+
+__all__ = ["AllowList", "EgressProxy"]
+
+_CONNECT_SECONDS = 10.0  # for each address
+_MAX_ADDRESSES = 8
+_MAX_LOOKUPS = 4  # at once: they run on threads that all sessions share
+_ABSOLUTE_URI = re.compile(rb"(?i:http)://([^/?#]*)([^#]*)")
+_HOP_BY_HOP = frozenset(
+    (b"connection", b"keep-alive", b"te", b"trailer", b"transfer-encoding", b"upgrade", b"expect", b"host")
+)
+
+
+async def _resolve(name: str) -> Sequence[str]:
+    return [str(found[4][0]) for found in await anyio.getaddrinfo(name, None, type=socket.SOCK_STREAM)]
+
+
+class EgressProxy:
+    """One a session. `resolve` maps a name to addresses; `connect` gets one of them, or the host's proxy."""
+
+    def __init__(
+        self,
+        allow: AllowList,
+        report: Report,
+        *,
+        resolve: Callable[[str], Awaitable[Sequence[str]]] = _resolve,
+        connect: Callable[[str, int], Awaitable[ByteStream]] = anyio.connect_tcp,
+        environ: Mapping[str, str] = os.environ,
+    ) -> None:
+        self._allow = allow
+        self._decisions = Decisions(report)
+        self._resolve = resolve
+        self._connect = connect
+        self._environ = environ
+        self._lookups = anyio.Semaphore(_MAX_LOOKUPS)
+        self._tls: ssl.SSLContext | None = None
+        self._server = HttpServer(self._handle, lambda refusal: (b"text/plain", f"pinfold: {refusal}\n".encode()))
+
+    async def serve(self, stream: ByteStream) -> None:
+        """Serves one connection and closes it."""
+        await self._server.serve(stream)
+
+    def flush(self) -> None:
+        """Reports the repeats counted so far."""
+        self._decisions.flush()
+
+    async def _handle(self, caller: Caller, request: h11.Request) -> None:
+        if request.method == b"CONNECT":
+            await self._tunnel(caller, _destination(request.target, None))
+        elif request.method.upper() in (b"TRACE", b"TRACK"):  # the host's proxy would echo our credentials
+            raise Refusal(405, "TRACE is not forwarded")
+        elif uri := _ABSOLUTE_URI.fullmatch(request.target):
+            await self._forward(caller, request, _destination(uri[1], 80), b"/" + uri[2].removeprefix(b"/"))
+        else:
+            raise Refusal(400, "this is a proxy: send CONNECT HOST:PORT, or a request for a whole http:// address")
+
+    async def _tunnel(self, caller: Caller, destination: Destination) -> None:
+        async for _ in caller.body():
+            raise Refusal(400, "CONNECT takes no body")
+        async with self._open(destination, "https") as (server, proxy):
+            if proxy:
+                authority = str(destination).encode()
+                headers = [(b"Host", authority), *proxy.headers]
+                await server.send(h11.Request(method="CONNECT", target=authority, headers=headers), h11.EndOfMessage())
+                with anyio.fail_after(3 * _CONNECT_SECONDS):
+                    status = (await server.response()).status_code
+                if status >= 300:
+                    raise Refusal(502, f"the host's proxy answered {status} for {destination}")
+            from_caller = await caller.accept_tunnel()
+            async with anyio.create_task_group() as group:
+
+                async def upload() -> None:
+                    with suppress(*STREAM_ERRORS, NotImplementedError):  # TLS has no half-close
+                        await _copy(from_caller, caller.stream, server.stream)
+                        await server.stream.send_eof()
+                        return
+                    group.cancel_scope.cancel()
+
+                group.start_soon(upload)
+                with suppress(*STREAM_ERRORS):
+                    await _copy(server.unread, server.stream, caller.stream)
+                group.cancel_scope.cancel()
+
+    async def _forward(self, caller: Caller, request: h11.Request, destination: Destination, path: bytes) -> None:
+        # The address that was checked also picks the site, whatever Host the caller sent.
+        authority = str(destination).removesuffix(":80").encode()
+        headers = [(b"Host", authority), *_end_to_end(request), (b"Connection", b"close")]
+        if header(request.headers, b"transfer-encoding"):
+            headers.append((b"Transfer-Encoding", b"chunked"))
+        async with self._open(destination, "http") as (server, proxy):
+            if proxy:
+                path, headers = b"http://" + authority + path, headers + proxy.headers
+            with suppress(*STREAM_ERRORS):  # a server may answer, and close, before it has read everything
+                await server.send(h11.Request(method=request.method, target=path, headers=headers))
+                async for data in caller.body():
+                    await server.send(h11.Data(data))
+                await server.send(h11.EndOfMessage())
+            async for _ in caller.body():
+                pass
+            await caller.while_connected(partial(_relay_response, server, caller, proxy))
+
+    @asynccontextmanager
+    async def _open(self, destination: Destination, scheme: str) -> AsyncIterator[tuple["_Server", Proxy | None]]:
+        """Decides, and connects to the destination or to the host's proxy for it."""
+        if not self._allow.allows(destination):
+            raise self._block(destination, f"{destination} is not an allowed host; to allow it, add {destination.flag}")
+        stream = None
+        try:
+            proxy = proxy_for(self._environ, scheme, destination.host, destination.port)
+            addresses = await self._permitted_addresses(destination, proxy)
+            self._decisions.record(destination, None)
+            if proxy:
+                stream = await self._connect_first([proxy.host], proxy.port)
+                if proxy.tls:
+                    stream = await self._start_tls(stream, proxy.host)
+            else:
+                stream = await self._connect_first([str(address) for address in addresses], destination.port)
+            yield _Server(stream), proxy
+        except (*STREAM_ERRORS, BadHostSetting, UnicodeError) as error:
+            raise Refusal(502, f"cannot reach {destination}: {str(error) or type(error).__name__}") from None
+        finally:
+            if stream:
+                with anyio.move_on_after(1, shield=True), suppress(*STREAM_ERRORS):
+                    await stream.aclose()
+
+    async def _permitted_addresses(self, destination: Destination, proxy: Proxy | None) -> list[Address]:
+        if listed := as_address(destination.host):
+            return [listed]
+        try:
+            async with self._lookups:
+                found = [address for each in await self._resolve(destination.host) if (address := as_address(each))]
+        except OSError:
+            if proxy:  # on many such networks only the proxy can resolve outside names
+                return []
+            raise
+        permitted = [address for address in found if self._allow.allows_resolved(address, destination.port)]
+        refused = [address for address in found if address not in permitted]
+        if refused and (proxy or not permitted):  # a proxy picks among the addresses by itself
+            flag = Destination(str(refused[0]), destination.port).flag
+            message = f"{destination} leads to {refused[0]}, which is not a public address; to allow it, add {flag}"
+            raise self._block(destination, message)
+        return permitted
+
+    async def _connect_first(self, hosts: Sequence[str], port: int) -> ByteStream:
+        failure = OSError("the name has no address")
+        for host in hosts[:_MAX_ADDRESSES]:
+            try:
+                with anyio.fail_after(_CONNECT_SECONDS):
+                    return await self._connect(host, port)
+            except OSError as error:
+                failure = error
+        raise failure
+
+    async def _start_tls(self, stream: ByteStream, host: str) -> ByteStream:
+        self._tls = self._tls or await anyio.to_thread.run_sync(tls_context, self._environ)
+        with anyio.fail_after(_CONNECT_SECONDS):
+            return await TLSStream.wrap(stream, hostname=host, ssl_context=self._tls, standard_compatible=False)
+
+    def _block(self, destination: Destination, message: str) -> Refusal:
+        self._decisions.record(destination, message)
+        return Refusal(403, message)
+
+
+class _Server:
+    """One exchange with an allowed host, or with the host's proxy."""
+
+    def __init__(self, stream: ByteStream) -> None:
+        self.stream = stream
+        self._http = h11.Connection(h11.CLIENT, max_incomplete_event_size=MAX_HEAD_BYTES)
+
+    @property
+    def unread(self) -> bytes:
+        return self._http.trailing_data[0]
+
+    async def send(self, *events: h11.Event) -> None:
+        if data := b"".join(self._http.send(event) or b"" for event in events):
+            await self.stream.send(data)
+
+    async def response(self) -> h11.Response:
+        while isinstance(event := await self._next_event(), h11.InformationalResponse):
+            pass
+        if not isinstance(event, h11.Response):
+            raise OSError("it closed the connection")
+        return event
+
+    async def body(self) -> AsyncIterator[bytes]:
+        while isinstance(event := await self._next_event(), h11.Data):
+            yield bytes(event.data)
+
+    async def _next_event(self) -> object:
+        try:
+            while (event := self._http.next_event()) is h11.NEED_DATA:
+                try:
+                    self._http.receive_data(await self.stream.receive())
+                except anyio.EndOfStream:
+                    self._http.receive_data(b"")
+        except h11.RemoteProtocolError:
+            raise OSError("its reply was cut, or is not valid HTTP") from None
+        return event
+
+
+def _destination(authority: bytes, default_port: int | None) -> Destination:
+    try:
+        return Destination.parse(authority.decode(), default_port)
+    except ValueError:
+        raise Refusal(400, "the destination must be a host name or an address, and a port") from None
+
+
+def _end_to_end(message: h11.Request | h11.Response) -> Headers:
+    named = {name.strip() for name in (header(message.headers, b"connection") or b"").lower().split(b",")}
+    dropped = _HOP_BY_HOP | (named - {b"content-length"})
+    if header(message.headers, b"transfer-encoding"):
+        dropped |= {b"content-length"}
+    return [
+        (name, value)
+        for name, value in message.headers.raw_items()
+        if name.lower() not in dropped and not name.lower().startswith(b"proxy-")
+    ]
+
+
+async def _relay_response(server: _Server, caller: Caller, proxy: Proxy | None) -> None:
+    response = await server.response()
+    status, headers = response.status_code, _end_to_end(response)
+    if proxy and status == 407:
+        raise Refusal(502, "the host's proxy answered 407; check the user and password in its address")
+    if proxy and proxy.token:
+        mask = Mask(proxy.token)
+        headers = [(name, mask(value)) for name, value in headers]
+        if status >= 400:  # a proxy's error page may quote the request, credentials and all, in any encoding
+            headers = [(name, value) for name, value in headers if not name.lower().startswith(b"content-")]
+            await caller.reply(status, headers, b"pinfold: status %d, by way of the host's proxy\n" % status)
+            return
+    await caller.start_reply(status, headers)
+    async for data in server.body():
+        await caller.send(data)
+    await caller.end_reply()
+
+
+async def _copy(first: bytes, source: ByteStream, sink: ByteStream) -> None:
+    if first:
+        await sink.send(first)
+    async for data in source:
+        await sink.send(data)
