@@ -3,11 +3,11 @@
 import json
 
 from pinfold.contract import layout
-from pinfold.contract.events import MessageChunkEvent, MessageTextEvent, ReasoningEvent
+from pinfold.contract.events import MessageChunkEvent, ReasoningEvent
 from pinfold.providers import claude_launch
-from pinfold.providers.base import AgentSetup, Binary, Json, Launch, Output, Provider, Ready, Send, ToolResult, TurnEnd
-from pinfold.providers.claude_tools import OpenCall, describe
-from pinfold.providers.common import content_text, failure_reason, notice, string, unrecognized
+from pinfold.providers.base import AgentSetup, Binary, Json, Launch, Output, Provider, Ready, Send, TurnEnd
+from pinfold.providers.claude_tools import OpenCall, describe, result_of
+from pinfold.providers.common import KeptInput, failure_reason, hook_verdict, notice, string, text_block, unrecognized
 
 _OUTPUT_TOOL = "StructuredOutput"  # it carries the answer and does nothing, so it is not shown as a tool
 _NOISE = (
@@ -58,8 +58,9 @@ class ClaudeProvider(Provider):
             case {"type": "result"}:
                 return self._read_result(setup, message)
             case {"type": "system", "subtype": "init", "session_id": session_id} if not from_subagent:
+                failed = [server["name"] for server in message.get("mcp_servers", ()) if server["status"] == "failed"]
                 self.conversation_id = string(session_id)
-                return []
+                return notice("mcp", string(f"MCP servers that did not start: {failed}")) if failed else []
             case {"type": "system", "subtype": "api_retry"}:
                 cause = message.get("error_status") or "no answer"
                 return notice("retry", string(f"the model call failed ({cause}); retry {message.get('attempt')}"))
@@ -70,14 +71,14 @@ class ClaudeProvider(Provider):
     def allow(self, call_id: str, changes: Json | None) -> list[Output]:
         if (call := self.calls.get(call_id)) is None:
             return []
-        answer = _verdict("allow", updatedInput=call.changed_input(changes)) if changes else _verdict("allow")
+        answer = hook_verdict("allow", updatedInput=call.changed_input(changes)) if changes else hook_verdict("allow")
         call.allowed = True
         return _respond(call.request_id, answer)
 
     def deny(self, call_id: str, reason: str) -> list[Output]:
         if (call := self.calls.get(call_id)) is None:
             return []
-        return _respond(call.request_id, _verdict("deny", permissionDecisionReason=reason))
+        return _respond(call.request_id, hook_verdict("deny", permissionDecisionReason=reason))
 
     def interrupt(self) -> list[Output]:
         return _request({"subtype": "interrupt", "cancel_queued": True})
@@ -98,12 +99,12 @@ class ClaudeProvider(Provider):
         for index, block in enumerate(blocks):
             match block:
                 case {"type": "text", "text": text} if speaks and text and not line.get("aborted"):
-                    outputs += _text(block_id or f"{string(line['uuid'])}-{index}", text, streamed=bool(block_id))
+                    outputs += text_block(block_id or f"{string(line['uuid'])}-{index}", text, streamed=bool(block_id))
                     block_id = None
                 case {"type": "thinking", "thinking": thinking} if speaks and thinking:
                     outputs.append(ReasoningEvent(content=string(thinking)))
                 case {"type": "tool_use", "id": call_id, "name": name, "input": tool_input} if name != _OUTPUT_TOOL:
-                    calls[string(call_id)] = OpenCall.of(name, tool_input if isinstance(tool_input, dict) else {})
+                    calls[string(call_id)] = OpenCall(name=string(name), input=KeptInput.of(tool_input))
         self.block_id, self.calls = block_id, calls | self.calls  # the hook may have asked already
         return outputs
 
@@ -114,22 +115,24 @@ class ClaudeProvider(Provider):
             if (call := self.calls.get(call_id)) is None:
                 continue
             if call.request_id is None:  # Claude refused it before asking us
-                outputs.append(describe(call_id, call.name, json.loads(call.input_json), waits=False))
-            outputs.append(_tool_result(call_id, call.name, block))
+                outputs.append(describe(call_id, call.name, call.input.shown(), waits=False))
+            outputs.append(result_of(call_id, call.name, block))
         self.calls = {call_id: call for call_id, call in self.calls.items() if call_id not in finished}
         return outputs
 
     def _read_request(self, request_id: str, request: Json) -> list[Output]:
         match request:
             case {"subtype": "hook_callback", "input": {"tool_name": name}} if name == _OUTPUT_TOOL:
-                return _respond(request_id, _verdict("allow"))
+                return _respond(request_id, hook_verdict("allow"))
             case {
                 "subtype": "hook_callback",
                 "input": {"tool_use_id": str(call_id), "tool_name": str(name), "tool_input": dict(tool_input)} as hook,
             }:
                 folder = string(hook.get("cwd", layout.WORKSPACE))
                 call = describe(string(call_id), string(name), tool_input, folder, waits=True)
-                self.calls[call.call_id] = OpenCall.of(name, tool_input, request_id)
+                self.calls[call.call_id] = OpenCall(
+                    name=call.name, input=KeptInput.of(tool_input), request_id=request_id
+                )
                 return [call]
             case {"subtype": "can_use_tool", "tool_use_id": str(call_id), "input": tool_input}:
                 # Some calls, such as an edit under .git, are asked about again after the hook.
@@ -151,26 +154,14 @@ class ClaudeProvider(Provider):
         elif "structured_output" in result:
             # The other agents give it as their last text, so this one does too.
             output = string(json.dumps(result["structured_output"], ensure_ascii=False))
-            outputs = [*_text(string(result["uuid"]), output, streamed=False), TurnEnd("completed", output_json=output)]
+            outputs = [
+                *text_block(string(result["uuid"]), output, streamed=False),
+                TurnEnd("completed", output_json=output),
+            ]
         else:
             outputs = [TurnEnd("completed", output_json=string(result.get("result") or "") or None)]
         self.block_id, self.calls = None, {}
         return outputs
-
-
-def _text(block_id: str, text: object, *, streamed: bool) -> list[Output]:
-    whole = MessageTextEvent(block_id=block_id, text=string(text))
-    return [whole] if streamed else [MessageChunkEvent(block_id=block_id, delta=whole.text), whole]
-
-
-def _tool_result(call_id: str, name: str, block: Json) -> ToolResult:
-    text = content_text(block.get("content"))
-    if not block.get("is_error"):
-        return ToolResult(call_id, text)
-    first_line, _, output = text.partition("\n")
-    if name == "Bash" and first_line.startswith("Exit code "):
-        return ToolResult(call_id, output, first_line.lower())
-    return ToolResult(call_id, "", text.removeprefix("<tool_use_error>").removesuffix("</tool_use_error>") or "failed")
 
 
 def _request(request: Json) -> list[Output]:
@@ -180,7 +171,3 @@ def _request(request: Json) -> list[Output]:
 def _respond(request_id: str | None, answer: Json) -> list[Output]:
     response = {"subtype": "success", "request_id": request_id, "response": answer}
     return [Send({"type": "control_response", "response": response})]
-
-
-def _verdict(decision: str, **details: object) -> Json:
-    return {"hookSpecificOutput": {"hookEventName": "PreToolUse", "permissionDecision": decision, **details}}

@@ -7,7 +7,6 @@ from pinfold.providers.base import AgentSetup, Json, Launch
 from pinfold.providers.claude_tools import BUILT_IN_TOOLS
 from pinfold.providers.common import FOREVER_SECONDS, instructions
 
-HOOK_ID = "policy"
 _MCP_FILE = ".pinfold/mcp.json"
 _FOREVER_MS = str(FOREVER_SECONDS * 1000)
 
@@ -27,6 +26,7 @@ _ENVIRONMENT = {
     "CLAUDE_CODE_DISABLE_BACKGROUND_TASKS": "1",
     "CLAUDE_CODE_DISABLE_AUTO_MEMORY": "1",
     "CLAUDE_CODE_NO_MODEL_FALLBACK": "1",
+    "CLAUDE_CODE_PROVIDER_MANAGED_BY_HOST": "1",  # not even trusted settings take model calls past the gateway
     "CLAUDE_CODE_EAGER_FLUSH": "1",  # the transcript is on disk before the result is printed
     "CLAUDE_CODE_MAX_RETRIES": "8",  # about 100 s of back-off
     "API_TIMEOUT_MS": _FOREVER_MS,
@@ -53,7 +53,7 @@ def launch(setup: AgentSetup, conversation_id: str | None) -> Launch:
 
 
 def initialize_request(setup: AgentSetup) -> Json:
-    hook = {"matcher": None, "hookCallbackIds": [HOOK_ID], "onFailure": "block", "timeout": FOREVER_SECONDS}
+    hook = {"matcher": None, "hookCallbackIds": ["policy"], "onFailure": "block", "timeout": FOREVER_SECONDS}
     request: Json = {"subtype": "initialize", "hooks": {"PreToolUse": [hook]}}
     if enforces_schema(setup):
         request["jsonSchema"] = setup.output_schema

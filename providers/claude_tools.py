@@ -1,16 +1,14 @@
 """Claude Code's tool calls in our terms, and back."""
 
-import json
 import posixpath
-from typing import Self
 
 from pydantic import BaseModel
 
 from pinfold.contract import layout
 from pinfold.contract.errors import Unsupported
 from pinfold.contract.events import ToolKind
-from pinfold.providers.base import Json, ToolCall
-from pinfold.providers.common import string, workspace_path
+from pinfold.providers.base import Json, ToolCall, ToolResult
+from pinfold.providers.common import KeptInput, content_text, string, workspace_path
 
 # All that the model is offered. The others wait for a person, schedule turns or move the workspace.
 BUILT_IN_TOOLS: dict[str, ToolKind] = {
@@ -26,10 +24,9 @@ BUILT_IN_TOOLS: dict[str, ToolKind] = {
     "Agent": "delegate",
     "Task": "delegate",
     "Skill": "other",
-    "TodoWrite": "other",
 }
 _PATH_FIELDS = {"Read": "file_path", "Edit": "file_path", "Write": "file_path", "NotebookEdit": "notebook_path"}
-_MAX_KEPT_CHARS = 16 * 1024
+_NO_OUTPUT = "(Bash completed with no output)"
 
 
 def describe(call_id: str, name: str, tool_input: Json, folder: str = layout.WORKSPACE, *, waits: bool) -> ToolCall:
@@ -43,25 +40,15 @@ def describe(call_id: str, name: str, tool_input: Json, folder: str = layout.WOR
 
 
 class OpenCall(BaseModel):
-    """A call with no result yet. Large fields of its input are forgotten, since state is saved at every commit."""
+    """A call with no result yet."""
 
     name: str
-    input_json: str
-    forgotten: list[str] = []
+    input: KeptInput
     request_id: str | None = None  # set once the hook has asked about it
     allowed: bool = False
 
-    @classmethod
-    def of(cls, name: object, tool_input: Json, request_id: str | None = None) -> Self:
-        kept = {key: value for key, value in tool_input.items() if len(json.dumps(value)) <= _MAX_KEPT_CHARS}
-        forgotten = [string(key) for key in tool_input if key not in kept]
-        return cls(name=string(name), input_json=json.dumps(kept), forgotten=forgotten, request_id=request_id)
-
     def changed_input(self, changes: Json) -> Json:
-        """Claude takes a whole new input, under its own names."""
-        if missing := [key for key in self.forgotten if key not in changes]:
-            raise Unsupported(f"this call's {', '.join(missing)} is too large to keep: give it with the changes")
-        changed: Json = json.loads(self.input_json) | changes
+        changed = self.input.changed(changes)
         if self.name in _PATH_FIELDS and "paths" in changes:
             match changed.pop("paths"):
                 case [str(path)]:
@@ -69,3 +56,13 @@ class OpenCall(BaseModel):
                 case _:
                     raise Unsupported(f"{self.name} works on one file: give 'paths' as a list of one string")
         return changed
+
+
+def result_of(call_id: str, name: str, block: Json) -> ToolResult:
+    text = content_text(block.get("content"))
+    if not block.get("is_error"):
+        return ToolResult(call_id, "" if text == _NO_OUTPUT else text)
+    first_line, _, output = text.partition("\n")
+    if name == "Bash" and first_line.startswith("Exit code "):
+        return ToolResult(call_id, output, first_line.lower())
+    return ToolResult(call_id, "", text.removeprefix("<tool_use_error>").removesuffix("</tool_use_error>") or "failed")

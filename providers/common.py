@@ -2,13 +2,40 @@
 
 import json
 import posixpath
+from typing import Self
+
+from pydantic import BaseModel
 
 from pinfold.contract import layout
-from pinfold.contract.events import ErrorEvent, Reason, UnrecognizedEvent
+from pinfold.contract.errors import Unsupported
+from pinfold.contract.events import ErrorEvent, MessageChunkEvent, MessageTextEvent, Reason, UnrecognizedEvent
 from pinfold.providers.base import AgentSetup, Json, Output
 
 # For the agents' own timeouts, so that only our limits end a wait. A longer one overflows a JavaScript timer.
 FOREVER_SECONDS = 24 * 86400
+_MAX_KEPT_CHARS = 16 * 1024
+
+
+class KeptInput(BaseModel):
+    """The input of an open tool call, without its large fields, since state is saved at every commit."""
+
+    small_fields: str  # as JSON, which can hold any string
+    large_fields: list[str]
+
+    @classmethod
+    def of(cls, tool_input: object) -> Self:
+        fields = tool_input if isinstance(tool_input, dict) else {}
+        small = {name: value for name, value in fields.items() if len(json.dumps(value)) <= _MAX_KEPT_CHARS}
+        return cls(small_fields=json.dumps(small), large_fields=[string(name) for name in fields if name not in small])
+
+    def shown(self) -> Json:
+        return dict(json.loads(self.small_fields))
+
+    def changed(self, changes: Json) -> Json:
+        """Both agents take a whole new input."""
+        if missing := [name for name in self.large_fields if name not in changes]:
+            raise Unsupported(f"this call's {', '.join(missing)} is too large to keep: give it with the changes")
+        return self.shown() | changes
 
 
 def program_argv(name: str) -> list[str]:
@@ -57,3 +84,14 @@ def failure_reason(http_status: object) -> Reason:
 
 def notice(error_type: str, message: str) -> list[Output]:
     return [ErrorEvent(error_type=error_type, message=message, recoverable=True)]
+
+
+def text_block(block_id: str, text: object, *, streamed: bool) -> list[Output]:
+    """A text that came with no deltas gets one, so that chunks always add up to their block."""
+    whole = MessageTextEvent(block_id=block_id, text=string(text))
+    return [whole] if streamed else [MessageChunkEvent(block_id=block_id, delta=whole.text), whole]
+
+
+def hook_verdict(decision: str, **details: object) -> Json:
+    """The answer to a PreToolUse hook, which has one form for both agents."""
+    return {"hookSpecificOutput": {"hookEventName": "PreToolUse", "permissionDecision": decision, **details}}

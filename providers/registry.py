@@ -2,6 +2,7 @@
 
 from pinfold.providers.base import Provider
 from pinfold.providers.claude import ClaudeProvider
+from pinfold.providers.codex import CodexProvider
 from pinfold.providers.mock import MockProvider
 
-PROVIDERS: dict[str, type[Provider]] = {"claude-code": ClaudeProvider, "mock": MockProvider}
+PROVIDERS: dict[str, type[Provider]] = {"claude-code": ClaudeProvider, "codex": CodexProvider, "mock": MockProvider}

@@ -1,7 +1,6 @@
 """A reply in the form of the OpenAI Responses API."""
 
 import json
-import shlex
 import time
 import uuid
 from collections.abc import Iterator
@@ -107,7 +106,8 @@ def _write(path: str, content: str, offered: dict[str, Json]) -> Json:
     patch = f"*** Begin Patch\n*** Add File: {path}\n{lines}*** End Patch"
     if "apply_patch" in offered or "exec" in offered:
         return _call("apply_patch", patch, offered)
-    return _call("exec_command", {"cmd": f"apply_patch {shlex.quote(patch)}"}, offered)  # a model unknown to codex
+    # A model that codex does not know gets no patch tool, but this command is taken for a patch.
+    return _call("exec_command", {"cmd": f"apply_patch <<'PATCH'\n{patch}\nPATCH"}, offered)
 
 
 def _call(name: str, arguments: Json | str, offered: dict[str, Json]) -> Json:

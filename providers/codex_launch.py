@@ -1,0 +1,101 @@
+"""How Codex is started: as an app server, with nothing that waits for a person or works behind a turn's back."""
+
+import json
+import shlex
+
+from pinfold.contract import layout
+from pinfold.providers.base import AgentSetup, Json, Launch
+from pinfold.providers.common import FOREVER_SECONDS, instructions, program_argv
+
+_KEY_NAME = "PINFOLD_MODEL_KEY"
+_FEATURES_OFF = (
+    "apps",
+    "goals",  # a goal starts turns by itself
+    "image_generation",
+    "plugins",
+    "sleep_tool",
+    "unbounded_connection_retries",
+    "unified_exec_tty",  # what is typed into a terminal passes no hook
+)
+_MCP_SETTINGS = {"tool_timeout_sec": FOREVER_SECONDS, "default_tools_approval_mode": "prompt"}
+_STRICT_KEYWORDS = frozenset(
+    {"type", "properties", "required", "additionalProperties", "items", "enum", "anyOf", "description", "title"}
+)
+
+
+def launch(setup: AgentSetup) -> Launch:
+    # Written afresh for each process, so that nothing the agent put there lasts. Codex also needs its folder to exist.
+    config = f"projects = {_toml({layout.WORKSPACE: {'trust_level': 'trusted'}})}\n"
+    argv = [setup.program, "app-server"]
+    for name, value in _settings().items():
+        argv += ["-c", f"{name}={_toml(value)}"]
+    home_files = {".codex/config.toml": config if setup.options.trust_workspace else ""}
+    return Launch(argv, {_KEY_NAME: layout.PLACEHOLDER_KEY}, home_files)
+
+
+def thread_params(setup: AgentSetup) -> Json:
+    """Without `cwd`, which would make codex trust the repository."""
+    servers = {
+        name: server.model_dump(exclude={"type"}) | _MCP_SETTINGS for name, server in setup.options.mcp_servers.items()
+    }
+    return {
+        "model": setup.model,
+        "approvalPolicy": "untrusted",  # hooks fail open, and this does not
+        "approvalsReviewer": "user",
+        "sandbox": "danger-full-access",  # its own cannot start inside ours
+        "developerInstructions": instructions(setup, schema_is_enforced=enforces_schema(setup)) or None,
+        "config": {"bypass_hook_trust": True, "mcp_servers": servers},
+    }
+
+
+def enforces_schema(setup: AgentSetup) -> bool:
+    """Codex sends a schema in OpenAI's strict mode, which refuses most schemas as people write them."""
+    schema = setup.output_schema
+    return schema is not None and schema.get("type") == "object" and _is_strict(schema)
+
+
+def _is_strict(schema: object) -> bool:
+    if not isinstance(schema, dict) or not schema.keys() <= _STRICT_KEYWORDS:
+        return False
+    if "anyOf" in schema:
+        return all(map(_is_strict, schema["anyOf"]))
+    if "object" in schema.get("type", ()):
+        properties = schema.get("properties", {})
+        closed = schema.get("additionalProperties") is False and set(schema.get("required", ())) == set(properties)
+        return closed and all(map(_is_strict, properties.values()))
+    return "type" in schema and ("array" not in schema["type"] or _is_strict(schema.get("items")))
+
+
+def _settings() -> Json:
+    # Exit code 2 blocks the call. To codex, any other failure of a hook means "go ahead".
+    ask = f"{shlex.join(program_argv('ask_hook'))} || {{ echo 'The tool policy could not be asked.' >&2; exit 2; }}"
+    hook = {"type": "command", "command": ask, "timeout": FOREVER_SECONDS}
+    return {
+        "model_provider": "pinfold",
+        "model_providers.pinfold": {
+            "name": "pinfold",
+            "base_url": f"{layout.MODEL_URL}/v1",
+            "env_key": _KEY_NAME,
+            "wire_api": "responses",
+            "request_max_retries": 0,
+            "stream_max_retries": 9,  # about 100 s of back-off
+            "stream_idle_timeout_ms": FOREVER_SECONDS * 1000,
+        },
+        "hooks.PreToolUse": [{"matcher": ".*", "hooks": [hook]}],
+        "features.hooks": True,
+        **{f"features.{name}": False for name in _FEATURES_OFF},
+        "allow_login_shell": False,  # /etc/profile would replace the sandbox's PATH
+        "agents.enabled": False,
+        "analytics.enabled": False,
+        "tools.experimental_request_user_input.enabled": False,
+        "web_search": "disabled",  # it runs at the vendor, where no policy can stop it
+        "shell_environment_policy.exclude": [_KEY_NAME],
+    }
+
+
+def _toml(value: object) -> str:
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{json.dumps(key)}={_toml(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ",".join(map(_toml, value)) + "]"
+    return json.dumps(value)
