@@ -1,0 +1,25 @@
+"""Exit codes."""
+
+DONE = 0
+AGENT_FAILED = 1
+USAGE = 2
+OUT_OF_BUDGET = 4
+UNAVAILABLE = 5
+SIGNALLED = 128  # plus the signal's number
+
+_OF_REASON = {
+    "completed": DONE,
+    "budget": OUT_OF_BUDGET,
+    "timeout": OUT_OF_BUDGET,
+    "stalled": OUT_OF_BUDGET,
+    "sandbox_lost": UNAVAILABLE,
+}
+_CALLERS_FAULT = ("invalid_params", "not_found", "outside_workspace", "too_large", "unsupported")
+
+
+def of_reason(reason: str) -> int:
+    return _OF_REASON.get(reason, AGENT_FAILED)
+
+
+def of_error(error_type: str) -> int:
+    return USAGE if error_type in _CALLERS_FAULT else UNAVAILABLE

@@ -1,0 +1,71 @@
+"""Runs a job in front of a person or a log: signals, progress, questions, and the result."""
+
+import signal
+from collections.abc import AsyncIterator
+from contextlib import closing
+from pathlib import Path
+
+import anyio
+
+from pinfold.cli import exits, output
+from pinfold.cli.approvals import TerminalApprover
+from pinfold.cli.progress import Progress, open_progress
+from pinfold.cli.wording import summarize
+from pinfold.client.client import Client
+from pinfold.client.job import Job, run_job
+from pinfold.client.job_result import JobResult
+from pinfold.contract.errors import PinfoldError
+
+
+def watch_job(job: Job, *, out: str | None, as_json: bool) -> int:
+    return anyio.run(_watch, job, None if out is None else Path(out).expanduser(), as_json)
+
+
+async def _watch(job: Job, out: Path | None, as_json: bool) -> int:
+    stopping = [signal.SIGINT, signal.SIGTERM]
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as `nohup` sets it
+        stopping.append(signal.SIGHUP)
+    received: list[int] = []
+    stop = anyio.Event()
+
+    async def stop_on(signals: AsyncIterator[signal.Signals], progress: Progress) -> None:
+        # A second signal does not abandon the patch: `timeout` and other wrappers deliver each one twice.
+        async for number in signals:
+            received.append(number)
+            progress.line(f"{number.name}: stopping the session and keeping its patch", "yellow")
+            stop.set()
+
+    with anyio.open_signal_receiver(*stopping) as signals:
+        with closing(open_progress()) as progress:
+            async with Client(start_daemon=True) as client, anyio.create_task_group() as tasks:
+                tasks.start_soon(stop_on, signals, progress)
+                approver = TerminalApprover(progress)
+                try:
+                    result = await run_job(
+                        client, job, out=out, on_event=progress.show, approve=approver.ask, stop=stop
+                    )
+                except PinfoldError as error:
+                    result = JobResult.of_error(error)
+                tasks.cancel_scope.cancel()
+        code = _deliver(result, out, as_json)
+    for number in stopping:  # the result is out; a late signal must not add a second one
+        signal.signal(number, signal.SIG_IGN)
+    return exits.SIGNALLED + received[0] if received else code
+
+
+def _deliver(result: JobResult, out: Path | None, as_json: bool) -> int:
+    code = exits.of_reason(result.reason)
+    if result.session_id is None:
+        code = exits.of_error(result.error_type or "")
+    elif result.error_type:
+        code = exits.UNAVAILABLE
+    try:
+        if as_json:
+            output.print_json(result.to_wire())
+        elif out is None or result.error_type:
+            output.print_bytes(result.patch)
+    except OSError as error:
+        output.say(f"pinfold: cannot write to stdout: {error.strerror}; the session still has its patch")
+        code = code or exits.UNAVAILABLE
+    output.say(summarize(result, out) if result.session_id else f"pinfold: {result.error}")
+    return code
