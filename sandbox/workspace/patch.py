@@ -20,6 +20,7 @@ _STATUSES = {b"A": "added", b"D": "deleted", b"M": "modified", b"T": "modified",
 # Files above the threshold are streamed, and count as binary.
 _CONFIG = "[core]\nbigFileThreshold = 32m\nfsync = none\n[pack]\ncompression = 0\n[fastimport]\nunpackLimit = 0\n"
 _DIFF = ("diff-tree", "-r", "-M", "-l1000", "refs/heads/old", "refs/heads/new")
+_PLAIN_HEADER = re.compile(rb"diff --git a/(.*) b/\1\n")
 _SUPERSEDED_KEPT = 2
 
 
@@ -46,7 +47,7 @@ def make_patch(shelf: Shelf, checkpoint: str | None) -> Patch:
         for old in sorted(superseded, key=lambda old: old.stat().st_mtime_ns)[:-_SUPERSEDED_KEPT]:
             old.unlink()
             old.with_suffix(".files").unlink(missing_ok=True)
-    return Patch([ChangedFile.model_validate(file) for file in shelf.read_json(f"{name}.files")], path)
+    return Patch([ChangedFile.from_wire(file) for file in shelf.read_json(f"{name}.files")], path)
 
 
 def _build(shelf: Shelf, name: str, scratch: Path, object_format: str) -> Path:
@@ -63,8 +64,19 @@ def _build(shelf: Shelf, name: str, scratch: Path, object_format: str) -> Path:
         with open(scratch / output, "wb") as sink, git.running(*_DIFF, *options, stdout=sink):
             pass
     files = _parse_listing((scratch / "listing").read_bytes())
-    shelf.write_json(f"{name}.files", [file.model_dump(mode="json", by_alias=True) for file in files])
+    shelf.write_json(f"{name}.files", [file.to_wire() for file in files])
+    if any(b" /" in path for path in changes):
+        return _quote_headers(scratch / "patch")
     return scratch / "patch"
+
+
+def _quote_headers(patch: Path) -> Path:
+    """`git apply` cannot split git's own header where a folder's name ends in a space, unless it is quoted."""
+    with patch.open("rb") as source, patch.with_name("quoted").open("wb") as sink:
+        for line in source:
+            match = _PLAIN_HEADER.fullmatch(line)
+            sink.write(b'diff --git "a/%s" "b/%s"\n' % (match[1], match[1]) if match else line)
+    return patch.with_name("quoted")
 
 
 def _feed(sink: IO[bytes], shelf: Shelf, branch: bytes, files: Mapping[bytes, Content | None]) -> None:

@@ -125,7 +125,7 @@ class Repository:
         for name in (b"objects/info", b"objects/pack", b"refs/heads", b"refs/tags"):
             writer.folder(target + name)
         writer.data(target + b"config", self._harmless_config(sparse=not commit and not self.lead))
-        excludes = (text.removeprefix(b"\xef\xbb\xbf") for _, text in self.outer_rules)
+        excludes = (_seen_from(lead, text) for lead, text in self.outer_rules)
         writer.data(target + b"info/exclude", b"\n".join(excludes))
         with tempfile.TemporaryDirectory(dir=scratch) as folder:
             if self.lead:
@@ -243,6 +243,18 @@ class Repository:
 
     def _path(self, option: str) -> Path:
         return (self.top / os.fsdecode(self.git.output("rev-parse", option).removesuffix(b"\n"))).resolve()
+
+
+def _seen_from(lead: bytes, rules: bytes) -> bytes:
+    """A parent's rules for the git in the sandbox, less those with a wildcard on the way to this folder."""
+    lines = []
+    for line in rules.removeprefix(b"\xef\xbb\xbf").splitlines():
+        pattern = line.removeprefix(b"!")
+        if not lead or pattern.startswith(b"**/") or b"/" not in pattern.rstrip(b"/ "):
+            lines.append(line)
+        elif (path := pattern.removeprefix(b"/")).startswith(lead):
+            lines.append(line.removesuffix(pattern) + path[len(lead) - 1 :])
+    return b"\n".join(lines)
 
 
 def _without_secrets(url: bytes) -> bytes:

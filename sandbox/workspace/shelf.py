@@ -50,6 +50,9 @@ class State:
     packs: dict[str, list[str]] = field(default_factory=dict)  # for each file of changes, where its content lies
     notes: list[str] = field(default_factory=list)  # what the capture left out, until a turn has reported it
 
+    def starting_files(self) -> list[str]:
+        return [SCOPE, BASE, INDEX] if self.base_bytes else []
+
     def at(self, checkpoint: str | None) -> tuple[str | None, str | None]:
         if checkpoint is None:
             return self.files, self.conversation
@@ -85,8 +88,8 @@ class Shelf:
         self.sweep(state)
 
     def sweep(self, state: State) -> None:
-        keep = {_STATE, BASE, INDEX, SCOPE, state.files_manifest, state.conversation_manifest}
-        self._sweep(keep.union(state.packs, *state.packs.values()))
+        keep = {_STATE, state.files_manifest, state.conversation_manifest}
+        self._sweep(keep.union(state.starting_files(), state.packs, *state.packs.values()))
 
     def _sweep(self, keep: set[str | None]) -> None:
         for entry in os.scandir(self.folder):

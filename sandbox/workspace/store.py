@@ -25,7 +25,7 @@ from pinfold.sandbox.guest import archive
 from pinfold.sandbox.workspace.capture import capture_folder
 from pinfold.sandbox.workspace.intake import MAX_MANIFEST_BYTES, Answer, merge, read_answer
 from pinfold.sandbox.workspace.patch import Patch, make_patch
-from pinfold.sandbox.workspace.shelf import BASE, INDEX, SCOPE, Changes, Index, Shelf, State
+from pinfold.sandbox.workspace.shelf import BASE, SCOPE, Changes, Index, Shelf, State
 
 __all__ = ["Jobs", "Patch", "Snapshot", "Workspace"]
 
@@ -93,7 +93,7 @@ class Workspace:
             state.conversation = talk if conversation else None
             state.packs = {name: theirs.packs[name] for name in (files, state.conversation) if name}
             self._shelf.reset()
-            for name in set(state.packs).union(*state.packs.values(), [BASE, INDEX, SCOPE] * bool(state.base_bytes)):
+            for name in set(state.packs).union(*state.packs.values(), state.starting_files()):
                 _share(other._shelf.folder / name, self._shelf.folder / name)
             self._shelf.commit(state)
 
