@@ -7,7 +7,7 @@ from pathlib import Path
 
 import anyio
 
-from pinfold.client.connection import Connection, ConnectionLost, NobodyListens
+from pinfold.client.connection import Connection, ConnectionLost, NobodyListens, encode_request
 from pinfold.client.launch import start_shared_daemon
 from pinfold.client.surface import AnyPath, Surface
 from pinfold.contract import methods
@@ -62,10 +62,11 @@ class Client(Surface):
             self._idle.pop().close()
 
     async def _call(self, method: Method[P, R], params: P) -> R:
+        request = encode_request(method, params)
         outage = _Outage()
         while True:
             try:
-                result = await self._call_once(method, params)
+                result = await self._call_once(method, request)
             except (ConnectionLost, NobodyListens) as error:
                 self._daemon_with_keys = None
                 if method not in _REPEATABLE or self._closed:
@@ -76,10 +77,10 @@ class Client(Surface):
                     await self._track_key(result, params, was_repeated=outage.began)
                 return result
 
-    async def _call_once(self, method: Method[P, R], params: P) -> R:
+    async def _call_once(self, method: Method[P, R], request: bytes) -> R:
         connection = self._take_idle() or await self._connect()
         try:
-            return await connection.call(method, params)
+            return await connection.call(method, request)
         finally:
             if connection.closed or self._closed or len(self._idle) >= _IDLE_CONNECTIONS:
                 connection.close()
@@ -92,7 +93,7 @@ class Client(Surface):
         while True:
             try:
                 with closing(await self._connect()) as connection:
-                    await connection.call(methods.EVENTS_SUBSCRIBE, params)
+                    await connection.call(methods.EVENTS_SUBSCRIBE, encode_request(methods.EVENTS_SUBSCRIBE, params))
                     outage = _Outage()
                     while (message := await connection.receive()).get("method") != "events.end":
                         if message.get("method") == "events.event":
@@ -152,10 +153,10 @@ class Client(Surface):
 
     async def _offer_key(self, connection: Connection, session_id: str) -> None:
         if model_api := self._model_apis.get(session_id):
+            method = methods.SESSIONS_SET_MODEL_API
+            request = encode_request(method, SetModelApiParams(session_id=session_id, model_api=model_api))
             try:
-                await connection.call(
-                    methods.SESSIONS_SET_MODEL_API, SetModelApiParams(session_id=session_id, model_api=model_api)
-                )
+                await connection.call(method, request)
             except (SessionEnded, SessionNotFound):
                 self._model_apis.pop(session_id, None)
 

@@ -34,14 +34,24 @@ class ConnectionLost(DaemonUnavailable):
 
 
 def encode_request(method: Method[P, R], params: P) -> bytes:
+    wire: Json = {}
     try:
-        request = {"jsonrpc": "2.0", "id": 1, "method": method.name, "params": params.to_wire()}
-        line = json.dumps(request, ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode()
+        wire = params.to_wire()
+        line = _encode({"jsonrpc": "2.0", "id": 1, "method": method.name, "params": wire})
     except ValueError as error:
+        for name, value in wire.items():
+            try:
+                _encode(value)
+            except UnicodeEncodeError:
+                raise InvalidParams(f"'{name}' holds bytes that are not UTF-8; convert it first") from None
         raise InvalidParams(f"the arguments of {method.name} cannot be sent as JSON: {error}") from None
     if len(line) >= MAX_LINE_BYTES:
         raise TooLarge(f"{method.name} would be {len(line)} bytes, and the limit is {MAX_LINE_BYTES}; send less")
     return line + b"\n"
+
+
+def _encode(value: object) -> bytes:
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode()
 
 
 class Connection:
@@ -79,9 +89,8 @@ class Connection:
             return not isinstance(error, BlockingIOError)
         return True
 
-    async def call(self, method: Method[P, R], params: P) -> R:
+    async def call(self, method: Method[P, R], request: bytes) -> R:
         """Closes the connection unless the call got its own answer, which would otherwise go to the next call."""
-        request = encode_request(method, params)
         try:
             await self._send(request)
             while "method" in (answer := await self.receive()):

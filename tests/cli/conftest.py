@@ -1,0 +1,92 @@
+import json
+import os
+import pty
+import select
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+
+import pytest
+
+import pinfold
+
+
+class Command:
+    """Runs `pinfold` in a small project, as a user with an empty home."""
+
+    def __init__(self, environ, folder):
+        self.environ = dict(environ)
+        self.folder = folder
+        self.project = folder / "project"
+        self.project.mkdir()
+        (self.project / "old.txt").write_text("old\n")
+        self.started = []
+
+    def start(self, *args, wrapper=(), **settings):
+        streams = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        command = [*wrapper, sys.executable, "-m", "pinfold", *args]
+        self.started.append(subprocess.Popen(command, cwd=self.project, env=self.environ, **streams | settings))
+        return self.started[-1]
+
+    def __call__(self, *args, input=b"", **settings):
+        process = self.start(*args, **settings)
+        stdout, stderr = process.communicate(input, timeout=150)
+        return subprocess.CompletedProcess(args, process.returncode, stdout, stderr.decode())
+
+    def mock(self, *steps):
+        """The arguments that make the mock take these steps."""
+        (script := self.folder / "script.json").write_text(json.dumps([steps]))
+        return "run", "go", "--agent", "mock", "--script", script
+
+    def on_terminal(self, *args):
+        return Terminal(self, args)
+
+
+class Terminal:
+    def __init__(self, command, args):
+        self.master, slave = pty.openpty()
+        self.process = command.start(*args, wrapper=("setsid", "--ctty"), stdin=slave, stdout=slave, stderr=slave)
+        os.close(slave)
+        self.screen = b""
+
+    def _read(self):
+        assert select.select([self.master], [], [], 60)[0], self.screen
+        with suppress(OSError):  # the other end has closed
+            self.screen += os.read(self.master, 65536)
+            return True
+
+    def wait_for(self, text, count=1):
+        while self.screen.count(text) < count:
+            assert self._read(), self.screen
+
+    def type(self, keys):
+        os.write(self.master, keys)
+
+    def finish(self):
+        while self._read():
+            pass
+        os.close(self.master)
+        return self.process.wait()
+
+
+@pytest.fixture(scope="package")
+def user_environ(tmp_path_factory):
+    """The first `pinfold run` starts the daemon that the others share."""
+    home = tmp_path_factory.mktemp("home")
+    (home / ".config/pinfold").mkdir(parents=True)
+    (home / ".config/pinfold/config.toml").write_text('[sandbox]\nbackend = "bubblewrap"\n')
+    yield {"HOME": str(home), "PATH": os.environ["PATH"], "LANG": "C.UTF-8", "TERM": "xterm"}
+    with suppress(pinfold.DaemonUnavailable), pinfold.SyncClient(home / ".local/state/pinfold/daemon.sock") as client:
+        for session in client.list_sessions():
+            client.stop_session(session.session_id)
+        os.kill(client.info().pid, signal.SIGTERM)
+
+
+@pytest.fixture
+def cli(user_environ, tmp_path):
+    command = Command(user_environ, tmp_path)
+    yield command
+    for process in command.started:
+        with process:
+            process.kill()

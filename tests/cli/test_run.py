@@ -1,0 +1,170 @@
+import json
+import os
+import re
+import signal
+import subprocess
+
+import pytest
+
+from pinfold.testing import Reply, ScriptedModel
+
+HOSTILE = "\x1b]0;title\x07\x9b2J\r\u202e[blink]x[/blink]\n::error::a\n \u00a0::add-mask::b\nc ##[group]d ##vso[e]"
+
+
+def test_the_patch_goes_to_stdout_exactly(cli):
+    ran = cli(*cli.mock({"run": r"printf 'a\r\n\033[1m\377' > new; rm old.txt"}, {"say": "All done."}))
+    assert ran.returncode == 0 and (cli.project / "old.txt").exists()
+    assert ran.stderr.count("All done.") == 1
+    assert re.search(
+        r"completed: 2 files changed, 0 tokens in, 0 out, \$0.0000\n.*session \S+ on bub", ran.stderr, re.S
+    )
+    subprocess.run(["git", "apply"], input=ran.stdout, cwd=cli.project, check=True)
+    assert {file.name: file.read_bytes() for file in cli.project.iterdir()} == {"new": b"a\r\n\x1b[1m\xff"}
+
+
+def test_json_and_out(cli):
+    out = cli.folder / "deep/out"
+    ran = cli(*cli.mock({"write": "new", "content": "x\n"}, {"say": "Done."}), "--json", "--out", out)
+    result = json.loads(ran.stdout)
+    events = [json.loads(line) for line in (out / "events.jsonl").read_text().splitlines()]
+    assert (result["reason"], result["response"], result["error"]) == ("completed", "Done.", None)
+    assert result["files"] == [{"path": "new", "status": "added", "added": 1, "removed": 0}]
+    assert json.loads((out / "result.json").read_text()) == result
+    assert (out / "changes.patch").read_bytes().endswith(b"+x\n")
+    assert (events[-1]["type"], events[-1]["seq"]) == ("agent.session.ended", len(events))
+
+
+@pytest.mark.parametrize(
+    ("step", "flags", "reason", "code"),
+    [
+        ({"fail": "no"}, [], "failed", 1),
+        ({"exit": 0}, [], "crashed", 1),
+        ({"sleep": 99}, ["--timeout=1s"], "timeout", 4),
+    ],
+)
+def test_exit_codes(cli, step, flags, reason, code):
+    ran = cli(*cli.mock(step), "--json", *flags)
+    assert (json.loads(ran.stdout)["reason"], ran.returncode) == (reason, code)
+
+
+def test_a_failed_setup_is_reported(cli):
+    ran = cli(*cli.mock(), "--json", "--setup", "echo broken-$((1+1)); false")
+    assert ran.returncode == 1 and "broken-2" in json.loads(ran.stdout)["error"]
+
+
+def test_the_callers_key_reaches_the_model_and_a_missing_one_is_named(cli):
+    refused = cli("run", "hi", "--agent", "claude")
+    assert refused.returncode == 5 and "ANTHROPIC_API_KEY" in refused.stderr
+    with ScriptedModel([Reply(shell="touch new"), "Done."], api_key="made-up") as model:
+        cli.environ |= {"ANTHROPIC_API_KEY": "made-up", "ANTHROPIC_BASE_URL": model.base_url("claude-code")}
+        ran = cli("run", "hi", "--json")
+    result = json.loads(ran.stdout)
+    assert (ran.returncode, result["response"], result["files"][0]["path"]) == (0, "Done.", "new")
+    assert result["usage"]["costUsd"] > 0
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be"])
+def test_files_as_people_save_them(cli, encoding):
+    def saved(text):
+        return text.replace("\n", "\r\n").encode(encoding)
+
+    (cli.folder / "script").write_bytes(saved('[[\n{"run": "true"}, {"chunks": 1, "perSecond": 99}]]\n'))
+    (cli.folder / "policy").write_bytes(saved('[[rules]]\naction = "deny"\ntool_kind = "execute"\nreason = "né"\n'))
+    flags = "--agent", "mock", "--script", "../script", "--policy", "../policy", "--out", "../out"
+    ran = cli("run", "-", *flags, input=saved("Fix é\nnow\n"))
+    events = {
+        event["type"]: event for event in map(json.loads, (cli.folder / "out/events.jsonl").read_bytes().splitlines())
+    }
+    assert (ran.returncode, ran.stdout) == (0, b"")
+    assert events["agent.turn.started"]["text"] == "Fix é\nnow" and "né" in events["agent.tool.rejected"]["reason"]
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_stops_the_session_and_keeps_the_patch(cli, number):
+    process = cli.start(
+        *cli.mock({"run": "echo kept > new"}, {"say": "waiting"}, {"sleep": 999}), "--json", "--out=out"
+    )
+    next(line for line in process.stderr if b"waiting" in line)
+    process.send_signal(number)
+    next(line for line in process.stderr if b"stopping" in line)
+    process.send_signal(number)
+    stdout, _ = process.communicate()
+    assert (process.returncode, json.loads(stdout)["reason"]) == (128 + number, "stopped")
+    assert (cli.project / "out/changes.patch").read_bytes().endswith(b"+kept\n")
+
+
+def test_a_signal_while_the_prompt_is_read_still_gives_json(cli):
+    os.mkfifo(cli.folder / "prompt")
+    process = cli.start("run", "--prompt-file", "../prompt", "--json")
+    with open(cli.folder / "prompt", "w"):
+        process.terminate()
+        stdout, _ = process.communicate()
+    assert (process.returncode, json.loads(stdout)["reason"]) == (143, "stopped")
+
+
+def test_closed_pipes_cost_no_result(cli):
+    process = cli.start(*cli.mock({"run": "touch new"}), "--json", "--out=out")
+    process.stdout.close()
+    process.stderr.close()
+    assert process.wait() == 0 and b"new" in (cli.project / "out/changes.patch").read_bytes()
+
+
+def test_a_patch_that_cannot_be_written_is_no_success(cli):
+    with open("/dev/full", "wb") as full:
+        ran = cli(*cli.mock({"run": "touch new"}), stdout=full)
+    assert ran.returncode == 5 and "No space left" in ran.stderr
+
+
+def hostile_steps():
+    return (
+        {"think": HOSTILE},
+        {"write": HOSTILE.replace("/", ""), "content": HOSTILE},
+        {"run": "cat ./*"},
+        {"say": HOSTILE},
+    )
+
+
+def test_agent_text_stays_text_in_a_log(cli):
+    ran = cli(*cli.mock(*hostile_steps(), {"fail": HOSTILE}), "--json")
+    assert json.loads(ran.stdout)["response"] == HOSTILE and r"\x1b]0;title\x07" in ran.stderr
+    for stream in (ran.stdout.decode(), ran.stderr):
+        assert not re.search(r"[\x1b\x07\x9b\r\u202e]|^\s*::|##\w*\[", stream, re.M)
+
+
+def test_agent_text_stays_text_on_a_terminal(cli):
+    cli.environ["NO_COLOR"] = "1"
+    terminal = cli.on_terminal(*cli.mock(*hostile_steps()))
+    assert terminal.finish() == 0
+    screen = terminal.screen.decode()
+    assert r"agent: \x1b]0;title\x07\x9b2J\r\u202e[blink]x[/blink]" in screen and r"+\x1b]0;title" in screen
+    assert not re.search(r"\x1b\]|[\x07\x9b\u202e]|\x1b\[[0-9;]*3[0-9]m", screen)
+    assert screen.rindex("\x1b[?25h") > screen.rindex("\x1b[?25l")  # the cursor is back
+
+
+def test_a_terminal_shows_text_as_it_streams(cli):
+    terminal = cli.on_terminal(*cli.mock({"chunks": 9999, "perSecond": 20}))
+    terminal.wait_for(b"1 2 3")
+    terminal.type(b"\x03")
+    assert terminal.finish() == 130
+
+
+def test_the_person_is_asked_and_can_leave_with_ctrl_c(cli):
+    terminal = cli.on_terminal(*cli.mock(*({"run": f"touch {name}"} for name in "abcd")), "--ask", "--out=../out")
+    for count, keys in enumerate([b"y\n", b"\n", b"not that one\n", b"\x03"], 1):
+        terminal.wait_for(b"Allow it?", count)
+        terminal.type(keys)
+    assert terminal.finish() == 130 and b"declined: not that one" in terminal.screen
+    assert [file["path"] for file in json.loads((cli.folder / "out/result.json").read_text())["files"]] == ["a"]
+
+
+def test_a_question_that_lapses_holds_nothing_up(cli):
+    (cli.folder / "policy.json").write_text('{"default": "ask", "approvalTimeoutMs": 300}')
+    terminal = cli.on_terminal(*cli.mock({"run": "touch a"}), "--policy", "../policy.json")
+    assert terminal.finish() == 0 and b"0 files changed" in terminal.screen
+
+
+def test_with_no_terminal_asking_denies_and_loosens_no_policy(cli):
+    (cli.folder / "policy").write_text('{"default": "deny", "rules": [{"action": "allow", "match": "touch a"}]}')
+    ran = cli(*cli.mock({"run": "touch a"}, {"run": "touch b"}), "--ask", "--policy", "../policy")
+    assert (ran.returncode, ran.stdout) == (0, b"")
+    assert (ran.stderr.count("denied shell"), ran.stderr.count("no terminal")) == (2, 1)
