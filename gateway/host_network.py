@@ -34,13 +34,13 @@ def bracketed(host: str) -> str:
 
 def proxy_for(environ: Mapping[str, str], scheme: str, host: str, port: int) -> Proxy | None:
     """The proxy that the host uses for this destination. Its own loopback is always reached directly."""
+    names = (f"{scheme}_proxy", f"{scheme.upper()}_PROXY", "all_proxy", "ALL_PROXY")
+    if not (name := next((name for name in names if environ.get(name, "").strip()), None)):
+        return None
     exempt = f"localhost,127.0.0.0/8,::1,{environ.get('no_proxy') or environ.get('NO_PROXY', '')}"
     if any(_exempts(entry, host, port) for entry in exempt.lower().replace(",", " ").split()):
         return None
-    for name in (f"{scheme}_proxy", f"{scheme.upper()}_PROXY", "all_proxy", "ALL_PROXY"):
-        if value := environ.get(name, "").strip():
-            return _parse_proxy(name, value)
-    return None
+    return _parse_proxy(name, environ[name].strip())
 
 
 def tls_context(environ: Mapping[str, str]) -> ssl.SSLContext:

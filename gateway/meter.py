@@ -37,10 +37,16 @@ class Meter:
         self._reply: dict[str, Any] = {"service_tier": request.service_tier}
         self._usage: dict[str, Any] = {"speed": request.speed}
         self._usage_is_final = False
+        self._input_guess = min(len(request.body) // BYTES_PER_TOKEN, _MAX_INPUT_TOKENS)
         self._output_bytes = 0
         self._event_data = bytearray()
         self.finished = False
         """The stream's last event was seen."""
+
+    def opening_estimate(self) -> Usage:
+        rate = self._prices.base_input_rate(self._vendor, self._request.model)
+        cost = None if rate is None else round(rate * self._input_guess, 10)
+        return Usage(input_tokens=self._input_guess, cost_usd=cost)
 
     def read_whole(self, body: bytes) -> None:
         self._output_bytes = len(body)
@@ -72,7 +78,7 @@ class Meter:
         stated = self._price({**self._usage, "output_tokens": output}) if "input_tokens" in self._usage else None
         if stated and stated.input_tokens:
             return stated, True
-        guess = min(len(self._request.body) // BYTES_PER_TOKEN, _MAX_INPUT_TOKENS)
+        guess = self._input_guess
         usage = self._price({"input_tokens": guess, "output_tokens": output, "speed": self._request.speed})
         return usage or Usage(input_tokens=guess, output_tokens=output, cost_usd=None), True
 

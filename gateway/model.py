@@ -79,7 +79,7 @@ class _Bill:
         self.meter = meter
         self._account = account
         self._started = anyio.current_time()
-        self._call_id = account.call_started(model, meter.result(0)[0]) if billable else None
+        self._call_id = account.call_started(model, meter.opening_estimate()) if billable else None
 
     def charge(self) -> None:
         if self._call_id is not None:

@@ -1,6 +1,7 @@
 """What a model call costs: the configuration's prices, else those bundled with genai-prices. Nothing is fetched."""
 
 from collections.abc import Mapping
+from datetime import UTC, datetime
 from decimal import Decimal
 from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Annotated, Any
@@ -46,6 +47,15 @@ class Prices:
 
     def knows(self, vendor: Vendor, model: str) -> bool:
         return model in self.overrides or _listed(vendor, model) is not None
+
+    def base_input_rate(self, vendor: Vendor, model: str) -> float | None:
+        """Dollars per token. Rough but quick: the full calculation would delay every call by half a millisecond."""
+        if own := self.overrides.get(model):
+            return own.input / 1e6
+        if listed := _listed(vendor, model):
+            rate = listed.get_prices(datetime.now(UTC)).input_mtok or Decimal(0)
+            return float(rate if isinstance(rate, Decimal) else rate.base) / 1e6
+        return None
 
     def usage_of(self, vendor: Vendor, model: str, reply: Mapping[str, Any]) -> Usage | None:
         """Reads and prices a reply in the vendor's own shape. None if it has no usage that makes sense."""

@@ -117,7 +117,7 @@ async def test_a_reply_is_charged_exactly(reply):
         assert "output_tokens" in (await r.call()).text
     assert r.ledger.ended == [(CHARGE, False)]
     assert r.ledger.asked == [(MODEL, True)]
-    assert r.ledger.started[0].cost_usd > 0
+    assert r.ledger.started == [Usage(input_tokens=24, cost_usd=0.000072)]
 
 
 async def test_an_openai_stream_is_charged_at_its_service_tier():
@@ -137,7 +137,7 @@ def test_configured_prices_win_and_unknown_ones_are_null():
     assert not prices.knows("anthropic", "own") and prices.knows("anthropic", MODEL)
     assert prices.usage_of("anthropic", "own", {"usage": WHOLE["usage"]}).cost_usd is None
     prices.overrides = {"own": ModelPrice(input=1, output=10), MODEL: ModelPrice(input=1, output=10, cached_input=0)}
-    assert prices.knows("anthropic", "own")
+    assert prices.knows("anthropic", "own") and prices.base_input_rate("anthropic", MODEL) == 1e-6
     assert prices.usage_of("anthropic", "own", WHOLE).cost_usd == 0.0044
     assert prices.usage_of("anthropic", MODEL, WHOLE).cost_usd == 0.0024
 
@@ -257,6 +257,7 @@ async def test_without_a_cap_calls_run_together_and_are_cut_together():
     async with rig(holding(SSE_HEAD + START)) as r, AsyncExitStack() as stack:
         for _ in range(120):  # more than httpx allows by default
             await read_until(await stack.enter_async_context(await r.send()), b"message_start")
+        assert len(r.ledger.open_calls) == 120
         await r.gateway.cut_calls()
         assert [estimated for _, estimated in r.ledger.ended] == [True] * 120
 
