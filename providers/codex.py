@@ -29,7 +29,6 @@ _NOISE_PREFIXES = (
     "turn/",
 )
 _QUIET_ITEMS = ("userMessage", "hookPrompt", "agentMessage", "reasoning", "plan", "contextCompaction")
-_OWN_WARNING = "bypass-hook-trust"  # about our own hook
 
 
 class CodexProvider(Provider):
@@ -37,6 +36,7 @@ class CodexProvider(Provider):
     option_names = frozenset({"trust_workspace", "mcp_servers"})
     conversation_folder = ".codex/sessions"
 
+    resumed: bool = False
     turn_id: str | None = None
     interrupt_owed: bool = False  # asked for before codex named the turn
     streamed_block: str | None = None
@@ -50,7 +50,8 @@ class CodexProvider(Provider):
         capabilities = {"experimentalApi": True, "optOutNotificationMethods": list(_UNWANTED)}
         hello = {"clientInfo": {"name": "pinfold", "version": VERSION}, "capabilities": capabilities}
         thread = codex_launch.thread_params(setup)
-        if self.conversation_id:
+        self.resumed = self.conversation_id is not None
+        if self.resumed:
             opening = _request("thread/resume", thread | {"threadId": self.conversation_id, "excludeTurns": True})
         else:
             opening = _request("thread/start", thread | {"experimentalRawEvents": True})
@@ -61,7 +62,12 @@ class CodexProvider(Provider):
         if codex_launch.enforces_schema(setup):
             turn["outputSchema"] = setup.output_schema
         self.interrupt_owed = False
-        return [_request("turn/start", turn)]
+        outputs: list[Output] = [_request("turn/start", turn)]
+        if self.resumed and turn_number == 0 and (instructions := codex_launch.developer_instructions(setup)):
+            # A fork's thread has the instructions of the session that began it, whatever thread/resume is given.
+            item = {"type": "message", "role": "developer", "content": [{"type": "input_text", "text": instructions}]}
+            outputs.insert(0, _request("thread/inject_items", {"threadId": self.conversation_id, "items": [item]}))
+        return outputs
 
     def read(self, setup: AgentSetup, message: Json) -> list[Output]:
         match message:
@@ -81,7 +87,7 @@ class CodexProvider(Provider):
                 return [Ready()]
             case {"id": "initialize" | "thread/start" | "thread/resume" | "turn/start", "error": {"message": error}}:
                 return [TurnEnd("failed", string(error))]
-            case {"id": "initialize" | "turn/start" | "turn/interrupt"}:
+            case {"id": "turn/interrupt"} | {"id": "initialize" | "turn/start" | "thread/inject_items", "result": _}:
                 return []
         return unrecognized(message)
 
@@ -133,7 +139,7 @@ class CodexProvider(Provider):
             case "error", {"error": error}:  # a final one is repeated by turn/completed
                 return notice("retry", _error_text(error)) if params.get("willRetry") else []
             case ("warning", {"message": text}) | ("configWarning", {"summary": text}):
-                return [] if _OWN_WARNING in text else notice("warning", string(text))
+                return _warning(string(text))
             case "model/rerouted", _:
                 return notice("model_fallback", string(f"the vendor answered with {params.get('toModel')} instead"))
             case "mcpServer/startupStatus/updated", {"status": "failed"}:
@@ -166,6 +172,14 @@ class CodexProvider(Provider):
 def _request(method: str, params: Json) -> Send:
     """No two requests of one method are ever open, so the method serves as the id."""
     return Send({"id": method, "method": method, "params": params})
+
+
+def _warning(text: str) -> list[Output]:
+    if "bypass-hook-trust" in text:  # about our own hook
+        return []
+    if text.startswith("Project-local config"):  # the cure that codex names is out of the user's reach
+        return notice("warning", "the repository's .codex settings are ignored: set options.trustWorkspace to use them")
+    return notice("warning", text)
 
 
 def _error_text(error: Json) -> str:

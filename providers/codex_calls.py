@@ -26,7 +26,7 @@ _MAX_SHOWN_CHARS = 4096
 class _Call(BaseModel):
     name: str
     input: KeptInput
-    stage: Literal["unasked", "waiting", "allowed"]
+    stage: Literal["unasked", "waiting", "allowed", "denied"]
     asker: Literal["hook", "approval", "elicitation"] = "hook"
     request_id: int | str = 0
     started: bool = False  # it has an item
@@ -113,7 +113,7 @@ class Calls(BaseModel):
     def deny(self, call_id: str, reason: str) -> list[Output]:
         if (call := self.open.get(call_id)) is None or call.stage != "waiting":
             return []
-        del self.open[call_id]
+        call.stage, call.input = "denied", KeptInput.of({})  # kept, in case codex ignores the hook's answer
         if call.asker == "hook":
             return refuse_hook(call.request_id, reason)
         return _decision(call.asker, call.request_id, accept=False)
@@ -130,7 +130,7 @@ class Calls(BaseModel):
             self.unseen = {key: raw for key, raw in self.unseen.items() if raw.name != _SCRIPT_TOOL}
 
     def _approve(self, call_id: str, asker: Literal["approval", "elicitation"], request_id: int | str) -> list[Output]:
-        if (call := self.open.get(call_id)) is None:
+        if (call := self.open.get(call_id)) is None or call.stage == "denied":
             return _decision(asker, request_id, accept=False)
         if call.stage == "allowed":
             call.mcp_tool = None

@@ -43,9 +43,13 @@ def thread_params(setup: AgentSetup) -> Json:
         "approvalPolicy": "untrusted",  # hooks fail open, and this does not
         "approvalsReviewer": "user",
         "sandbox": "danger-full-access",  # its own cannot start inside ours
-        "developerInstructions": instructions(setup, schema_is_enforced=enforces_schema(setup)) or None,
+        "developerInstructions": developer_instructions(setup) or None,
         "config": {"bypass_hook_trust": True, "mcp_servers": servers},
     }
+
+
+def developer_instructions(setup: AgentSetup) -> str:
+    return instructions(setup, schema_is_enforced=enforces_schema(setup))
 
 
 def enforces_schema(setup: AgentSetup) -> bool:
@@ -68,7 +72,7 @@ def _is_strict(schema: object) -> bool:
 
 def _settings() -> Json:
     # Exit code 2 blocks the call. To codex, any other failure of a hook means "go ahead".
-    ask = f"{shlex.join(program_argv('ask_hook'))} || {{ echo 'The tool policy could not be asked.' >&2; exit 2; }}"
+    ask = f"{shlex.join(program_argv('ask_hook'))} || {{ echo 'The tool policy could not be asked' >&2; exit 2; }}"
     hook = {"type": "command", "command": ask, "timeout": FOREVER_SECONDS}
     return {
         "model_provider": "pinfold",
@@ -85,6 +89,7 @@ def _settings() -> Json:
         "features.hooks": True,
         **{f"features.{name}": False for name in _FEATURES_OFF},
         "allow_login_shell": False,  # /etc/profile would replace the sandbox's PATH
+        "mcp_optional_startup_grace_ms": 0,  # wait for a slow server, or the first turn lacks its tools
         "agents.enabled": False,
         "analytics.enabled": False,
         "tools.experimental_request_user_input.enabled": False,
