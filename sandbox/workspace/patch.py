@@ -19,7 +19,7 @@ _MODES = {archive.FILE: b"100644", archive.PROGRAM: b"100755", archive.LINK: b"1
 _STATUSES = {b"A": "added", b"D": "deleted", b"M": "modified", b"T": "modified", b"R": "renamed"}
 # Files above the threshold are streamed, and count as binary.
 _CONFIG = "[core]\nbigFileThreshold = 32m\nfsync = none\n[pack]\ncompression = 0\n[fastimport]\nunpackLimit = 0\n"
-_DIFF = ("diff-tree", "-r", "-M", "-l1000", "refs/heads/old", "refs/heads/new")
+_DIFF = ("diff-tree", "-r", "-l1000", "refs/heads/old", "refs/heads/new")
 _PLAIN_HEADER = re.compile(rb"diff --git a/(.*) b/\1\n")
 _SUPERSEDED_KEPT = 2
 
@@ -55,13 +55,17 @@ def _build(shelf: Shelf, name: str, scratch: Path, object_format: str) -> Path:
     with open(scratch / "config", "a") as config:
         config.write(_CONFIG)
     changes, index = shelf.read_changes(name), Index.read(shelf)
+    originals = {path: index.get(path) for path in changes}
+    # `git apply` overlooks that a renamed link is gone, and refuses the files of a folder that takes its place.
+    links = {path for path, content in originals.items() if content and content.kind == archive.LINK}
+    renames = "--no-renames" if any(not links.isdisjoint(archive.parents(path)) for path in changes) else "-M"
     with git.running("fast-import", "--quiet", "--done", "--depth=0", stdin=subprocess.PIPE) as process:
         assert process.stdin
-        _feed(process.stdin, shelf, b"old", {path: index.get(path) for path in changes})
+        _feed(process.stdin, shelf, b"old", originals)
         _feed(process.stdin, shelf, b"new", changes)
         process.stdin.write(b"done\n")
     for output, options in (("listing", ("-z", "--raw", "--numstat")), ("patch", ("--binary",))):
-        with open(scratch / output, "wb") as sink, git.running(*_DIFF, *options, stdout=sink):
+        with open(scratch / output, "wb") as sink, git.running(*_DIFF, renames, *options, stdout=sink):
             pass
     files = _parse_listing((scratch / "listing").read_bytes())
     shelf.write_json(f"{name}.files", [file.to_wire() for file in files])

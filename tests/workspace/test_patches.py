@@ -30,7 +30,7 @@ def edit(root, rng):
             shutil.rmtree(path)
         path.unlink(missing_ok=True)
         if action == "link":
-            path.symlink_to(rng.choice(["a", "b", "..", "/nowhere"]))
+            path.symlink_to(rng.choice(["a", "..", "/nowhere"][path.name == "a" :]))  # `git apply` fails on a loop
         elif action != "delete":
             path.write_bytes(rng.choice(CONTENTS))
 
@@ -91,6 +91,17 @@ async def test_files_have_status_and_counts(bench):
     assert await bench.applied(session, source) == bench.read(session.root)
     with pytest.raises(NotFound, match="nope"):
         await session.workspace.patch("nope")
+
+
+@pytest.mark.parametrize("name", ["link", "ends in a space "])
+async def test_a_folder_can_take_the_place_of_a_moved_link(bench, name):
+    source = bench.folder()
+    (source / name).symlink_to("somewhere")
+    session = await bench.start(source)
+    (session.root / name).rename(session.root / "moved")
+    bench.write(session.root, {f"{name}/bin": b"\0"})
+    await session.snapshot()
+    assert await bench.applied(session, source) == bench.read(session.root)
 
 
 async def test_nothing_that_the_agent_does_to_git_matters(bench):
