@@ -41,6 +41,10 @@ class LiveProgress(Progress):
         self._usage = Usage()
         self._console = Console(file=cast(IO[str], _Terminal()), force_terminal=True)
         self._spinner = Spinner("line" if self._console.options.ascii_only else "dots")
+        self._go_live()
+
+    def _go_live(self) -> None:
+        # A new one each time: a restarted one would erase as many lines as it last drew.
         self._live = Live(
             console=self._console,
             get_renderable=self._render,
@@ -74,7 +78,7 @@ class LiveProgress(Progress):
             with super().paused():
                 yield
         finally:
-            self._live.start()
+            self._go_live()
 
     def close(self) -> None:
         self._live.stop()

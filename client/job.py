@@ -141,12 +141,7 @@ class _Attempt:
                     self._result.error = event.error or self._result.error
 
     async def _fetch_patch(self) -> None:
-        try:
-            diff = await self._client.workspace.diff(self._session_id)
-        except (NotFound, Conflict, SessionEnded):
-            if self._result.reason == "completed":
-                raise
-            return  # it ended before it had a workspace
+        diff = await self._client.workspace.diff(self._session_id)
         self._result.files, self._result.patch = diff.files, diff.patch
 
     async def _answer(self, request: ApprovalRequestedEvent, scope: anyio.CancelScope) -> None:

@@ -7,6 +7,7 @@ import tempfile
 from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
+from socket import SHUT_WR, SocketType, socketpair
 from typing import Any
 
 import anyio
@@ -45,15 +46,16 @@ class PrivateDaemon:
             # Its removal copes with the read-only folders that agents leave.
             folder = Path(self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="pinfold-"))).absolute()
             socket = folder / "daemon.sock"
+            lifeline, stdin = map(self._cleanup.enter_context, socketpair())
             daemon = DaemonProcess(
                 ["--until-stdin-closes"],
                 os.environ,
                 socket=socket,
                 state=folder / "state",
                 config=self._config_file(folder),
-                stdin=subprocess.PIPE,
+                stdin=stdin.fileno(),
             )
-            self._cleanup.callback(_end, daemon.process)
+            self._cleanup.callback(_end, daemon.process, lifeline)
             if (connection := await daemon.connect()) is None:
                 raise daemon.failure()
             connection.close()
@@ -80,9 +82,10 @@ class PrivateDaemon:
         return path
 
 
-def _end(process: subprocess.Popen[bytes]) -> None:
+def _end(process: subprocess.Popen[bytes], lifeline: SocketType) -> None:
+    lifeline.shutdown(SHUT_WR)  # unlike closing a pipe, this ends its stdin even if we have forked
     try:
-        process.communicate(timeout=_EXIT_PATIENCE)  # closes its stdin
+        process.wait(_EXIT_PATIENCE)
     except subprocess.TimeoutExpired:
         process.kill()
         process.wait()

@@ -13,8 +13,9 @@ from anyio.streams.memory import MemoryObjectSendStream
 from pinfold.client.connection import encode_request
 from pinfold.client.surface import Surface
 from pinfold.contract import files, methods, processes, sessions
-from pinfold.contract.errors import InvalidParams, NotFound, SessionEnded, SessionNotFound, Unsupported
+from pinfold.contract.errors import InvalidParams, NotFound, SessionEnded, SessionNotFound, TooLarge, Unsupported
 from pinfold.contract.events import Event, SessionEndedEvent
+from pinfold.contract.limits import MAX_PROMPT_CHARS
 from pinfold.contract.methods import Empty, Method, P, R
 from pinfold.contract.model import Result
 from pinfold.testing._memory_files import MemoryFiles
@@ -102,8 +103,10 @@ class InMemoryAgentRuntime(Surface):
             return known.record
         if params.cwd is not None and not os.path.isdir(params.cwd):
             raise NotFound(f"there is no folder at {params.cwd}; give an existing one as 'cwd'")
-        if params.kind == "none" and params.prompt is not None:
-            raise InvalidParams("a session of kind 'none' has no agent to take a prompt")
+        if params.prompt is not None:
+            _check_prompt(params.kind, params.prompt)
+        if params.options and params.options.script and params.kind != "mock":
+            raise InvalidParams(f"'options.script' is not an option of kind '{params.kind}'")
         if params.policy or params.output_schema:
             raise Unsupported(f"the in-memory runtime applies no policy or output schema; {_CURE}")
         if params.options and any(step.run is not None for turn in params.options.script for step in turn):
@@ -143,8 +146,8 @@ class InMemoryAgentRuntime(Surface):
     def _post(self, params: sessions.PostMessageParams) -> sessions.Posted:
         turns, key = self._find(params.session_id).turn_of_key, params.idempotency_key or ""
         if not key or key not in turns:
-            if (session := self._live(params.session_id)).record.kind == "none":
-                raise Unsupported("a session of kind 'none' has no agent to take a message")
+            session = self._live(params.session_id)
+            _check_prompt(session.record.kind, params.text)
             turns[key] = session.play_turn(params.text)
         return sessions.Posted(turn_id=turns[key])
 
@@ -186,3 +189,10 @@ class InMemoryAgentRuntime(Surface):
     def _delete_file(self, params: files.DeleteParams) -> Empty:
         self._live(params.session_id).files.delete(params)
         return Empty()
+
+
+def _check_prompt(kind: str, text: str) -> None:
+    if kind == "none":
+        raise Unsupported("a session of kind 'none' has no agent to take a message; choose another kind")
+    if len(text) > MAX_PROMPT_CHARS:
+        raise TooLarge(f"a prompt may have {MAX_PROMPT_CHARS} characters, not {len(text)}; put the bulk in a file")

@@ -30,6 +30,8 @@ class MemoryFiles:
 
     def write(self, raw_path: bytes, data: bytes, *, append: bool = False) -> None:
         path = _relative(raw_path)
+        if posixpath.basename(raw_path) in (b"", b".", b".."):
+            raise InvalidParams(f"{_shown(raw_path)} names a folder; give the path of a file")
         if (before := self.nodes.get(path, Node(b"")).content) is None:
             raise Conflict(f"{_shown(path)} is a folder; name a file")
         parts = path.split(b"/")

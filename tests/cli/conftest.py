@@ -76,7 +76,13 @@ def user_environ(tmp_path_factory):
     home = tmp_path_factory.mktemp("home")
     (home / ".config/pinfold").mkdir(parents=True)
     (home / ".config/pinfold/config.toml").write_text('[sandbox]\nbackend = "bubblewrap"\n')
-    yield {"HOME": str(home), "PATH": os.environ["PATH"], "LANG": "C.UTF-8", "TERM": "xterm"}
+    yield {
+        "HOME": str(home),
+        "PATH": os.environ["PATH"],
+        "LANG": "C.UTF-8",
+        "TERM": "xterm",
+        "DOCKER_HOST": f"unix://{home}/no-engine.sock",
+    }
     with suppress(pinfold.DaemonUnavailable), pinfold.SyncClient(home / ".local/state/pinfold/daemon.sock") as client:
         for session in client.list_sessions():
             client.stop_session(session.session_id)

@@ -32,7 +32,11 @@ def test_a_broken_agent_is_told_from_a_missing_one(cli):
 
 
 def test_no_sandbox_gives_exit_5_and_the_cure(cli):
-    cli.environ |= {"PATH": str(cli.folder), "DOCKER_HOST": f"unix://{cli.folder}/absent.sock"}
+    (bwrap := cli.folder / "bwrap").write_text(
+        "#!/bin/sh\necho 'bwrap: setting up uid map: Permission denied' >&2; exit 1"
+    )
+    bwrap.chmod(0o755)
+    cli.environ["PATH"] = f"{cli.folder}:{cli.environ['PATH']}"
     ran = cli("doctor", "--json")
-    assert ran.returncode == 5 and b"install" in ran.stdout
+    assert ran.returncode == 5 and b"AppArmor" in ran.stdout
     assert statuses(ran)["agent", "mock"] == "untried"

@@ -3,9 +3,11 @@ import os
 import re
 import signal
 import subprocess
+from contextlib import suppress
 
 import pytest
 
+import pinfold
 from pinfold.testing import Reply, ScriptedModel
 
 HOSTILE = "\x1b]0;title\x07\x9b2J\r\u202e[blink]x[/blink]\n::error::a\n \u00a0::add-mask::b\nc ##[group]d ##vso[e]"
@@ -57,10 +59,28 @@ def test_the_callers_key_reaches_the_model_and_a_missing_one_is_named(cli):
     assert refused.returncode == 5 and "ANTHROPIC_API_KEY" in refused.stderr
     with ScriptedModel([Reply(shell="touch new"), "Done."], api_key="made-up") as model:
         cli.environ |= {"ANTHROPIC_API_KEY": "made-up", "ANTHROPIC_BASE_URL": model.base_url("claude-code")}
-        ran = cli("run", "hi", "--json")
+        ran = cli("run", "hi", "--json", "--model", "claude-sonnet-4-5")
     result = json.loads(ran.stdout)
     assert (ran.returncode, result["response"], result["files"][0]["path"]) == (0, "Done.", "new")
-    assert result["usage"]["costUsd"] > 0
+    assert result["usage"]["costUsd"] == pytest.approx(2 * (100 * 3 + 20 * 15) / 1e6)
+
+
+def test_a_run_carries_on_with_its_key_after_the_daemon_is_killed(cli):
+    client = pinfold.SyncClient(cli.environ["HOME"] + "/.local/state/pinfold/daemon.sock")
+    with ScriptedModel([Reply(shell="until [ -e go ]; do sleep 0.02; done"), "Done."], api_key="made-up") as model:
+        cli.environ |= {"OPENAI_API_KEY": "made-up", "OPENAI_BASE_URL": model.base_url("codex")}
+        process = cli.start("run", "hi", "--agent", "codex", "--json")
+        next(line for line in process.stderr if b"until" in line)
+        [session] = client.list_sessions(state="running")
+        os.kill(client.info().pid, signal.SIGKILL)
+        while True:
+            with suppress(pinfold.DaemonUnavailable):  # until `run` has started another
+                client.fs.write(session.session_id, "go", "")
+                break
+            with suppress(subprocess.TimeoutExpired):
+                pytest.fail(f"run gave up with {process.wait(0.05)}")
+        stdout, _ = process.communicate()
+    assert (process.returncode, json.loads(stdout)["response"]) == (0, "Done.")
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be"])
