@@ -91,7 +91,7 @@ async def test_racing_starters_share_one_daemon_that_has_none_of_their_keys(stat
         monkeypatch.setenv(name, "made-up")
     (tmp_path / "anyio.py").write_text("raise SystemExit('imported from the cwd')")
     monkeypatch.chdir(tmp_path)
-    pids = set()
+    pids, earlier = set(), set(psutil.Process().children())
 
     async def start():
         pids.add((await pinfold.Client(start_daemon=True).info()).pid)
@@ -100,6 +100,8 @@ async def test_racing_starters_share_one_daemon_that_has_none_of_their_keys(stat
         for _ in range(3):
             tasks.start_soon(start)
     [pid] = pids
+    for loser in set(psutil.Process().children()) - earlier - {psutil.Process(pid)}:
+        await until_gone(loser.pid)
     assert "made-up" not in psutil.Process(pid).environ().values()
     assert os.getsid(pid) == pid
 
