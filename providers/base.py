@@ -103,6 +103,11 @@ class Provider(BaseModel, ABC):
 
     conversation_id: str | None = None  # given: resume it. Otherwise set as soon as the agent names it.
 
+    @classmethod
+    def is_model_alias(cls, model: str) -> bool:
+        """Whether the agent turns this name into another, so that its price shows only at the first call."""
+        return False
+
     @abstractmethod
     def launch(self, setup: AgentSetup) -> Launch: ...
 

@@ -8,6 +8,7 @@ from pinfold.providers.claude_tools import BUILT_IN_TOOLS
 from pinfold.providers.common import FOREVER_SECONDS, instructions
 
 _MCP_FILE = ".pinfold/mcp.json"
+_NOTES_FOLDER = ".pinfold/notes"
 _FOREVER_MS = str(FOREVER_SECONDS * 1000)
 
 _FLAGS = (
@@ -30,6 +31,7 @@ _ENVIRONMENT = {
     "CLAUDE_CODE_EAGER_FLUSH": "1",  # the transcript is on disk before the result is printed
     "CLAUDE_CODE_MAX_RETRIES": "8",  # about 100 s of back-off
     "API_TIMEOUT_MS": _FOREVER_MS,
+    "API_FORCE_IDLE_TIMEOUT": "0",  # its HTTP client's own five minutes
     "CLAUDE_STREAM_FIRST_BYTE_TIMEOUT_MS": _FOREVER_MS,
     "CLAUDE_ENABLE_BYTE_WATCHDOG": "0",
     "CLAUDE_ENABLE_STREAM_WATCHDOG": "0",
@@ -40,16 +42,19 @@ def launch(setup: AgentSetup, conversation_id: str | None) -> Launch:
     key_name = "CLAUDE_CODE_OAUTH_TOKEN" if setup.oauth else "ANTHROPIC_API_KEY"
     env = _ENVIRONMENT | {"ANTHROPIC_BASE_URL": layout.MODEL_URL, key_name: layout.PLACEHOLDER_KEY}
     argv = [setup.program, *_FLAGS, f"--mcp-config={layout.HOME}/{_MCP_FILE}"]
+    servers = {name: server.model_dump() for name, server in setup.options.mcp_servers.items()}
+    home_files = {_MCP_FILE: json.dumps({"mcpServers": servers})}
     if not setup.options.trust_workspace:
-        # With no setting source, CLAUDE.md is read only from an added folder.
-        argv += ["--setting-sources=", "--strict-mcp-config", f"--add-dir={layout.WORKSPACE}"]
+        argv += ["--setting-sources=", "--strict-mcp-config"]
+        # With no setting source, CLAUDE.md is read only from added folders, and AGENTS.md only through an import.
+        argv += [f"--add-dir={layout.WORKSPACE}", f"--add-dir={layout.HOME}/{_NOTES_FOLDER}"]
+        home_files[f"{_NOTES_FOLDER}/CLAUDE.md"] = f"@{layout.WORKSPACE}/AGENTS.md\n"
         env["CLAUDE_CODE_ADDITIONAL_DIRECTORIES_CLAUDE_MD"] = "1"
     if setup.model:
         argv.append(f"--model={setup.model}")
     if conversation_id:
         argv.append(f"--resume={conversation_id}")
-    servers = {name: server.model_dump() for name, server in setup.options.mcp_servers.items()}
-    return Launch(argv, env, {_MCP_FILE: json.dumps({"mcpServers": servers})})
+    return Launch(argv, env, home_files)
 
 
 def initialize_request(setup: AgentSetup) -> Json:
