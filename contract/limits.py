@@ -15,3 +15,9 @@ MAX_QUEUED_TURNS = 1000
 MAX_CHUNK_BYTES = 4 * MIB  # of one `fs.read` or `workspace.diff` answer
 MAX_OUTPUT_BYTES = 1 * MIB  # of each stream of `processes.run`
 MAX_PAGE = 10_000
+
+
+def by_wire_name() -> dict[str, int]:
+    """`MAX_LINE_BYTES` is `lineBytes`."""
+    limits = {name.title().replace("_", "")[3:]: value for name, value in globals().items() if name.startswith("MAX_")}
+    return {name[0].lower() + name[1:]: value for name, value in limits.items()}

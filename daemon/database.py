@@ -1,0 +1,86 @@
+"""Opens the SQLite file and brings its schema up to date."""
+
+import sqlite3
+from pathlib import Path
+
+import aiosqlite
+
+from pinfold.contract.errors import InternalError, Unsupported
+
+# The schema's version is the number of these that have run. Append; never edit.
+MIGRATIONS = (
+    """
+    CREATE TABLE sessions (
+        number INTEGER PRIMARY KEY AUTOINCREMENT,
+        id TEXT NOT NULL UNIQUE,
+        idempotency_key TEXT UNIQUE,
+        ended INTEGER NOT NULL DEFAULT 0,
+        deleting INTEGER NOT NULL DEFAULT 0,
+        session TEXT NOT NULL,
+        state TEXT NOT NULL
+    );
+    CREATE INDEX live_sessions ON sessions (number) WHERE NOT ended;
+    -- Apart, because SQLite rewrites a whole row on each update, and a plan can be large.
+    CREATE TABLE plans (session_id TEXT PRIMARY KEY, plan TEXT NOT NULL);
+    CREATE TABLE events (
+        number INTEGER PRIMARY KEY AUTOINCREMENT,
+        session_id TEXT NOT NULL,
+        seq INTEGER NOT NULL,
+        type TEXT NOT NULL,
+        body BLOB NOT NULL,
+        UNIQUE (session_id, seq)
+    );
+    CREATE TABLE turns (
+        session_id TEXT NOT NULL,
+        id TEXT NOT NULL,
+        idempotency_key TEXT,
+        completed INTEGER NOT NULL DEFAULT 0,
+        checkpoint TEXT,
+        conversation_id TEXT,
+        PRIMARY KEY (session_id, id),
+        UNIQUE (session_id, idempotency_key)
+    );
+    CREATE TABLE pools (name TEXT PRIMARY KEY, usd REAL NOT NULL, spent REAL NOT NULL DEFAULT 0);
+    """,
+)
+_BUSY_SECONDS = 2
+
+
+async def open_database(path: Path) -> aiosqlite.Connection:
+    try:
+        connection = await aiosqlite.connect(path, timeout=_BUSY_SECONDS)
+        try:
+            await _prepare(connection, path)
+        except BaseException:
+            await connection.close()
+            raise
+    except sqlite3.Error as error:
+        raise storage_error(path, error) from None
+    return connection
+
+
+def storage_error(path: Path, error: sqlite3.Error) -> InternalError:
+    cures = {
+        sqlite3.SQLITE_FULL: "free some space on its disk",
+        sqlite3.SQLITE_IOERR: "check its disk for space and faults",
+        sqlite3.SQLITE_BUSY: "close the program that holds a lock on it",
+        sqlite3.SQLITE_CORRUPT: "restore it from a backup, or move the state folder aside",
+        sqlite3.SQLITE_NOTADB: "restore it from a backup, or move the state folder aside",
+    }
+    cure = cures.get(getattr(error, "sqlite_errorcode", 0) & 0xFF, "check its disk and its permissions")
+    return InternalError(f"the database {path} cannot be used ({error}); {cure}")
+
+
+async def _prepare(connection: aiosqlite.Connection, path: Path) -> None:
+    [(version,)] = await connection.execute_fetchall("PRAGMA user_version")
+    if version > len(MIGRATIONS):
+        raise Unsupported(
+            f"the database {path} has format {version}, and this Pinfold knows only up to {len(MIGRATIONS)}; "
+            "upgrade Pinfold, or set PINFOLD_STATE_DIR to another folder"
+        )
+    if version == 0:
+        await connection.execute_fetchall("PRAGMA auto_vacuum = INCREMENTAL")
+    await connection.execute_fetchall("PRAGMA journal_mode = WAL")
+    await connection.execute_fetchall("PRAGMA synchronous = FULL")  # what a client was told survives a power cut
+    for number, script in enumerate(MIGRATIONS[version:], version + 1):
+        await connection.executescript(f"BEGIN; {script}; PRAGMA user_version = {number}; COMMIT;")

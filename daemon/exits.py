@@ -1,0 +1,42 @@
+"""A session's ways out of its sandbox: to the model, and to the hosts that it may reach."""
+
+from anyio.abc import ByteStream
+
+from pinfold.contract import layout
+from pinfold.contract.settings import VENDOR_OF_KIND
+from pinfold.daemon.account import Account
+from pinfold.daemon.journal import Journal
+from pinfold.daemon.state import Plan
+from pinfold.gateway.egress import EgressProxy
+from pinfold.gateway.hosts import AllowList
+from pinfold.gateway.model import ModelGateway
+from pinfold.gateway.upstream import Upstream
+
+_PROXY = f"http://127.0.0.1:{layout.EGRESS_PORT}"
+_DIRECT = "127.0.0.1,localhost,::1"
+# Set even with no host allowed, so that an attempt is reported, with the flag that would admit it.
+PROXY_ENVIRONMENT = {
+    spelling: value
+    for name, value in {"http_proxy": _PROXY, "https_proxy": _PROXY, "no_proxy": _DIRECT}.items()
+    for spelling in (name, name.upper())
+}
+
+
+class Exits:
+    def __init__(self, plan: Plan, upstream: Upstream, account: Account, journal: Journal) -> None:
+        vendor = VENDOR_OF_KIND.get(plan.kind)
+        self._model = ModelGateway(upstream, vendor, account) if vendor else None
+        self._egress = EgressProxy(AllowList(plan.sandbox.allow_hosts or []), journal.emit)
+        self.ports = [layout.EGRESS_PORT, layout.MODEL_PORT] if vendor else [layout.EGRESS_PORT]
+
+    async def serve(self, port: int, stream: ByteStream) -> None:
+        if port == layout.MODEL_PORT and self._model:
+            await self._model.serve(stream)
+        elif port == layout.EGRESS_PORT:
+            await self._egress.serve(stream)
+
+    async def settle(self) -> None:
+        """Before a closing event: every model call is charged, and every decision reported."""
+        if self._model:
+            await self._model.cut_calls()
+        self._egress.flush()

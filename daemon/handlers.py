@@ -1,0 +1,237 @@
+"""What each method does. Subscribing belongs to a connection, and is in `rpc.py`."""
+
+import os
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
+
+import anyio
+from pydantic_core import from_json
+
+from pinfold.contract import PROTOCOL, VERSION, daemon, files, limits, methods, openrpc, processes, sessions
+from pinfold.contract.errors import Conflict, NotFound, PinfoldError, SandboxUnavailable, Unsupported
+from pinfold.contract.methods import Empty, Method, NoParams, P, R
+from pinfold.contract.settings import VENDOR_OF_KIND
+from pinfold.daemon import binaries
+from pinfold.daemon.planning import check_prompt, resolve_model_api
+from pinfold.daemon.session import has_ended
+from pinfold.daemon.supervisor import Supervisor
+from pinfold.providers.registry import PROVIDERS
+from pinfold.sandbox.handle import Sandbox
+
+T = TypeVar("T")
+Handler = Callable[[Supervisor, P], Awaitable[R]]
+HANDLERS: dict[str, Handler[Any, Any]] = {}
+
+
+def handles(method: Method[P, R]) -> Callable[[Handler[P, R]], Handler[P, R]]:
+    return lambda handler: HANDLERS.setdefault(method.name, handler)
+
+
+@handles(methods.RPC_DISCOVER)
+async def discover(supervisor: Supervisor, params: NoParams) -> methods.OpenRpcDocument:
+    return methods.OpenRpcDocument.from_wire(openrpc.document())
+
+
+@handles(methods.DAEMON_INFO)
+async def info(supervisor: Supervisor, params: NoParams) -> daemon.DaemonInfo:
+    config = supervisor.host.config
+    backends, providers = [], []
+    for name, backend in supervisor.host.backends.items():
+        try:
+            available, detail = True, await backend.check(None if name == "bubblewrap" else config.sandbox.image, None)
+        except PinfoldError as error:
+            available, detail = False, str(error)
+        backends.append(daemon.BackendInfo(name=name, available=available, detail=detail))
+    for kind, provider in PROVIDERS.items():
+        available, detail, has_key = True, "built in", False
+        try:
+            has_key = kind in VENDOR_OF_KIND and bool(config.model_api(VENDOR_OF_KIND[kind]).secret)
+            if provider.binary:
+                detail = str(binaries.locate(kind, provider.binary, config.binary(kind)))
+        except PinfoldError as error:
+            available, detail = False, str(error)
+        providers.append(daemon.ProviderInfo(name=kind, available=available, detail=detail, has_key=has_key))
+    bounds = {**limits.by_wire_name(), "sessions": config.max_sessions, "queuedSessions": config.max_queued_sessions}
+    return daemon.DaemonInfo(
+        version=VERSION, protocol=PROTOCOL, pid=os.getpid(), backends=backends, providers=providers, limits=bounds
+    )
+
+
+@handles(methods.SESSIONS_CREATE)
+async def create(supervisor: Supervisor, params: sessions.CreateParams) -> sessions.Session:
+    return await supervisor.create(params)
+
+
+@handles(methods.SESSIONS_GET)
+async def get(supervisor: Supervisor, params: sessions.SessionParams) -> sessions.Session:
+    return await supervisor.host.store.session(params.session_id)
+
+
+@handles(methods.SESSIONS_LIST)
+async def list_sessions(supervisor: Supervisor, params: sessions.ListSessionsParams) -> sessions.SessionPage:
+    return await supervisor.host.store.sessions(params)
+
+
+@handles(methods.SESSIONS_POST_MESSAGE)
+async def post_message(supervisor: Supervisor, params: sessions.PostMessageParams) -> sessions.Posted:
+    store, live = supervisor.host.store, supervisor.live.get(params.session_id)
+    store.require_healthy()
+    async with live.posting if live else anyio.Lock():
+        if params.idempotency_key is not None:
+            await store.confirm()  # an earlier caller may have left before its commit
+            sql = "SELECT id FROM turns WHERE session_id = ? AND idempotency_key = ?"
+            if rows := await store.query(sql, params.session_id, params.idempotency_key):
+                return sessions.Posted(turn_id=rows[0][0])
+        live = await supervisor.require_live(params.session_id)
+        if ending := live.record.state.ending:
+            raise has_ended(live.id, ending.reason)
+        check_prompt(live.record.plan.kind, params.text)
+        turn_id = live.turns.queue(params.text, params.idempotency_key)
+    await store.confirm()
+    return sessions.Posted(turn_id=turn_id)
+
+
+@handles(methods.SESSIONS_INTERRUPT)
+async def interrupt(supervisor: Supervisor, params: sessions.SessionParams) -> sessions.Session:
+    supervisor.host.store.require_healthy()
+    await (await supervisor.require_live(params.session_id)).interrupt()
+    await supervisor.host.store.confirm()
+    return await supervisor.host.store.session(params.session_id)
+
+
+@handles(methods.SESSIONS_STOP)
+async def stop(supervisor: Supervisor, params: sessions.SessionParams) -> sessions.Session:
+    return await supervisor.stop(params.session_id)
+
+
+@handles(methods.SESSIONS_DELETE)
+async def delete(supervisor: Supervisor, params: sessions.SessionParams) -> Empty:
+    await supervisor.delete(params.session_id)
+    return Empty()
+
+
+@handles(methods.SESSIONS_SET_MODEL_API)
+async def set_model_api(supervisor: Supervisor, params: sessions.SetModelApiParams) -> Empty:
+    live = await supervisor.require_live(params.session_id)
+    offered = params.model_api.model_copy(update={"base_url": params.model_api.base_url or live.record.state.base_url})
+    if api := resolve_model_api(supervisor.host.config, live.record.plan.kind, offered):
+        live.account.offer(api)
+        await supervisor.host.store.confirm()
+    return Empty()
+
+
+@handles(methods.SESSIONS_STATS)
+async def stats(supervisor: Supervisor, params: sessions.SessionParams) -> sessions.SessionStats:
+    raise Unsupported("sessions.stats is not supported by this version")
+
+
+@handles(methods.EVENTS_LIST)
+async def list_events(supervisor: Supervisor, params: sessions.ListEventsParams) -> sessions.EventPage:
+    store = supervisor.host.store
+    rows = await store.events(params.session_id, params.after, params.limit)
+    last_seq = (await store.session(params.session_id)).last_seq
+    more = last_seq > (rows[-1][0] if rows else params.after)
+    return sessions.EventPage(events=[from_json(body) for _, _, body in rows], more=more)
+
+
+@handles(methods.APPROVALS_LIST)
+async def list_approvals(supervisor: Supervisor, params: sessions.ListApprovalsParams) -> sessions.ApprovalList:
+    if params.session_id is not None:
+        await supervisor.host.store.session(params.session_id)
+    chosen = [live for live in supervisor.live.values() if params.session_id in (None, live.id)]
+    approvals = [approval for live in chosen for approval in live.turns.tools.approvals()]
+    await supervisor.host.store.confirm()
+    return sessions.ApprovalList(approvals=approvals)
+
+
+@handles(methods.APPROVALS_RESPOND)
+async def respond(supervisor: Supervisor, params: sessions.RespondParams) -> Empty:
+    store, session_id = supervisor.host.store, params.approval_id.partition("-")[0]
+    store.require_healthy()
+    live = supervisor.live.get(session_id)
+    if live and live.turns.tools.respond(params):
+        live.turns.progress()
+        live.turns.changed.notify()
+        await store.confirm()
+        return Empty()
+    sql = """SELECT 1 FROM events WHERE session_id = ? AND type = 'agent.approval.requested'
+             AND json_extract(CAST(body AS TEXT), '$.approvalId') = ? LIMIT 1"""
+    if await store.query(sql, session_id, params.approval_id):
+        raise Conflict(f"approval {params.approval_id} was already answered, or has expired; the first answer stands")
+    raise NotFound(f"there is no approval {params.approval_id[:80]!r}; approvals.list shows the open ones")
+
+
+@handles(methods.PROCESSES_LIST)
+async def list_processes(supervisor: Supervisor, params: sessions.SessionParams) -> processes.ProcessList:
+    return await _in_live_sandbox(supervisor, params, lambda sandbox: sandbox.list_processes())
+
+
+@handles(methods.PROCESSES_KILL)
+async def kill(supervisor: Supervisor, params: processes.KillParams) -> processes.Killed:
+    return await _in_live_sandbox(supervisor, params, lambda sandbox: sandbox.kill(params))
+
+
+@handles(methods.PROCESSES_RUN)
+async def run(supervisor: Supervisor, params: processes.RunParams) -> processes.RunResult:
+    return await _in_live_sandbox(
+        supervisor, params, lambda sandbox: sandbox.run(params.command, params.stdin, params.timeout), writes=True
+    )
+
+
+@handles(methods.FS_READ)
+async def read(supervisor: Supervisor, params: files.ReadParams) -> files.Chunk:
+    return await (await supervisor.files(params.session_id)).on_files(lambda sandbox: sandbox.read(params))
+
+
+@handles(methods.FS_LIST)
+async def list_files(supervisor: Supervisor, params: files.ListFilesParams) -> files.EntryPage:
+    return await (await supervisor.files(params.session_id)).on_files(lambda sandbox: sandbox.list_files(params))
+
+
+@handles(methods.FS_WRITE)
+async def write(supervisor: Supervisor, params: files.WriteParams) -> files.Written:
+    return await _in_live_sandbox(supervisor, params, lambda sandbox: sandbox.write(params), writes=True)
+
+
+@handles(methods.FS_DELETE)
+async def delete_file(supervisor: Supervisor, params: files.DeleteParams) -> Empty:
+    await _in_live_sandbox(supervisor, params, lambda sandbox: sandbox.delete(params), writes=True)
+    return Empty()
+
+
+@handles(methods.WORKSPACE_DIFF)
+async def diff(supervisor: Supervisor, params: files.DiffParams) -> files.DiffChunk:
+    site, checkpoint = await supervisor.files(params.session_id), None
+    if params.turn_id is not None:
+        checkpoint, _ = await supervisor.checkpoint_of(params.session_id, params.turn_id)
+    elif params.offset == 0:
+        await supervisor.refresh(params.session_id)
+    if not site.workspace.is_restored():  # it never started, and so changed nothing
+        return files.DiffChunk(files=[], content="", encoding="utf8", size=0, eof=True)
+    patch = await site.workspace.patch(checkpoint)
+    length = limits.MAX_CHUNK_BYTES if params.length is None else min(params.length, limits.MAX_CHUNK_BYTES)
+    with patch.path.open("rb") as file:
+        size = os.fstat(file.fileno()).st_size
+        data = os.pread(file.fileno(), length, min(params.offset, size))
+    content, encoding = files.encode_content(data)
+    eof = params.offset + len(data) >= size
+    return files.DiffChunk(files=patch.files, content=content, encoding=encoding, size=size, eof=eof)
+
+
+async def _in_live_sandbox(
+    supervisor: Supervisor,
+    params: sessions.SessionParams,
+    work: Callable[[Sandbox], Awaitable[T]],
+    *,
+    writes: bool = False,
+) -> T:
+    live = await supervisor.require_live(params.session_id)
+    sandbox = await live.sandbox()
+    if writes:
+        live.note_files_touched()
+    try:
+        return await work(sandbox)
+    except SandboxUnavailable:
+        if ending := live.record.state.ending:
+            raise has_ended(live.id, ending.reason) from None
+        raise

@@ -1,0 +1,58 @@
+"""What all sessions of a daemon share."""
+
+import hashlib
+import os
+import secrets
+from pathlib import Path
+
+import anyio
+from anyio.abc import TaskGroup
+
+from pinfold.daemon.account import Pools
+from pinfold.daemon.config import Config
+from pinfold.daemon.store import Store
+from pinfold.gateway.upstream import Upstream
+from pinfold.providers import programs
+from pinfold.sandbox.backend import Backend
+from pinfold.sandbox.bubblewrap import Bubblewrap
+from pinfold.sandbox.docker import Docker
+from pinfold.sandbox.kit import stage_kit
+
+
+class Host:
+    def __init__(
+        self, state_dir: Path, socket: Path, config: Config, store: Store, upstream: Upstream, tasks: TaskGroup
+    ) -> None:
+        self.state_dir = state_dir
+        self.socket = socket
+        self.config = config
+        self.store = store
+        self.upstream = upstream
+        self.tasks = tasks
+        self.pools = Pools(store)
+        backends: list[Backend] = [
+            Docker(_owner_id(state_dir), os.environ.get("DOCKER_HOST")),
+            Bubblewrap(state_dir / "run"),
+        ]
+        self.backends = {backend.name: backend for backend in backends}
+        self.sandboxes_in_use: set[str] = set()  # by name; any other that a backend finds is a leak
+        self._kit: Path | None = None
+        self._staging = anyio.Lock(fast_acquire=True)
+
+    def session_dir(self, session_id: str) -> Path:
+        return self.state_dir / "sessions" / session_id
+
+    async def kit(self) -> Path:
+        async with self._staging:
+            if self._kit is None:
+                folder = Path(programs.__file__).parent
+                self._kit = await anyio.to_thread.run_sync(stage_kit, self.state_dir / "kits", folder)
+        return self._kit
+
+
+def _owner_id(state_dir: Path) -> str:
+    """Differs for a copy of the folder, and for the same path on another machine that shares the engine."""
+    path = state_dir / "id"
+    if not path.exists() or not path.stat().st_size:
+        path.write_text(secrets.token_hex(16))
+    return hashlib.sha256(path.read_bytes() + os.fsencode(state_dir)).hexdigest()[:12]

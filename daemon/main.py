@@ -1,0 +1,129 @@
+"""Starts and ends the daemon."""
+
+import fcntl
+import logging
+import os
+import resource
+import signal
+import socket
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from pathlib import Path
+
+import anyio
+
+from pinfold.contract import VERSION, locations
+from pinfold.contract.errors import Conflict, InternalError, PinfoldError
+from pinfold.daemon.config import Config
+from pinfold.daemon.config_file import load_config
+from pinfold.daemon.host import Host
+from pinfold.daemon.logs import start_logging
+from pinfold.daemon.server import Server, listening
+from pinfold.daemon.store import Store
+from pinfold.daemon.supervisor import Supervisor
+from pinfold.gateway.prices import Prices
+from pinfold.gateway.upstream import Upstream
+
+log = logging.getLogger(__name__)
+
+_LAST_COMMIT_SECONDS = 5
+
+
+def serve(idle_exit: float | None = None, until_stdin_closes: bool = False) -> None:
+    """Serves until a signal, which leaves the sessions running for the next daemon.
+
+    With `until_stdin_closes` there will be no next one, so they are stopped.
+    """
+    config = load_config(locations.config_path(), required=bool(os.environ.get("PINFOLD_CONFIG")))
+    state_dir, socket_path = locations.state_dir().resolve(), locations.socket_path()
+    start_logging()
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 65536), most_files))
+    os.umask(0o077)
+    try:
+        with _owning(state_dir), listening(socket_path) as listener:
+            anyio.run(_run, state_dir, socket_path, listener, config, idle_exit, until_stdin_closes)
+    except* OSError as group:
+        cure = "check PINFOLD_STATE_DIR and PINFOLD_SOCKET"
+        raise InternalError(f"the daemon cannot run: {_first(group)}; {cure}") from None
+    except* PinfoldError as group:
+        raise _first(group) from None
+
+
+@contextmanager
+def _owning(state_dir: Path) -> Iterator[None]:
+    state_dir.mkdir(parents=True, exist_ok=True)
+    with (state_dir / "lock").open("a+") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            lock.seek(0)
+            raise Conflict(
+                f"another daemon (pid {lock.read().strip()}) already uses {state_dir}; "
+                "use that one, or set PINFOLD_STATE_DIR to another folder"
+            ) from None
+        with suppress(OSError):  # on a full disk we still serve, so that sessions can be deleted
+            lock.truncate(0)
+            os.write(lock.fileno(), b"%d\n" % os.getpid())
+        yield
+
+
+async def _run(
+    state_dir: Path,
+    socket_path: Path,
+    listener: socket.socket,
+    config: Config,
+    idle_exit: float | None,
+    until_stdin_closes: bool,
+) -> None:
+    with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
+        async with (
+            Store.open(state_dir / "pinfold.db") as store,
+            Upstream(Prices(config.prices)) as upstream,
+            anyio.create_task_group() as writing,
+        ):
+            writing.start_soon(store.write_forever)
+            async with anyio.create_task_group() as tasks:
+                supervisor = Supervisor(Host(state_dir, socket_path, config, store, upstream, tasks))
+                await supervisor.recover()
+                server = Server(listener, supervisor)
+                log.info("Pinfold %s is listening on %s", VERSION, socket_path)
+                async with anyio.create_task_group() as serving:
+
+                    async def end_after(wait: Callable[[], Awaitable[object]]) -> None:
+                        await wait()
+                        serving.cancel_scope.cancel()
+
+                    serving.start_soon(server.run)
+                    serving.start_soon(end_after, signals.__anext__)
+                    if idle_exit is not None:
+                        serving.start_soon(end_after, partial(_idle_for, idle_exit, supervisor, server))
+                    if until_stdin_closes:
+                        serving.start_soon(end_after, _stdin_closed)
+                if until_stdin_closes:
+                    await supervisor.stop_all()
+                log.info("exiting; %d sessions are left running for the next daemon", len(supervisor.live))
+                tasks.cancel_scope.cancel()
+            with anyio.move_on_after(_LAST_COMMIT_SECONDS):
+                await store.committed()
+            writing.cancel_scope.cancel()
+
+
+async def _idle_for(seconds: float, supervisor: Supervisor, server: Server) -> None:
+    while True:
+        with anyio.move_on_after(None if supervisor.live or server.connections else seconds) as quiet:
+            await supervisor.changed.wait()
+        if quiet.cancelled_caught:
+            return
+
+
+async def _stdin_closed() -> None:
+    while True:
+        await anyio.wait_readable(0)
+        if not os.read(0, 4096):
+            return
+
+
+def _first(error: BaseException) -> BaseException:
+    return _first(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error

@@ -1,0 +1,63 @@
+"""Holds a turn's output to the caller's JSON Schema. Neither agent does so reliably."""
+
+from typing import TYPE_CHECKING, Any
+
+from pydantic_core import from_json
+
+from pinfold.contract.errors import InvalidParams
+
+if TYPE_CHECKING:
+    from jsonschema.protocols import Validator
+
+
+def check_schema(schema: dict[str, Any]) -> None:
+    from jsonschema import SchemaError
+    from referencing import Registry
+    from referencing.exceptions import Unresolvable
+    from referencing.jsonschema import DRAFT202012
+
+    def follow_references(resource: Any, resolver: Any) -> None:
+        resolver = resolver.in_subresource(resource)
+        if isinstance(resource.contents, dict) and isinstance(reference := resource.contents.get("$ref"), str):
+            try:
+                resolver.lookup(reference)
+            except Unresolvable:
+                raise InvalidParams(
+                    f"'outputSchema' refers to {reference[:200]!r}, which is not in it; nothing is fetched"
+                ) from None
+        for inner in resource.subresources():
+            follow_references(inner, resolver)
+
+    try:
+        _validator_class(schema).check_schema(schema)
+    except SchemaError as error:
+        raise InvalidParams(f"'outputSchema' is no JSON Schema: at {error.json_path}, {error.message[:500]}") from None
+    root = DRAFT202012.create_resource(schema)
+    follow_references(root, Registry().resolver_with_root(root))
+
+
+def read_output(schema: dict[str, Any], text: str | None) -> Any:
+    """Raises ValueError, saying what is wrong with it."""
+    from jsonschema.exceptions import best_match
+    from referencing import Registry
+
+    if text is None:
+        raise ValueError("the agent gave no structured output, though 'outputSchema' asks for one")
+    try:
+        output = from_json(text, allow_inf_nan=False)
+    except ValueError as error:
+        raise ValueError(f"the agent's output is not JSON, as 'outputSchema' asks: {error}") from None
+    try:
+        problem = best_match(_validator_class(schema)(schema, registry=Registry()).iter_errors(output))
+    except RecursionError:
+        raise ValueError("'outputSchema' refers to itself without end") from None
+    if problem:
+        raise ValueError(f"the agent's output breaks 'outputSchema': at {problem.json_path}, {problem.message[:500]}")
+    return output
+
+
+def _validator_class(schema: dict[str, Any]) -> type["Validator"]:
+    from jsonschema.validators import Draft202012Validator, validator_for
+
+    named = schema if isinstance(schema.get("$schema"), str) else {}
+    return validator_for(named, default=Draft202012Validator)

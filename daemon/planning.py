@@ -1,0 +1,194 @@
+"""Turns a request into a plan, or refuses it with the cause and the cure. Nothing is started here."""
+
+import os
+import secrets
+from pathlib import Path
+from typing import TypeVar
+
+from pinfold.contract.errors import InvalidParams, ProviderUnavailable, SandboxUnavailable, TooLarge, Unsupported
+from pinfold.contract.limits import MAX_PROMPT_CHARS
+from pinfold.contract.model import Params, suggest
+from pinfold.contract.options import Options
+from pinfold.contract.sessions import CreateParams
+from pinfold.contract.settings import (
+    MODEL_API_VARIABLES,
+    VENDOR_OF_KIND,
+    Budget,
+    ModelApi,
+    SandboxSettings,
+    WorkspaceSettings,
+)
+from pinfold.daemon import binaries
+from pinfold.daemon.account import no_price
+from pinfold.daemon.config import Config
+from pinfold.daemon.host import Host
+from pinfold.daemon.output_schema import check_schema
+from pinfold.daemon.policy import check_rules
+from pinfold.daemon.state import Plan
+from pinfold.gateway.hosts import AllowList
+from pinfold.providers.registry import PROVIDERS
+from pinfold.sandbox.backend import sandbox_user
+from pinfold.sandbox.workspace.capture import check_source
+
+S = TypeVar("S", bound=Params)
+
+_DEFAULT_SANDBOX = SandboxSettings(backend="auto", memory_mb=4096, cpus=4, pids=1024, disk_mb=10240)
+_DEFAULT_BUDGET = Budget(stall=1800.0)
+
+
+async def make_plan(host: Host, params: CreateParams, origin: Plan | None) -> Plan:
+    config, provider = host.config, PROVIDERS.get(params.kind)
+    _check_fit(params, origin)
+    resumed = origin if params.resume_session_id else None
+    policy = _layered(config.policy, params.policy)
+    check_rules(policy)
+    if params.output_schema is not None:
+        check_schema(params.output_schema)
+    budget = _layered(_DEFAULT_BUDGET, config.budget, params.budget)
+    sandbox = _layered(_DEFAULT_SANDBOX, config.sandbox, params.sandbox)
+    sandbox.env = {**(config.sandbox.env or {}), **(sandbox.env or {})}
+    sandbox.allow_hosts = _expand_hosts(config, sandbox.allow_hosts or [])
+    workspace = params.workspace or WorkspaceSettings()
+    if params.cwd is not None and origin is None:
+        await check_source(Path(params.cwd), workspace)
+
+    binds, program = [], ""
+    if provider and provider.binary:
+        found = binaries.locate(params.kind, provider.binary, config.binary(params.kind))
+        bind, program = binaries.mount(provider.binary, found)
+        binds.append(bind)
+    model = params.model or (resumed.model if resumed else None)
+    api = resolve_model_api(config, params.kind, params.model_api)
+    if api and any(api.secret in value for value in sandbox.env.values() if api.secret and len(api.secret) >= 16):
+        raise InvalidParams("'sandbox.env' holds the model key, which must stay outside; the gateway adds it to calls")
+    if provider and api and model and (budget.usd or budget.pool) and not provider.is_model_alias(model):
+        await host.upstream.prices.load()
+        if not host.upstream.prices.knows(VENDOR_OF_KIND[params.kind], model):
+            raise InvalidParams(no_price(model))
+    backend, note = await _choose_backend(host, sandbox, params.sandbox or SandboxSettings())
+    uid, gid = sandbox_user()
+    return Plan(
+        kind=params.kind,
+        backend=backend,
+        backend_note=note,
+        cwd=origin.cwd if origin else params.cwd and os.path.normpath(params.cwd),
+        inherited=origin is not None,
+        model=model,
+        system_prompt=params.system_prompt or (resumed.system_prompt if resumed else None),
+        output_schema=params.output_schema,
+        workspace=workspace,
+        sandbox=sandbox,
+        policy=policy,
+        budget=budget,
+        options=params.options or Options(),
+        program=program,
+        binds=binds,
+        oauth=bool(api and not api.api_key),
+        token=secrets.token_hex(32),
+        uid=uid,
+        gid=gid,
+    )
+
+
+def resolve_model_api(config: Config, kind: str, offered: ModelApi | None) -> ModelApi | None:
+    """None for a kind that calls no model."""
+    vendor = VENDOR_OF_KIND.get(kind)
+    if vendor is None:
+        return None
+    if offered and offered.secret:
+        api = (
+            offered if offered.base_url else offered.model_copy(update={"base_url": config.model_api(vendor).base_url})
+        )
+    else:
+        api = config.model_api(vendor)
+        if offered and offered.base_url not in (None, api.base_url):
+            raise ProviderUnavailable(
+                f"'modelApi' has no key for {offered.base_url}, and the daemon's own goes to no other address; "
+                f"give 'apiKey' or set {MODEL_API_VARIABLES[vendor]['api_key'][0]} (any word, if it needs none)"
+            )
+    if not api.secret:
+        raise ProviderUnavailable(
+            f"{kind} needs a key: set {MODEL_API_VARIABLES[vendor]['api_key'][0]}, give 'modelApi.apiKey', "
+            f"or set 'api_key_file' under [model_apis.{vendor}] in the daemon's configuration"
+        )
+    if not api.api_key and vendor != "anthropic":
+        raise Unsupported(f"{kind} takes no OAuth token; give 'modelApi.apiKey'")
+    return api
+
+
+def check_prompt(kind: str, text: str) -> None:
+    if kind == "none":
+        raise Unsupported("a session of kind 'none' has no agent to take a message; choose another kind")
+    if len(text) > MAX_PROMPT_CHARS:
+        raise TooLarge(f"a prompt may have {MAX_PROMPT_CHARS} characters, not {len(text)}; put the bulk in a file")
+
+
+def _check_fit(params: CreateParams, origin: Plan | None) -> None:
+    """Refuses what would otherwise have no effect."""
+    kind, provider = params.kind, PROVIDERS.get(params.kind)
+    if params.prompt is not None:
+        check_prompt(kind, params.prompt)
+    if len(params.system_prompt or "") > MAX_PROMPT_CHARS:
+        raise TooLarge(f"'systemPrompt' may have {MAX_PROMPT_CHARS} characters; put the bulk in a file")
+    if params.client_tools:
+        raise Unsupported("'clientTools' is not supported by this version; use 'options.mcpServers'")
+    if (params.sandbox and params.sandbox.mounts) or (params.workspace and params.workspace.mode == "direct"):
+        raise Unsupported("'sandbox.mounts' and direct mode are not supported by this version")
+    for name in sorted(params.options.model_fields_set if params.options else ()):
+        if not provider or name not in provider.option_names:
+            raise InvalidParams(f"'options.{Options.model_fields[name].alias}' is not an option of kind '{kind}'")
+    if kind == "none" and params.output_schema is not None:
+        raise Unsupported("a session of kind 'none' has no agent to meet an 'outputSchema'")
+    uses_source = params.workspace is not None and params.workspace != WorkspaceSettings()
+    if origin is None:
+        if uses_source and params.cwd is None:
+            raise InvalidParams("'workspace' says how to take the folder 'cwd', which is missing")
+    elif uses_source or (params.cwd is not None and os.path.normpath(params.cwd) != origin.cwd):
+        raise InvalidParams("the files come from the earlier session; leave out 'cwd' and 'workspace'")
+    elif params.resume_session_id and origin.kind != kind:
+        raise InvalidParams(
+            f"a {origin.kind} session cannot be resumed as {kind}; keep its kind, or take its files with fromSessionId"
+        )
+
+
+def _layered(base: S, *overrides: S | None) -> S:
+    for layer in overrides:
+        given = {name: value for name, value in layer or () if layer and name in layer.model_fields_set}
+        base = base.model_copy(update={name: value for name, value in given.items() if value is not None})
+    return base
+
+
+def _expand_hosts(config: Config, entries: list[str]) -> list[str]:
+    hosts = []
+    for entry in entries:
+        if not entry.startswith("@"):
+            hosts.append(entry)
+        elif entry[1:] in config.host_lists:
+            hosts += config.host_lists[entry[1:]]
+        else:
+            cure = suggest(entry[1:], config.host_lists) if config.host_lists else "add it under [host_lists]"
+            raise InvalidParams(f"the configuration has no list of hosts named {entry[1:100]!r}: {cure}")
+    AllowList(hosts)
+    return hosts
+
+
+async def _choose_backend(host: Host, settings: SandboxSettings, asked: SandboxSettings) -> tuple[str, str]:
+    """Never no sandbox; and never a weaker one than was asked for by naming an image or a runtime."""
+    name, passed_over = settings.backend or "auto", ""
+    if name == "auto" and (asked.image or settings.runtime):
+        name = "docker"
+    elif name == "auto":
+        try:
+            return "docker", "docker: " + await host.backends["docker"].check(settings.image, None)
+        except (SandboxUnavailable, Unsupported) as error:
+            name, passed_over = "bubblewrap", str(error)
+    if name not in host.backends:
+        raise Unsupported(f"this version has no {name} backend; use one of: {', '.join(host.backends)}")
+    wanted = asked if name == "bubblewrap" else settings  # the configuration's image is for when Docker is used
+    try:
+        found = await host.backends[name].check(wanted.image, wanted.runtime)
+    except SandboxUnavailable as error:
+        raise SandboxUnavailable(
+            f"{error}. Docker is no way out: {passed_over}" if passed_over else str(error)
+        ) from None
+    return name, f"{name}: {found}" + (passed_over and f" (not Docker: {passed_over.partition(';')[0]})")

@@ -1,0 +1,310 @@
+"""The owner of one live session.
+
+Calls, the agent's lines and the clock only change the session's state, without waiting. The owner then does what that
+state asks for. So a stop never queues behind anything, and a new daemon carries on by running the same loop.
+"""
+
+import logging
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from datetime import UTC, datetime
+from pathlib import Path
+
+import anyio
+from anyio.abc import TaskGroup
+
+from pinfold.contract import events, layout
+from pinfold.contract.errors import PinfoldError, SandboxUnavailable, SessionEnded
+from pinfold.contract.limits import MIB
+from pinfold.contract.settings import VENDOR_OF_KIND
+from pinfold.daemon.account import Account, Purse
+from pinfold.daemon.agent import AgentPipes, Exit, agent_setup, new_process
+from pinfold.daemon.exits import PROXY_ENVIRONMENT, Exits
+from pinfold.daemon.host import Host
+from pinfold.daemon.site import Site
+from pinfold.daemon.state import Record, Turn
+from pinfold.daemon.turns import Turns
+from pinfold.providers.base import Send
+from pinfold.sandbox.docker import lacks
+from pinfold.sandbox.handle import Sandbox
+from pinfold.sandbox.image import DEFAULT_IMAGE
+
+log = logging.getLogger(__name__)
+
+_INTERRUPT_GRACE_SECONDS = 1  # for the agent to save its conversation
+_KILL_SECONDS = 10
+
+
+class LiveSession:
+    def __init__(self, host: Host, record: Record, site: Site, purse: Purse | None) -> None:
+        self.id = record.session.session_id
+        self.record = record
+        self.site = site
+        self.turns = Turns(record, host.store, host.config.max_log_mb * MIB, self._send)
+        self.journal = self.turns.journal
+        self.account = Account(
+            record, self.turns, host.store, purse, lambda: host.config.model_api(VENDOR_OF_KIND[record.plan.kind])
+        )
+        self.posting = anyio.Lock(fast_acquire=True)
+        self._host = host
+        self._plan = record.plan
+        self._state = record.state
+        self._exits = Exits(record.plan, host.upstream, self.account, self.journal)
+        self._pipes: AgentPipes | None = None
+        self._until_ending = anyio.CancelScope()
+        self._tasks: TaskGroup
+
+    def progress(self, stage: str, message: str) -> None:
+        self.journal.emit(events.SessionProgressEvent(stage=stage, message=message))
+
+    def leave_queue(self) -> None:
+        timeout = self._plan.budget.timeout
+        self._state.phase = "starting"
+        self._state.deadline = None if timeout is None else time.time() + timeout
+        self.journal.save()
+        self.turns.changed.notify()
+
+    async def started(self) -> None:
+        await self._until(lambda: self._state.phase in ("live", "ended"))
+
+    async def sandbox(self) -> Sandbox:
+        """For a call that needs the session alive."""
+        await self._until(lambda: self._state.phase == "live" or self._state.ending is not None)
+        if self._state.ending:
+            raise has_ended(self.id, self._state.ending.reason)
+        await self._until(lambda: self.site.sandbox is not None or self._state.ending is not None)
+        return self.site.sandbox or await self.sandbox()
+
+    def note_files_touched(self) -> None:
+        """So that a client's own edits between turns do not count as the next turn's."""
+        if self._plan.kind != "none" and not self._state.turn and not self._state.files_touched:
+            self._state.files_touched = True
+            self.journal.save()
+
+    async def interrupt(self) -> None:
+        # A message that was just accepted counts as running, though the owner may not have come to it yet.
+        if not self._state.turn and self._state.queue and not self._state.ending:
+            await self._until(lambda: bool(self._state.turn or self._state.ending))
+        if turn := self._state.turn:
+            self.turns.cut("interrupted")
+            await self._until(lambda: self._state.turn is not turn)
+
+    async def stop(self) -> None:
+        self.turns.end_session("stopped")
+        await self._until(lambda: self._state.phase == "ended")
+
+    async def run(self) -> None:
+        """Cancelling it leaves the sandbox running, for the next daemon."""
+        self.account.charge_lost_calls()
+        async with anyio.create_task_group() as self._tasks:
+            self._tasks.start_soon(self._guarded, self._watch_clock)
+            await self._guarded(self._work)
+            await self._guarded(self._wind_up)
+            await self.site.destroy()
+            await self._exits.settle()
+            self._tasks.cancel_scope.cancel()
+        self._close()
+        await self._host.store.committed()
+
+    async def _work(self) -> None:
+        state = self._state
+        if state.phase == "live":
+            self._connect()
+        with self._until_ending:
+            await self._until(lambda: state.phase != "queued")
+            if state.phase == "starting" and not state.ending:
+                await self._start()
+            if state.agent and not state.ending:
+                await self._serve_agent()
+            while not state.ending:
+                await self._step()
+
+    async def _step(self) -> None:
+        state, turn = self._state, self._state.turn
+        if turn and turn.outcome:
+            await self._finish(turn)
+        elif state.agent is None and self._plan.kind != "none" and (turn or not state.generations):
+            state.agent = new_process(self.record)
+            await self._serve_agent(greet=True)
+        elif turn and turn.unsent is not None and state.agent and state.agent.ready:
+            text, turn.unsent = turn.unsent, None
+            self.turns.take(state.agent.provider.prompt(agent_setup(self.record), text, turn.number))
+            self.turns.changed.notify()
+        elif not turn and state.queue and state.files_touched:
+            await self._save_files("between-turns")
+        elif not turn and state.queue:
+            self.turns.begin()
+        else:
+            await self.turns.changed.wait()
+
+    async def _start(self) -> None:
+        plan, site = self._plan, self.site
+        await self._host.store.committed()  # or a crash could leave a sandbox that no session names
+        if plan.kind in VENDOR_OF_KIND:
+            self._tasks.start_soon(self._guarded, self._host.upstream.prepare)
+        if plan.cwd:
+            self.progress("workspace", f"copying {plan.cwd}")
+        await site.start()
+        sandbox = self._connect()
+        if not plan.inherited:
+            await site.workspace.capture(Path(plan.cwd) if plan.cwd else None, plan.workspace, [self._host.state_dir])
+        environment = {"HOME": layout.HOME, "LANG": "C.UTF-8", **PROXY_ENVIRONMENT, **(plan.sandbox.env or {})}
+        found = await sandbox.call("configure", {"env": environment, "ports": self._exits.ports, "needs": ["git"]})
+        if found.get("missing") and plan.backend == "docker":
+            raise SandboxUnavailable(lacks(plan.sandbox.image or DEFAULT_IMAGE, "git"))
+        await site.workspace.restore(sandbox)
+        if plan.sandbox.setup:
+            await self._set_up(sandbox, plan.sandbox.setup)
+        self._state.phase = "live"
+        self.progress("ready", plan.backend_note)
+        self.turns.changed.notify()
+
+    async def _set_up(self, sandbox: Sandbox, command: str) -> None:
+        self.progress("setup", command)
+        result = await sandbox.run(f"exec 2>&1\n{command}", None, None)
+        await self._exits.settle()
+        if result.exit_code != 0:
+            raise PinfoldError(f"the setup command exited with {result.exit_code}: {result.stdout[-4000:].strip()}")
+        await self.site.workspace.restamp(sandbox)
+
+    def _connect(self) -> Sandbox:
+        sandbox = self.site.attach()
+
+        async def keep_connected() -> None:
+            await sandbox.stay_connected(self._exits.serve)
+            self._fail(sandbox.loss)
+
+        self._tasks.start_soon(self._guarded, keep_connected)
+        self.turns.changed.notify()
+        return sandbox
+
+    async def _serve_agent(self, greet: bool = False) -> None:
+        process, sandbox = self._state.agent, self.site.sandbox
+        assert process and sandbox
+        pipes = self._pipes = AgentPipes(process, agent_setup(self.record), self.turns, self._host.store)
+        if greet:
+            self.turns.take(process.provider.greet(agent_setup(self.record)))
+            self.journal.save()
+        await pipes.start(sandbox)
+        self._tasks.start_soon(self._guarded, lambda: pipes.run(sandbox, self._on_agent_exit))
+
+    def _send(self, line: Send) -> None:
+        if self._pipes:
+            self._pipes.send(line)
+
+    async def _on_agent_exit(self, exit_status: Exit) -> None:
+        turn = self._state.turn
+        if not (turn and turn.cut):
+            self.turns.end_session("crashed", str(exit_status))
+        if turn:
+            turn.agent_done = True
+            self.turns.changed.notify()
+
+    async def _finish(self, turn: Turn) -> None:
+        """Safe to start again from the top."""
+        state, sandbox = self._state, self.site.sandbox
+        assert sandbox
+        await self._host.store.committed()
+        if turn.cut and self._pipes and not sandbox.loss:
+            with anyio.move_on_after(_INTERRUPT_GRACE_SECONDS):
+                await self._until(lambda: turn.agent_done)
+        if state.ending:
+            await self._kill_everything(sandbox)
+        elif turn.cut:
+            self._close_pipes()
+            await sandbox.call("agent.kill")
+        else:
+            await sandbox.call("agent.settle")
+        await self._exits.settle()
+        changed = await self._save_files(turn.turn_id)
+        if turn.cut:
+            state.agent = None
+        self.turns.complete(changed)
+
+    async def _wind_up(self) -> None:
+        if self._state.turn:
+            await self._finish(self._state.turn)
+        elif self._state.phase == "live" and not self._state.files_final and self.site.sandbox:
+            await self._host.store.committed()
+            await self._kill_everything(self.site.sandbox)
+            await self._save_files("end")
+
+    async def _kill_everything(self, sandbox: Sandbox) -> None:
+        self._close_pipes()
+        with anyio.move_on_after(_KILL_SECONDS), suppress(PinfoldError):
+            await sandbox.call("processes.killAll")
+            return
+        await self.site.destroy()  # the files are then read through a fresh sandbox
+
+    def _close_pipes(self) -> None:
+        if self._pipes:
+            self._pipes.close()
+            self._pipes = None
+
+    async def _save_files(self, checkpoint: str) -> list[str]:
+        state, final = self._state, self._state.ending is not None
+        state.files_touched = False
+        try:
+            snapshot = await self.site.snapshot(checkpoint)
+        except (PinfoldError, OSError) as error:
+            self.turns.warn("snapshot_failed", f"the patch lacks the latest changes: {error}")
+            return []
+        for problem in snapshot.skipped[:20]:
+            self.turns.warn("file_skipped", problem)
+        if state.agent and state.agent.provider.conversation_id:
+            state.conversation_id = state.agent.provider.conversation_id
+        if not snapshot.has_conversation:
+            state.conversation_id = None
+        state.last_checkpoint, state.files_final = checkpoint, final
+        self.journal.save()
+        return snapshot.changed
+
+    def _close(self) -> None:
+        state, session = self._state, self.record.session
+        assert state.ending
+        if state.turn:  # winding it up has failed
+            self.turns.complete([])
+        self.turns.abandon_queue(state.ending)
+        self.journal.emit(
+            events.SessionEndedEvent(reason=state.ending.reason, error=state.ending.error, usage=session.usage)
+        )
+        state.phase, state.agent = "ended", None
+        session.ended_at, session.end_reason = datetime.now(UTC), state.ending.reason
+        log.info("ended: %s", state.ending.reason, extra={"session": self.id})
+        self.turns.changed.notify()
+
+    async def _watch_clock(self) -> None:
+        while True:
+            next_time = self.turns.enforce_deadlines()
+            if self._state.ending:
+                self._until_ending.cancel()
+                return
+            await self.turns.changed.wait_at_most(None if next_time is None else next_time - time.time())
+
+    async def _guarded(self, work: Callable[[], Awaitable[None]]) -> None:
+        """Whatever goes wrong ends this session, with a reason, and no other."""
+        try:
+            await work()
+        except Exception as error:
+            while isinstance(error, ExceptionGroup):
+                error = error.exceptions[0]
+            if not isinstance(error, PinfoldError | OSError):
+                log.error("a fault in Pinfold", exc_info=error, extra={"session": self.id})
+            self._fail(error)
+            self._until_ending.cancel()
+
+    def _fail(self, error: Exception | None) -> None:
+        lost = isinstance(error, SandboxUnavailable) and self._state.phase == "live"
+        message = str(error) if isinstance(error, PinfoldError | OSError) else f"a fault in Pinfold: {error!r}"
+        self.turns.end_session("sandbox_lost" if lost else "failed", message.encode(errors="replace").decode())
+
+    async def _until(self, condition: Callable[[], bool]) -> None:
+        while not condition():
+            await self.turns.changed.wait()
+
+
+def has_ended(session_id: str, reason: str | None) -> SessionEnded:
+    return SessionEnded(
+        f"session {session_id} has ended ({reason}); create a new one with resumeSessionId or fromSessionId"
+    )

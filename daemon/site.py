@@ -1,0 +1,168 @@
+"""Where a session's files are: its own sandbox while that lasts, and afterwards a short-lived one over what it left."""
+
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
+from dataclasses import replace
+from typing import TypeVar
+
+import anyio
+from anyio.abc import ByteStream, TaskStatus
+
+from pinfold.contract import layout
+from pinfold.contract.errors import PinfoldError, SandboxUnavailable, SessionNotFound
+from pinfold.contract.limits import MIB
+from pinfold.daemon.host import Host
+from pinfold.daemon.state import Plan
+from pinfold.providers.registry import PROVIDERS
+from pinfold.sandbox.backend import Backend, Bind, SandboxSpec
+from pinfold.sandbox.handle import Sandbox
+from pinfold.sandbox.kit import make_box, remove_folder
+from pinfold.sandbox.wakeup import Signal
+from pinfold.sandbox.workspace.store import Snapshot, Workspace
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+_VIEWER_LINGER_SECONDS = 5
+_SNAPSHOT_SECONDS = 600
+
+
+class Site:
+    def __init__(self, host: Host, session_id: str, plan: Plan) -> None:
+        self._host = host
+        self._plan = plan
+        self._name = session_id
+        self._folder = host.session_dir(session_id)
+        self._viewer: Sandbox | None = None
+        self._viewer_users = 0
+        self._viewer_lock = anyio.Lock(fast_acquire=True)  # held for the whole life of a viewer
+        self._viewer_starting = anyio.Lock(fast_acquire=True)
+        self._viewer_changed = Signal()
+        self._removed = False
+        self.backend = host.backends[plan.backend]
+        self.sandbox: Sandbox | None = None  # the session's own
+        provider = PROVIDERS.get(plan.kind)
+        self.workspace = Workspace(
+            self._folder / "files",
+            conversation_folder=provider.conversation_folder if provider else None,
+            max_bytes=(plan.sandbox.disk_mb or 0) * MIB,
+        )
+
+    async def start(self) -> None:
+        """A fresh sandbox, in place of any that an interrupted start has left."""
+        if (self._folder / "box").exists():
+            await self.destroy()
+            await anyio.to_thread.run_sync(remove_folder, self._folder / "box")
+        self._host.sandboxes_in_use.add(self._name)
+        settings = self._plan.sandbox
+        spec = await self._spec(self._name)
+        binds = [*spec.binds, *self._plan.binds]
+        await self.backend.start(replace(spec, binds=binds, image=settings.image, runtime=settings.runtime))
+
+    def attach(self) -> Sandbox:
+        self.sandbox = Sandbox(self.backend, self._name, self._plan.token)
+        return self.sandbox
+
+    async def destroy(self) -> None:
+        self.sandbox = None
+        await self._destroy(self.backend, self._name)
+
+    async def tidy(self) -> None:
+        """After the end, only the workspace is of use."""
+        async with self._viewer_starting:
+            if self._viewer is None:
+                for name in ("home", "tmp"):
+                    await anyio.to_thread.run_sync(remove_folder, self._folder / "box" / name)
+
+    async def remove(self) -> None:
+        self._removed = True
+        self._viewer_changed.notify()
+        async with self._viewer_lock:
+            await anyio.to_thread.run_sync(remove_folder, self._folder)
+
+    async def snapshot(self, checkpoint: str | None) -> Snapshot:
+        with anyio.move_on_after(_SNAPSHOT_SECONDS):
+            return await self.on_files(lambda sandbox: self.workspace.snapshot(sandbox, checkpoint))
+        raise SandboxUnavailable(f"saving the workspace took over {_SNAPSHOT_SECONDS} s")
+
+    async def on_files(self, work: Callable[[Sandbox], Awaitable[T]]) -> T:
+        """For work that is safe to repeat, since the session's sandbox may go in the middle of it."""
+        while (sandbox := self.sandbox) and not sandbox.loss:
+            try:
+                return await work(sandbox)
+            except SandboxUnavailable:
+                await anyio.sleep(0.01)
+        async with self._viewing() as viewer:
+            return await work(viewer)
+
+    @asynccontextmanager
+    async def _viewing(self) -> AsyncIterator[Sandbox]:
+        self._viewer_users += 1
+        try:
+            async with self._viewer_starting:
+                if self._viewer is None or self._viewer.loss:
+                    started = await self._host.tasks.start(self._keep_viewer)
+                    if isinstance(started, PinfoldError):
+                        raise started
+            assert self._viewer
+            yield self._viewer
+        finally:
+            self._viewer_users -= 1
+            self._viewer_changed.notify()
+
+    async def _keep_viewer(self, task_status: TaskStatus[PinfoldError | None]) -> None:
+        name = f"{self._name}-files"
+        async with self._viewer_lock:
+            backend = self.backend
+            try:
+                if self._removed:
+                    raise SessionNotFound(f"session {self._name} was deleted")
+                # Only our guest runs in it, so the quickest backend will do; it also works with the engine down.
+                with suppress(SandboxUnavailable):
+                    await self._host.backends["bubblewrap"].check(None, None)
+                    backend = self._host.backends["bubblewrap"]
+                await self._destroy(backend, name)
+                self._host.sandboxes_in_use.add(name)
+                await backend.start(replace(await self._spec(name), image=self._plan.sandbox.image))
+            except (PinfoldError, OSError) as error:
+                await self._destroy(backend, name)
+                return task_status.started(SandboxUnavailable(str(error)) if isinstance(error, OSError) else error)
+            viewer = self._viewer = Sandbox(backend, name, self._plan.token)
+            try:
+                async with anyio.create_task_group() as tasks:
+                    tasks.start_soon(viewer.stay_connected, _no_relay)
+                    task_status.started(None)
+                    await self._linger(viewer)
+                    self._viewer = None
+                    tasks.cancel_scope.cancel()
+            finally:
+                self._viewer = None
+                with anyio.CancelScope(shield=True):
+                    await self._destroy(backend, name)
+
+    async def _linger(self, viewer: Sandbox) -> None:
+        while not self._removed and not viewer.loss:
+            with anyio.move_on_after(_VIEWER_LINGER_SECONDS) as quiet:
+                await self._viewer_changed.wait()
+            if quiet.cancelled_caught and not self._viewer_users:
+                return
+
+    async def _spec(self, name: str) -> SandboxSpec:
+        plan = self._plan
+        kit = Bind(await self._host.kit(), layout.KIT)
+        return SandboxSpec(
+            name, plan.token, plan.uid, plan.gid, [*make_box(self._folder / "box", plan.uid, plan.gid), kit]
+        )
+
+    async def _destroy(self, backend: Backend, name: str) -> None:
+        try:
+            await backend.destroy(name)
+        except SandboxUnavailable as error:
+            log.warning("a sandbox is left to be reaped later: %s", error, extra={"session": self._name})
+        self._host.sandboxes_in_use.discard(name)
+
+
+async def _no_relay(port: int, stream: ByteStream) -> None:
+    """A viewer has no way out."""

@@ -1,0 +1,125 @@
+"""All that is stored of a session besides its events and files: enough for another daemon to carry on.
+
+These models are a stored format. Add fields with defaults; anything else needs a migration.
+"""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, Field, SerializeAsAny, model_validator
+
+from pinfold.contract.events import Reason
+from pinfold.contract.options import Options
+from pinfold.contract.sessions import Session
+from pinfold.contract.settings import Budget, Policy, SandboxSettings, WorkspaceSettings
+from pinfold.contract.usage import Usage
+from pinfold.providers.base import Provider
+from pinfold.providers.registry import PROVIDERS
+from pinfold.sandbox.backend import Bind
+
+
+class Plan(BaseModel):
+    """A request with every default resolved. It never changes, and holds no key."""
+
+    kind: str
+    backend: str
+    backend_note: str  # why that one
+    cwd: str | None
+    inherited: bool  # its files come from another session
+    model: str | None
+    system_prompt: str | None
+    output_schema: dict[str, Any] | None
+    workspace: WorkspaceSettings
+    sandbox: SandboxSettings
+    policy: Policy
+    budget: Budget
+    options: Options
+    program: str  # the agent's binary, inside the sandbox
+    binds: list[Bind]
+    oauth: bool
+    token: str
+    uid: int
+    gid: int
+
+
+class Outcome(BaseModel):
+    reason: Reason
+    error: str | None = None
+
+
+class Message(BaseModel):
+    turn_id: str
+    text: str
+
+
+class OpenTool(BaseModel):
+    name: str
+    kind: str
+    arguments: dict[str, Any]
+    size: int  # of the arguments, in bytes
+    since: float
+    approval_id: str | None = None  # set while it waits for one
+
+
+class Turn(BaseModel):
+    turn_id: str
+    number: int
+    unsent: str | None  # the prompt, until the agent has it
+    started_at: float
+    usage: Usage = Field(default_factory=Usage)
+    tools: dict[str, OpenTool] = {}
+    response: str = ""
+    structured_output: Any = None
+    outcome: Outcome | None = None  # set once; the turn is then wound up
+    cut: bool = False  # we ended it, so the agent and its commands must die
+    agent_done: bool = False
+
+
+class AgentProcess(BaseModel):
+    kind: str
+    generation: int
+    provider: SerializeAsAny[Provider]
+    ready: bool = False
+    stdout_offset: int = 0  # of the first byte that is not yet accounted for
+    skipping: bool = False  # inside a line that is too long
+    stdin_offset: int = 0  # of the first byte of `stdin_owed`
+    stdin_owed: str = ""  # ASCII
+
+    @model_validator(mode="before")
+    @classmethod
+    def _load_provider(cls, data: Any) -> Any:
+        return {**data, "provider": PROVIDERS[data["kind"]].model_validate(data["provider"])}
+
+
+class OpenModelCall(BaseModel):
+    model: str
+    estimate: Usage
+    since: float
+    turn_id: str | None
+
+
+class SessionState(BaseModel):
+    phase: Literal["queued", "starting", "live", "ended"] = "queued"
+    ending: Outcome | None = None  # set once; the session is then wound up
+    ends_with_turn: bool = False
+    deadline: float | None = None
+    queue: list[Message] = []
+    turn: Turn | None = None
+    turns_begun: int = 0
+    last_checkpoint: str | None = None
+    files_touched: bool = False  # by a client, since the last checkpoint
+    files_final: bool = False  # nothing has run since the last checkpoint, and nothing will
+    agent: AgentProcess | None = None
+    generations: int = 0
+    conversation_id: str | None = None  # of the conversation in the last checkpoint
+    base_url: str | None = None
+    key_source: Literal["request", "daemon"] = "daemon"
+    model_calls: dict[str, OpenModelCall] = {}
+    recent_tool_calls: list[float] = []  # for `callsPerMinute`
+    log_bytes: int = 0
+    log_full: bool = False
+
+
+class Record(BaseModel):
+    session: Session
+    plan: Plan
+    state: SessionState

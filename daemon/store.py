@@ -1,0 +1,222 @@
+"""Commit, then tell: one writer groups what all sessions have changed, and readers see only what is committed."""
+
+import json
+import logging
+import sqlite3
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import aiosqlite
+import anyio
+
+from pinfold.contract.errors import InternalError, NotFound, SessionNotFound
+from pinfold.contract.limits import MIB
+from pinfold.contract.sessions import ListSessionsParams, Session, SessionPage
+from pinfold.daemon.database import open_database, storage_error
+from pinfold.daemon.state import Plan, Record, SessionState
+from pinfold.sandbox.wakeup import Signal
+
+log = logging.getLogger(__name__)
+
+Statement = tuple[str, Sequence[object]]
+_PAGE_BYTES = MIB
+_RETRY_SECONDS = 0.5
+
+
+@dataclass
+class Batch:
+    """One transaction."""
+
+    statements: list[Statement] = field(default_factory=list)
+    sessions: list[tuple[str, str, bool, str]] = field(default_factory=list)  # session, state, ended, id
+    events: list[tuple[str, int, str, bytes]] = field(default_factory=list)  # session id, seq, type, body
+    afterwards: list[Callable[[], None]] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class StoredTurn:
+    completed: bool
+    checkpoint: str | None
+    conversation_id: str | None
+
+
+class Store:
+    def __init__(self, path: Path, writer: aiosqlite.Connection, reader: aiosqlite.Connection) -> None:
+        self._path = path
+        self._writer = writer
+        self._reader = reader
+        self._open = Batch()
+        self._contributors: dict[Callable[[Batch], None], None] = {}
+        self._wanted = self._begun = self._committed = 0  # numbers of batches
+        self._has_work = Signal()
+        self._settled = Signal()
+        self.failure: InternalError | None = None
+
+    @classmethod
+    @asynccontextmanager
+    async def open(cls, path: Path) -> AsyncIterator["Store"]:
+        writer = await open_database(path)
+        try:
+            reader = await open_database(path)
+            try:
+                yield cls(path, writer, reader)
+            finally:
+                with anyio.CancelScope(shield=True):
+                    await reader.close()
+        finally:
+            with anyio.CancelScope(shield=True):
+                await writer.close()
+
+    def include(self, contributor: Callable[[Batch], None]) -> None:
+        """It is called once as the next transaction begins, however often it was included."""
+        self._contributors[contributor] = None
+        self._want_commit()
+
+    def execute(self, sql: str, *values: object) -> None:
+        self._open.statements.append((sql, values))
+        self._want_commit()
+
+    async def committed(self) -> None:
+        """Waits until all changes so far are stored, however long the database is out of order."""
+        wanted = self._wanted
+        while self._committed < wanted:
+            await self._settled.wait()
+
+    async def confirm(self) -> None:
+        """The same for a client, who would rather hear what is wrong."""
+        wanted = self._wanted
+        while self._committed < wanted:
+            if self.failure:
+                raise InternalError(f"{self.failure}. This call takes effect once it can be stored")
+            await self._settled.wait()
+
+    def require_healthy(self) -> None:
+        if self.failure:
+            raise InternalError(str(self.failure))
+
+    async def write_forever(self) -> None:
+        while True:
+            while self._begun == self._wanted:
+                await self._has_work.wait()
+            batch, self._open = self._open, Batch()
+            contributors, self._contributors = self._contributors, {}
+            self._begun = self._wanted
+            for contribute in contributors:
+                contribute(batch)
+            while not await self._try(batch):
+                await anyio.sleep(_RETRY_SECONDS)
+            self._committed = self._begun
+            for callback in batch.afterwards:
+                callback()
+            self._settled.notify()
+
+    async def wait_for_commit(self) -> None:
+        await self._settled.wait()
+
+    @property
+    def commits(self) -> int:
+        return self._committed
+
+    def _want_commit(self) -> None:
+        self._wanted = self._begun + 1
+        self._has_work.notify()
+
+    async def _try(self, batch: Batch) -> bool:
+        try:
+            for sql, values in batch.statements:
+                await self._writer.execute(sql, values)
+            if batch.sessions:
+                update = "UPDATE sessions SET session = ?, state = ?, ended = ? WHERE id = ?"
+                await self._writer.executemany(update, batch.sessions)
+            if batch.events:
+                insert = "INSERT INTO events (session_id, seq, type, body) VALUES (?, ?, ?, ?)"
+                await self._writer.executemany(insert, batch.events)
+            await self._writer.commit()
+        except sqlite3.Error as error:
+            with suppress(sqlite3.Error):
+                await self._writer.rollback()
+            if not self.failure:
+                log.error("sessions wait, and lose nothing: %s", storage_error(self._path, error))
+            self.failure = storage_error(self._path, error)
+            self._settled.notify()
+            return False
+        if self.failure:
+            log.warning("the database works again")
+        self.failure = None
+        return True
+
+    async def query(self, sql: str, *values: object) -> list[Any]:
+        try:
+            return list(await self._reader.execute_fetchall(sql, values))
+        except sqlite3.Error as error:
+            raise storage_error(self._path, error) from None
+
+    async def session(self, session_id: str) -> Session:
+        rows = await self.query("SELECT session FROM sessions WHERE id = ? AND NOT deleting", session_id)
+        if not rows:
+            raise no_such_session(session_id)
+        return Session.model_validate_json(rows[0][0])
+
+    async def record(self, session_id: str) -> Record:
+        rows = await self.query(
+            "SELECT session, plan, state FROM sessions JOIN plans ON session_id = id WHERE id = ? AND NOT deleting",
+            session_id,
+        )
+        if not rows:
+            raise no_such_session(session_id)
+        session, plan, state = rows[0]
+        return Record(
+            session=Session.model_validate_json(session),
+            plan=Plan.model_validate_json(plan),
+            state=SessionState.model_validate_json(state),
+        )
+
+    async def sessions(self, params: ListSessionsParams) -> SessionPage:
+        conditions = ["NOT deleting", "number > ?"]
+        values: list[object] = [int(params.cursor or 0)]
+        for name in ("state", "kind", "company_id", "agent_id", "issue_id"):
+            if (wanted := getattr(params, name)) is not None:
+                conditions.append(f"json_extract(session, '$.{name}') = ?")
+                values.append(wanted)
+        for label in (params.labels or {}).items():
+            conditions.append("EXISTS (SELECT 1 FROM json_each(session, '$.labels') WHERE key = ? AND value IS ?)")
+            values += label
+        sql = f"SELECT number, session FROM sessions WHERE {' AND '.join(conditions)} ORDER BY number LIMIT ?"
+        rows = await self.query(sql, *values, params.limit + 1)
+        return SessionPage(
+            sessions=[Session.model_validate_json(session) for _, session in rows[: params.limit]],
+            next_cursor=str(rows[params.limit - 1][0]) if len(rows) > params.limit else None,
+        )
+
+    async def turn(self, session_id: str, turn_id: str) -> StoredTurn:
+        sql = "SELECT completed, checkpoint, conversation_id FROM turns WHERE session_id = ? AND id = ?"
+        rows = await self.query(sql, session_id, turn_id)
+        if not rows:
+            raise NotFound(
+                f"session {session_id} has no turn {turn_id[:80]!r}; its agent.turn.started events have them"
+            )
+        return StoredTurn(*rows[0])
+
+    async def events(self, session_id: str | None, after: int, limit: int) -> list[tuple[int, str, bytes]]:
+        """(cursor, type, JSON), fewer than `limit` when they are large. A session's cursor is its `seq`."""
+        cursor, where, values = ("seq", "session_id = ? AND", [session_id]) if session_id else ("number", "", [])
+        return await self.query(
+            f"""SELECT cursor, type, body FROM (
+                    SELECT number, cursor, SUM(size) OVER (ORDER BY cursor) - size AS before FROM (
+                        SELECT number, {cursor} AS cursor, length(body) AS size FROM events
+                        WHERE {where} {cursor} > ? ORDER BY {cursor} LIMIT ?)
+                ) CROSS JOIN events USING (number) WHERE before < {_PAGE_BYTES} ORDER BY cursor""",
+            *values,
+            after,
+            limit,
+        )
+
+    async def last_event_number(self) -> int:
+        return int((await self.query("SELECT coalesce(max(number), 0) FROM events"))[0][0])
+
+
+def no_such_session(session_id: str) -> SessionNotFound:
+    return SessionNotFound(f"there is no session {json.dumps(session_id[:80])}; sessions.list shows those that exist")

@@ -1,0 +1,268 @@
+"""All sessions of a daemon: makes, queues, finds and deletes them, and takes over from the daemon before."""
+
+import logging
+import secrets
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from datetime import UTC, datetime
+from weakref import WeakValueDictionary
+
+import anyio
+
+from pinfold.contract import events
+from pinfold.contract.errors import Conflict, Overloaded, PinfoldError, SessionNotFound
+from pinfold.contract.sessions import CreateParams, Session
+from pinfold.contract.settings import ModelApi
+from pinfold.daemon.host import Host
+from pinfold.daemon.planning import make_plan, resolve_model_api
+from pinfold.daemon.session import LiveSession, has_ended
+from pinfold.daemon.site import Site
+from pinfold.daemon.state import Plan, Record, SessionState
+from pinfold.sandbox.kit import remove_folder
+from pinfold.sandbox.wakeup import Signal
+
+log = logging.getLogger(__name__)
+
+_EVENTS_DELETED_AT_A_TIME = 20_000
+
+
+class Supervisor:
+    def __init__(self, host: Host) -> None:
+        self.host = host
+        self.live: dict[str, LiveSession] = {}  # oldest first
+        self.changed = Signal()
+        self._store = host.store
+        self._sites: WeakValueDictionary[str, Site] = WeakValueDictionary()
+        self._key_locks: WeakValueDictionary[str, anyio.Lock] = WeakValueDictionary()
+
+    async def recover(self) -> None:
+        """Comes before the first call. Each session finds out for itself whether its sandbox is still there."""
+        known = {row[0] for row in await self._store.query("SELECT id FROM sessions")}
+        half_made = [path for path in (self.host.state_dir / "sessions").glob("*") if path.name not in known]
+        for (session_id,) in await self._store.query("SELECT id FROM sessions WHERE NOT ended ORDER BY number"):
+            record = await self._store.record(session_id)
+            purse = await self.host.pools.join(record.plan.budget.pool) if record.plan.budget.pool else None
+            self.host.sandboxes_in_use.add(session_id)
+            self._launch(LiveSession(self.host, record, self._site(session_id, record.plan), purse))
+        half_deleted = await self._store.query("SELECT id FROM sessions WHERE deleting")
+
+        async def clean_up() -> None:
+            await self.reap()
+            for path in half_made:
+                with suppress(OSError):
+                    await anyio.to_thread.run_sync(remove_folder, path)
+            for (session_id,) in half_deleted:
+                await self._erase(session_id)
+
+        self._admit()
+        self.host.tasks.start_soon(clean_up)
+
+    async def reap(self) -> None:
+        for backend in self.host.backends.values():
+            with suppress(PinfoldError):  # an engine that is down has nothing running
+                for name in await backend.discover():
+                    if name not in self.host.sandboxes_in_use:
+                        log.info("reaping a leaked %s sandbox", backend.name, extra={"session": name})
+                        await backend.destroy(name)
+
+    async def create(self, params: CreateParams) -> Session:
+        async with self._once(params.idempotency_key) as earlier:
+            if earlier:
+                return await self._store.session(earlier)
+            self._require_room()
+            origin = await self._store.record(params.origin) if params.origin is not None else None
+            plan = await make_plan(self.host, params, origin.plan if origin else None)
+            api = resolve_model_api(self.host.config, plan.kind, params.model_api)
+            purse = await self.host.pools.join(plan.budget.pool) if plan.budget.pool else None
+            record = _new_record(params, plan)
+            site = self._site(record.session.session_id, plan)
+            try:
+                if origin:
+                    record.state.conversation_id = await self._inherit(site, params, origin.session.session_id)
+                self._require_room()
+            except BaseException:
+                with anyio.CancelScope(shield=True):
+                    await site.remove()
+                raise
+            live = LiveSession(self.host, record, site, purse)
+            self._open(live, params, api)
+            answer = live.journal.session().model_copy()
+            await self._store.confirm()
+            return answer
+
+    async def require_live(self, session_id: str) -> LiveSession:
+        if live := self.live.get(session_id):
+            return live
+        raise has_ended(session_id, (await self._store.session(session_id)).end_reason)
+
+    async def files(self, session_id: str) -> Site:
+        """Of a live session, once it has started, or of an ended one."""
+        if live := self.live.get(session_id):
+            await live.started()
+            return live.site
+        return self._site(session_id, (await self._store.record(session_id)).plan)
+
+    async def checkpoint_of(self, session_id: str, turn_id: str) -> tuple[str, str | None]:
+        """Its name, and the id of the conversation in it."""
+        turn = await self._store.turn(session_id, turn_id)
+        if not turn.completed:
+            raise Conflict(f"turn {turn_id} has not ended yet; wait for its agent.turn.completed")
+        if turn.checkpoint is None:
+            raise Conflict(f"no files were saved for turn {turn_id}, as its session never started")
+        return turn.checkpoint, turn.conversation_id
+
+    async def refresh(self, session_id: str) -> None:
+        """Brings a live session's latest snapshot up to now."""
+        if (live := self.live.get(session_id)) and live.record.state.phase == "live":
+            await live.site.snapshot(None)
+
+    async def stop(self, session_id: str) -> Session:
+        if live := self.live.get(session_id):
+            self._store.require_healthy()
+            await live.stop()
+            await self._store.confirm()
+        return await self._store.session(session_id)
+
+    async def stop_all(self) -> None:
+        for live in self.live.values():
+            live.turns.end_session("stopped")
+        while self.live:
+            await self.changed.wait()
+
+    async def delete(self, session_id: str) -> None:
+        await self.stop(session_id)
+        self._store.require_healthy()
+        self._store.execute("UPDATE sessions SET deleting = 1, idempotency_key = NULL WHERE id = ?", session_id)
+        done = anyio.Event()
+
+        async def erase() -> None:  # in a task of ours, so that it goes on if the client leaves
+            await self._erase(session_id)
+            done.set()
+
+        self.host.tasks.start_soon(erase)
+        await self._store.confirm()
+        await done.wait()
+
+    async def _erase(self, session_id: str) -> None:
+        await self._store.committed()
+        try:
+            if site := self._sites.get(session_id):
+                await site.remove()
+            else:
+                await anyio.to_thread.run_sync(remove_folder, self.host.session_dir(session_id))
+            [(last,)] = await self._store.query("SELECT max(seq) FROM events WHERE session_id = ?", session_id)
+        except (OSError, PinfoldError) as error:
+            log.error("deleting will go on at the next start: %s", error, extra={"session": session_id})
+            return
+        for seq in range(last or 0, 0, -_EVENTS_DELETED_AT_A_TIME):  # in parts, so that other sessions go on
+            delete = "DELETE FROM events WHERE session_id = ? AND seq > ?"
+            self._store.execute(delete, session_id, seq - _EVENTS_DELETED_AT_A_TIME)
+            await self._store.committed()
+        for table, column in (("turns", "session_id"), ("plans", "session_id"), ("sessions", "id")):
+            self._store.execute(f"DELETE FROM {table} WHERE {column} = ?", session_id)
+        await self._store.committed()
+
+    @asynccontextmanager
+    async def _once(self, key: str | None) -> AsyncIterator[str | None]:
+        """Yields the session that already has this idempotency key."""
+        if key is None:
+            yield None
+            return
+        async with self._key_locks.setdefault(key, anyio.Lock(fast_acquire=True)):
+            self._store.require_healthy()
+            await self._store.confirm()  # an earlier caller may have left before its commit
+            rows = await self._store.query("SELECT id FROM sessions WHERE idempotency_key = ?", key)
+            yield rows[0][0] if rows else None
+
+    def _require_room(self) -> None:
+        self._store.require_healthy()
+        config = self.host.config
+        if len(self.live) >= config.max_sessions + config.max_queued_sessions:
+            raise Overloaded(
+                f"{len(self.live)} sessions are running or queued; stop some, try again later, "
+                "or raise 'max_sessions' or 'max_queued_sessions'"
+            )
+
+    async def _inherit(self, site: Site, params: CreateParams, origin_id: str) -> str | None:
+        """Returns the id of the conversation that it took along."""
+        source, resuming = await self.files(origin_id), params.resume_session_id is not None
+        checkpoint = None
+        if params.at_turn_id is not None:
+            checkpoint, conversation_id = await self.checkpoint_of(origin_id, params.at_turn_id)
+        else:
+            state = (await self._store.record(origin_id)).state
+            conversation_id = state.conversation_id
+            if resuming and state.turn:
+                # In the middle of a turn, the files are ahead of the saved conversation.
+                if state.last_checkpoint is None:
+                    raise Conflict("that session is in its first turn, and has no conversation saved; wait for its end")
+                checkpoint = state.last_checkpoint
+            else:
+                await self.refresh(origin_id)
+        if not source.workspace.is_restored():
+            raise Conflict(f"session {origin_id} never started, so it has no files to take; give 'cwd' instead")
+        try:
+            await site.workspace.inherit(source.workspace, checkpoint, conversation=resuming)
+        except FileNotFoundError:
+            raise SessionNotFound(f"session {origin_id} was deleted meanwhile") from None
+        return conversation_id if resuming else None
+
+    def _open(self, live: LiveSession, params: CreateParams, api: ModelApi | None) -> None:
+        session, plan = live.record.session, live.record.plan
+        insert = "INSERT INTO sessions (id, idempotency_key, session, state) VALUES (?, ?, '', '')"
+        self._store.execute(insert, live.id, params.idempotency_key)
+        self._store.execute("INSERT INTO plans VALUES (?, ?)", live.id, plan.model_dump_json())
+        tags = session.model_dump(include={"company_id", "agent_id", "issue_id"})
+        live.journal.emit(events.SessionStartedEvent(kind=plan.kind, backend=plan.backend, **tags))
+        if api and params.model_api and params.model_api.secret:
+            live.account.offer(api)
+        if params.prompt is not None:
+            live.turns.queue(params.prompt, None)
+        log.info("created: %s on %s", plan.kind, plan.backend, extra={"session": live.id})
+        self._launch(live)
+        self._admit()
+        if live.record.state.phase == "queued":
+            live.progress("queue", f"{self.host.config.max_sessions} sessions are running, as 'max_sessions' allows")
+
+    def _launch(self, live: LiveSession) -> None:
+        async def own() -> None:
+            try:
+                await live.run()
+                await live.site.tidy()
+            except Exception:
+                log.exception("a fault in Pinfold while ending a session", extra={"session": live.id})
+            del self.live[live.id]
+            self._admit()
+            self.changed.notify()
+
+        self.live[live.id] = live
+        self.host.tasks.start_soon(own)
+        self.changed.notify()
+
+    def _admit(self) -> None:
+        states = [(live, live.record.state) for live in self.live.values()]
+        room = self.host.config.max_sessions - sum(state.phase in ("starting", "live") for _, state in states)
+        waiting = [live for live, state in states if state.phase == "queued" and not state.ending]
+        for live in waiting[: max(room, 0)]:
+            live.leave_queue()
+
+    def _site(self, session_id: str, plan: Plan) -> Site:
+        """There is one at a time for a session, as it holds the locks on its files."""
+        return self._sites.get(session_id) or self._sites.setdefault(session_id, Site(self.host, session_id, plan))
+
+
+def _new_record(params: CreateParams, plan: Plan) -> Record:
+    session = Session(
+        session_id=secrets.token_hex(8),
+        kind=plan.kind,
+        state="queued",
+        backend=plan.backend,
+        cwd=plan.cwd,
+        company_id=params.company_id,
+        agent_id=params.agent_id,
+        issue_id=params.issue_id,
+        labels=params.labels or {},
+        created_at=datetime.now(UTC),
+    )
+    state = SessionState(ends_with_turn=params.prompt is not None and not params.keep_alive)
+    return Record(session=session, plan=plan, state=state)

@@ -1,0 +1,176 @@
+"""Sandboxes made of namespaces, with the host's /usr and no engine or image."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import anyio
+import psutil
+from anyio.abc import ByteStream, UNIXSocketStream
+
+from pinfold.contract import layout
+from pinfold.contract.errors import SandboxUnavailable, Unsupported
+from pinfold.sandbox import unix
+from pinfold.sandbox.backend import DEFAULT_PATH, Bind, SandboxGone, SandboxSpec, guest_command, sandbox_user
+from pinfold.sandbox.guest.frames import TOKEN_VARIABLE
+
+# What programs need of /etc. The rest of it may hold secrets, such as a package index's password.
+_SYSTEM_FILES = (
+    "alternatives",
+    "ca-certificates/extracted",
+    "debian_version",
+    "fonts",
+    "ld.so.cache",
+    "localtime",
+    "mime.types",
+    "os-release",
+    "pki/ca-trust",
+    "pki/tls/certs",
+    "protocols",
+    "services",
+    "ssl/certs",
+    "ssl/openssl.cnf",
+)
+_STAGE = "/sys"  # exists everywhere, and is no source of ours
+_SHARED_MEMORY_BYTES = 256 * 1024 * 1024
+_NO_NAMESPACES = (
+    "this machine restricts user namespaces. On Ubuntu 24.04 and later, give bwrap an AppArmor profile with "
+    "'userns,' (`make setup` does); elsewhere check the sysctls kernel.unprivileged_userns_clone and "
+    "user.max_user_namespaces. In a container, allow them in its seccomp profile. Or use the docker backend"
+)
+
+
+class Bubblewrap:
+    name = "bubblewrap"
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder  # holds, for each sandbox, its socket, its pid and its stderr
+        self._launchers: dict[str, subprocess.Popen[bytes]] = {}
+        self._found: str | None = None
+        self._checking = anyio.Lock()
+
+    async def check(self, image: str | None, runtime: str | None) -> str:
+        if image or runtime:
+            raise Unsupported("bubblewrap has no image or runtime; leave them out, or use the docker backend")
+        async with self._checking:
+            self._found = self._found or await self._try_a_sandbox()
+        return self._found
+
+    async def start(self, spec: SandboxSpec) -> None:
+        folder = self._folder / spec.name
+        folder.mkdir(parents=True)
+        with ExitStack() as ours:
+            # The socket's path is not in the sandbox, so the agent can neither dial nor replace it.
+            listener = ours.enter_context(unix.listen(folder / "socket", 8)).fileno()
+            info = ours.enter_context((folder / "info").open("wb")).fileno()
+            command = _command(spec.uid, spec.gid, spec.binds, "--info-fd", str(info))
+            self._launchers[spec.name] = subprocess.Popen(
+                command + guest_command(listener, spec.name),
+                env={"PATH": DEFAULT_PATH, TOKEN_VARIABLE: spec.token},
+                cwd="/",
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                stderr=ours.enter_context((folder / "stderr").open("wb")),
+                pass_fds=(listener, info),
+                start_new_session=True,  # it outlives us, and our terminal's Ctrl-C is not for it
+            )
+
+    async def connect(self, name: str) -> ByteStream:
+        try:
+            return await UNIXSocketStream.from_socket(unix.connect(self._folder / name / "socket"))
+        except OSError:
+            last_words = ""
+            with suppress(OSError), (self._folder / name / "stderr").open("rb") as stderr:
+                last_words = stderr.read(2000).decode(errors="replace").strip()
+            raise SandboxGone("the sandbox has ended" + (f": {last_words}" if last_words else "")) from None
+
+    async def destroy(self, name: str) -> None:
+        folder = self._folder / name
+        with anyio.move_on_after(30):
+            # While it starts there is a listener but no pid yet.
+            while not await _kill_guest(folder) and _is_listening(folder / "socket"):
+                await anyio.sleep(0.005)
+        if launcher := self._launchers.pop(name, None):
+            launcher.kill()
+            await anyio.to_thread.run_sync(launcher.wait)
+        shutil.rmtree(folder, ignore_errors=True)
+
+    async def discover(self) -> list[str]:
+        return [path.name for path in self._folder.glob("*")]
+
+    async def _try_a_sandbox(self) -> str:
+        script = "import ctypes, sys; print('%d.%d' % sys.version_info[:2]); sys.exit(sys.version_info < (3, 9))"
+        command = [*_command(*sandbox_user(), [Bind(Path("/usr"), layout.WORKSPACE)]), "python3", "-ISc", script]
+        trial = await anyio.run_process(command, env={"PATH": DEFAULT_PATH}, stdin=subprocess.DEVNULL, check=False)
+        if trial.returncode == 0:
+            return f"{command[0]}, with the host's Python {trial.stdout.decode().strip()}"
+        said = trial.stderr.decode(errors="replace").strip()[-500:]
+        if "Unknown option" in said:
+            cure = "install bubblewrap 0.8 or later"
+        elif said.startswith(("bwrap:", "setpriv:")) and "execvp" not in said:
+            cure = _NO_NAMESPACES
+        else:
+            cure = "it needs Python 3.9 or later under /usr: sudo apt install python3"
+        raise SandboxUnavailable(f"bubblewrap cannot start a sandbox ({said or 'Python is too old'}); {cure}")
+
+
+def _command(uid: int, gid: int, binds: list[Bind], *extra: str) -> list[str]:
+    bwrap = _program("bwrap", "bubblewrap")
+    command: list[str] = []
+    if os.geteuid() == 0:
+        # Under a bwrap that root starts, any uid is root on the host. So an outer one only brings the sources to where
+        # an ordinary user can reach them, and that user starts the real one.
+        command += [bwrap, "--dev-bind", "/", "/", "--tmpfs", _STAGE]
+        for number, bind in enumerate(binds):
+            command += ["--bind", str(bind.source), f"{_STAGE}/{number}"]
+        command += [_program("setpriv", "util-linux"), f"--reuid={uid}", f"--regid={gid}", "--clear-groups"]
+        binds = [Bind(Path(_STAGE, str(number)), bind.target, bind.writable) for number, bind in enumerate(binds)]
+    command += [bwrap, "--unshare-all", "--unshare-user", "--disable-userns", "--as-pid-1", "--new-session"]
+    command += ["--cap-drop", "ALL", "--hostname", "sandbox", "--ro-bind", "/usr", "/usr"]
+    for path in ("/bin", "/sbin", "/lib", "/lib32", "/lib64"):
+        command += ["--symlink", os.readlink(path), path] if os.path.islink(path) else ["--ro-bind-try", path, path]
+    for name in _SYSTEM_FILES:
+        command += ["--ro-bind-try", f"/etc/{name}", f"/etc/{name}"]
+    command += ["--proc", "/proc", "--dev", "/dev", "--size", str(_SHARED_MEMORY_BYTES), "--tmpfs", "/dev/shm"]
+    for bind in binds:
+        command += ["--bind" if bind.writable else "--ro-bind", str(bind.source), bind.target]
+    return [*command, "--remount-ro", "/dev", "--remount-ro", "/", "--chdir", layout.WORKSPACE, *extra, "--"]
+
+
+def _program(name: str, package: str) -> str:
+    if found := shutil.which(name) or shutil.which(name, path=DEFAULT_PATH):
+        return found
+    raise SandboxUnavailable(f"{name} is not installed; install it with: sudo apt install {package}")
+
+
+def _is_listening(path: Path) -> bool:
+    try:
+        unix.connect(path).close()
+    except BlockingIOError:
+        return True
+    except OSError:
+        return False
+    return True
+
+
+async def _kill_guest(folder: Path) -> bool:
+    """Killing the launcher would leave the sandbox running; the end of its PID 1 ends every process in it."""
+    try:
+        pid = json.loads((folder / "info").read_bytes())["child-pid"]
+        handle = os.pidfd_open(pid)
+    except (OSError, ValueError, KeyError):
+        return False
+    try:
+        if psutil.Process(pid).cmdline()[-1:] != [folder.name]:  # the pid has been reused
+            return False
+        signal.pidfd_send_signal(handle, signal.SIGKILL)
+        await anyio.wait_readable(handle)
+    except (psutil.Error, ProcessLookupError):
+        return False
+    finally:
+        os.close(handle)
+    return True

@@ -1,0 +1,71 @@
+"""Runs a long piece of file work in a fork of the guest, so that other calls go on meanwhile."""
+
+from __future__ import annotations
+
+import json
+import os
+import signal
+
+from . import children, loop
+from .channels import describe
+from .errors import Refusal
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import NoReturn
+
+    from .channels import Channel, Json
+
+
+async def run(channel: Channel, request: Json) -> Json:
+    from .tree import JOBS  # here, and not in the fork: once is enough, and an empty session never needs it
+
+    job = JOBS[request["name"]]
+    source, feed = os.pipe()
+    output, sink = os.pipe()
+    verdict, report = os.pipe()
+    ours = [feed, output, verdict]
+
+    def work() -> NoReturn:
+        try:
+            signal.set_wakeup_fd(-1)
+            kept = [2, *sorted((source, sink, report)), 8192]
+            for low, high in zip(kept, kept[1:]):
+                os.closerange(low + 1, high)
+            outcome: Json = {}
+            try:
+                with open(source, "rb") as reader, open(sink, "wb") as writer:
+                    job(request["request"], reader, writer)
+            except Exception as error:
+                outcome = describe(error)
+                outcome["message"] = outcome["message"][:300]
+            os.write(report, json.dumps(outcome).encode())
+        finally:
+            os._exit(0)
+
+    async def send_input() -> None:
+        await channel.copy_to(feed)
+        ours.remove(feed)
+        os.close(feed)
+
+    try:
+        try:
+            child = children.Child(os.fork() or work(), children.GUEST_LINEAGE)
+        finally:
+            children.close(source, sink, report)
+        for fd in ours:
+            os.set_blocking(fd, False)
+        try:
+            with loop.Task(send_input()):
+                await channel.copy_from(output)
+                outcome = json.loads(await loop.read(verdict) or b"null")
+                await child.wait()
+        finally:
+            child.kill()
+    finally:
+        children.close(*ours)
+    if outcome is None:
+        raise Refusal("overloaded", f"the guest's {request['name']} was killed, perhaps for lack of memory")
+    if outcome:
+        raise Refusal(outcome["error"], outcome["message"])
+    return {}

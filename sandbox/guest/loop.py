@@ -1,0 +1,145 @@
+"""Just enough of an event loop. asyncio would double the guest's start time and memory, and threads cannot start
+once a sandbox is at its process limit, which is when the guest is needed most."""
+
+from __future__ import annotations
+
+import os
+import select
+import sys
+import time
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Coroutine, Generator
+    from typing import Any
+
+_ready: list[Task] = []
+_polling: dict[Task, tuple[int, int]] = {}
+_sleeping: dict[Task, float] = {}
+
+
+class Task:
+    """Starts a coroutine. As a context manager, it is cancelled at the end of the block."""
+
+    current: Task
+
+    def __init__(self, coroutine: Coroutine[Any, Any, object]) -> None:
+        self._coroutine = coroutine
+        self._done = False
+        _ready.append(self)
+
+    def __enter__(self) -> Task:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.cancel()
+
+    def cancel(self) -> None:
+        """Runs its `finally` blocks now; they cannot await."""
+        self._done = True
+        _polling.pop(self, None)
+        _sleeping.pop(self, None)
+        self._advance(closing=True)
+
+    def _advance(self, closing: bool = False) -> None:
+        try:
+            if closing:
+                self._coroutine.close()
+            elif not self._done:
+                Task.current = self
+                self._coroutine.send(None)
+        except StopIteration:
+            self._done = True
+        except Exception:  # if PID 1 dies, so does the sandbox
+            self._done = True
+            sys.excepthook(*sys.exc_info())
+
+
+class _Suspend:
+    def __await__(self) -> Generator[None, None, None]:
+        yield
+
+
+class Signal:
+    """Wakes all that wait for it. They check their own condition again."""
+
+    def __init__(self) -> None:
+        self._waiting: set[Task] = set()
+
+    async def wait(self) -> None:
+        task = Task.current
+        self._waiting.add(task)
+        try:
+            await _Suspend()
+        finally:
+            self._waiting.discard(task)
+
+    def notify(self) -> None:
+        _ready.extend(self._waiting)
+        self._waiting.clear()
+
+
+async def sleep(seconds: float) -> None:
+    _sleeping[Task.current] = time.monotonic() + seconds
+    await _Suspend()
+
+
+async def readable(fd: int) -> None:
+    _polling[Task.current] = (fd, select.POLLIN)
+    await _Suspend()
+
+
+async def read(fd: int, size: int = 256 * 1024) -> bytes:
+    """Empty at the end, also of a connection that was reset."""
+    while True:
+        await readable(fd)
+        data = read_now(fd, size)
+        if data is not None:
+            return data
+
+
+def read_now(fd: int, size: int = 256 * 1024) -> bytes | None:
+    try:
+        return os.read(fd, size)
+    except BlockingIOError:
+        return None
+    except ConnectionError:
+        return b""
+
+
+async def write(fd: int, data: bytes) -> bool:
+    """False if the other end is closed."""
+    rest = memoryview(data)
+    while rest:
+        try:
+            rest = rest[os.write(fd, rest) :]
+        except BlockingIOError:
+            _polling[Task.current] = (fd, select.POLLOUT)
+            await _Suspend()
+        except ConnectionError:
+            return False
+    return True
+
+
+def run_forever() -> None:
+    while True:
+        while _ready:
+            batch = _ready[:]
+            _ready.clear()
+            for task in batch:
+                task._advance()
+        masks: dict[int, int] = {}
+        for fd, mask in _polling.values():
+            masks[fd] = masks.get(fd, 0) | mask
+        poller = select.poll()
+        for fd, mask in masks.items():
+            poller.register(fd, mask)
+        wait = min(_sleeping.values(), default=time.monotonic() + 3600) - time.monotonic()
+        events = dict(poller.poll(min(max(wait, 0), 3600) * 1000))
+        trouble = select.POLLERR | select.POLLHUP | select.POLLNVAL
+        _ready.extend(task for task, (fd, mask) in _polling.items() if events.get(fd, 0) & (mask | trouble))
+        now = time.monotonic()
+        _ready.extend(task for task, when in _sleeping.items() if when <= now)
+        for task in _ready:
+            _polling.pop(task, None)
+            _sleeping.pop(task, None)

@@ -1,0 +1,64 @@
+"""The guest's entry point and its table of calls."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from . import agent, children, commands, files, frames, jobs, loop, processes, relay, sockets
+from .channels import Link
+from .harden import harden
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from .channels import Channel, Handler, Json
+
+
+def main() -> None:
+    """The first argument is the descriptor of a listening socket, or `-` to talk on stdin and stdout."""
+    if os.getpid() != 1:  # it signals every process that it can see
+        sys.exit("the Pinfold guest runs only as PID 1 of a sandbox")
+    os.umask(0o022)
+    children.prepare()
+    harden()
+
+    async def configure(_: Channel, request: Json) -> Json:
+        if not children.environment:
+            children.environment.update(image_environment, **request["env"])
+            for port in request["ports"]:
+                loop.Task(relay.serve(link, sockets.listen_loopback(port), port))
+        return {"missing": [name for name in request["needs"] if not children.is_installed(name)]}
+
+    handlers: dict[str, Handler] = {
+        "configure": configure,
+        "run": commands.run,
+        "job": jobs.run,
+        "agent.start": agent.start,
+        "agent.read": agent.read,
+        "agent.acknowledge": agent.acknowledge,
+        "agent.write": agent.write,
+        "agent.settle": agent.settle,
+        "agent.kill": agent.kill,
+        "processes.list": processes.list_all,
+        "processes.kill": processes.kill,
+        "processes.killAll": processes.kill_everything,
+        "fs.read": files.read,
+        "fs.write": files.write,
+        "fs.list": files.list_entries,
+        "fs.delete": files.delete,
+    }
+    link = Link(os.environ.pop(frames.TOKEN_VARIABLE), handlers)
+    image_environment = dict(os.environ)
+    loop.Task(link.serve(0, 1) if sys.argv[1] == "-" else _serve_daemons(link, int(sys.argv[1])))
+    loop.run_forever()
+
+
+async def _serve_daemons(link: Link, fd: int) -> None:
+    os.set_inheritable(fd, False)
+    listener = sockets.inherit(fd)
+    connection = await sockets.accept(listener)
+    while True:
+        with loop.Task(link.serve(connection.fileno(), connection.fileno())):
+            newer = await sockets.accept(listener)
+        connection.close()
+        connection = newer

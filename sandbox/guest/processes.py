@@ -1,0 +1,168 @@
+"""Lists and signals the processes of the sandbox. Starts none, so it works at the process limit too."""
+
+from __future__ import annotations
+
+import os
+import signal
+import time
+
+from . import children, loop
+from .errors import Refusal
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from .channels import Channel, Json
+
+    Table = dict[int, "Process"]
+
+_TICKS = os.sysconf("SC_CLK_TCK")
+_PAGE = os.sysconf("SC_PAGE_SIZE")
+_BOOTED_AT = round(time.time() - time.clock_gettime(time.CLOCK_BOOTTIME), 2)  # once, so that start times stay put
+_STATES = {"R": "running", "T": "stopped", "t": "stopped", "Z": "zombie", "X": "zombie"}
+_COMMAND_BYTES_IN_ALL = 512 * 1024
+
+
+class Process:
+    def __init__(self, pid: int) -> None:
+        head, _, tail = _read(pid, "stat").rpartition(b") ")
+        fields = tail.split()
+        self.pid = pid
+        self.name = head.partition(b"(")[2]
+        self.state = _STATES.get(fields[0].decode(), "sleeping")
+        if self.state == "zombie" and int(fields[17]) > 1:  # only its first thread has ended
+            self.state = "sleeping"
+        self.ppid = int(fields[1])
+        self.session = int(fields[3])
+        self.cpu_seconds = (int(fields[11]) + int(fields[12])) / _TICKS
+        self.started_at = _BOOTED_AT + int(fields[19]) / _TICKS
+        self.rss_bytes = int(fields[21]) * _PAGE
+
+    def lineage(self) -> int | None:
+        soft_limit = _read(self.pid, "limits").partition(b"Max file locks")[2].split()[:1]
+        return int(soft_limit[0]) if soft_limit and soft_limit[0].isdigit() else None
+
+    def command(self, limit: int) -> list[str]:
+        raw = _read(self.pid, "cmdline", limit).removesuffix(b"\0") or self.name
+        return raw.decode(errors="replace").split("\0")
+
+
+def table() -> Table:
+    found = {}
+    for name in os.listdir("/proc"):
+        if name.isdigit():
+            try:
+                found[int(name)] = Process(int(name))
+            except IndexError:  # it has ended meanwhile
+                continue
+    return found
+
+
+def with_descendants(processes: Table, roots: set[int]) -> set[int]:
+    by_parent: dict[int, list[int]] = {}
+    for process in processes.values():
+        by_parent.setdefault(process.ppid, []).append(process.pid)
+    found = set()
+    pending = list(roots)
+    while pending:
+        pid = pending.pop()
+        if pid not in found:
+            found.add(pid)
+            pending += by_parent.get(pid, ())
+    return found
+
+
+def signal_all(choose: Callable[[Table], set[int]], number: int) -> list[int]:
+    """Everything is paused while we choose, so that nothing forks away from the signal."""
+    were_stopped = {pid for pid, process in table().items() if process.state == "stopped"}
+    _send(-1, signal.SIGSTOP)
+    processes = table()
+    chosen: list[int] = []
+    try:
+        chosen = sorted(pid for pid in choose(processes) if pid != 1 and processes[pid].state != "zombie")
+        for pid in chosen:
+            _send(pid, number)
+    finally:
+        # A stopped process must run to act on its signal.
+        stay_stopped = were_stopped | set(chosen) if number == signal.SIGSTOP else were_stopped - set(chosen)
+        for pid in processes.keys() - stay_stopped - {1}:
+            _send(pid, signal.SIGCONT)
+    return chosen
+
+
+async def exterminate(choose: Callable[[Table], set[int]]) -> None:
+    while signal_all(choose, signal.SIGKILL):
+        await loop.sleep(0.002)
+
+
+def of_lineage(processes: Table, lineage: int) -> set[int]:
+    return {pid for pid, process in processes.items() if process.lineage() == lineage}
+
+
+async def list_all(_: Channel, request: Json) -> Json:
+    processes = table()
+    limit = min(_COMMAND_BYTES_IN_ALL // len(processes), 32 * 1024)
+    return {
+        "processes": [
+            {
+                "pid": pid,
+                "ppid": process.ppid,
+                "command": ["pinfold-guest"] if pid == 1 else process.command(limit),
+                "state": process.state,
+                "rssBytes": process.rss_bytes,
+                "cpuSeconds": process.cpu_seconds,
+                "startedAt": round(process.started_at, 2),
+            }
+            for pid, process in sorted(processes.items())
+        ]
+    }
+
+
+async def kill(_: Channel, request: Json) -> Json:
+    pid, started_at = request["pid"], request["startedAt"]
+
+    def choose(processes: Table) -> set[int]:
+        if pid not in processes:
+            raise Refusal("not_found", f"the sandbox has no process {pid}; processes.list shows those that it has")
+        if started_at is not None and abs(processes[pid].started_at - started_at) > 0.004:
+            raise Refusal("not_found", f"pid {pid} now belongs to a process that started at another time; list again")
+        if not request["tree"]:
+            return {pid}
+        # Orphans have lost their place in the tree, but not their session or lineage.
+        roots = {pid} | {other for other, process in processes.items() if process.session == pid}
+        if pid in children.running and children.running[pid].lineage != children.GUEST_LINEAGE:
+            roots |= of_lineage(processes, children.running[pid].lineage)
+        return with_descendants(processes, roots)
+
+    killed = signal_all(choose, request["signal"])
+    if request["signal"] in (signal.SIGTERM, signal.SIGKILL):
+        # A moment for them to go, so that a list right after agrees. One that ignores TERM stays.
+        for _attempt in range(50):
+            if not any(os.path.exists(f"/proc/{target}") for target in killed):
+                break
+            await loop.sleep(0.005)
+    return {"killed": killed}
+
+
+async def kill_everything(_: Channel, request: Json) -> Json:
+    await exterminate(set)
+    return {}
+
+
+def _send(pid: int, number: int) -> None:
+    try:
+        os.kill(pid, number)
+    except (ProcessLookupError, PermissionError):
+        pass
+
+
+def _read(pid: int, name: str, limit: int = 4096) -> bytes:
+    try:
+        fd = os.open(f"/proc/{pid}/{name}", os.O_RDONLY)
+        try:
+            return os.read(fd, limit)
+        finally:
+            os.close(fd)
+    except (FileNotFoundError, ProcessLookupError, PermissionError):
+        return b""

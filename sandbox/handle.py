@@ -1,0 +1,194 @@
+"""One sandbox as the daemon sees it: a link that reconnects, and the guest's calls with their answers checked."""
+
+import base64
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from datetime import UTC, datetime
+
+import anyio
+
+from pinfold.contract import files, processes
+from pinfold.contract.errors import InvalidParams, SandboxUnavailable
+from pinfold.contract.limits import MAX_CHUNK_BYTES, MAX_OUTPUT_BYTES
+from pinfold.sandbox.backend import Backend, SandboxGone
+from pinfold.sandbox.link import Channel, GuestMisbehaved, Json, Link, LinkBroken, Relay
+from pinfold.sandbox.wakeup import Signal
+
+_ANSWER_SECONDS = 60
+_RECONNECT_SECONDS = 30
+_LAST_DATE = 253402300799  # the end of the year 9999
+
+
+class Sandbox:
+    def __init__(self, backend: Backend, name: str, token: str) -> None:
+        self._backend = backend
+        self._name = name
+        self._token = token
+        self._link: Link | None = None
+        self._changed = Signal()
+        self.loss: SandboxUnavailable | None = None
+
+    async def stay_connected(self, relay: Relay) -> None:
+        """Returns when the sandbox is lost; `loss` then says how."""
+        try:
+            self.loss = await self._connect_until_lost(relay)
+        finally:
+            self.loss = self.loss or SandboxGone("the sandbox has ended")
+            self._changed.notify()
+
+    async def _connect_until_lost(self, relay: Relay) -> SandboxUnavailable:
+        give_up_at = anyio.current_time() + _RECONNECT_SECONDS
+        pause = 0.005
+        while True:
+            try:
+                with anyio.fail_after(_ANSWER_SECONDS):
+                    stream = await self._backend.connect(self._name)
+                async with stream:
+                    link = Link(stream, self._token)
+                    with anyio.fail_after(_ANSWER_SECONDS):
+                        await link.greet()
+                    self._link = link
+                    self._changed.notify()
+                    failure = await link.run(relay)
+                give_up_at, pause = anyio.current_time() + _RECONNECT_SECONDS, 0.005
+            except TimeoutError:
+                return GuestMisbehaved(f"the sandbox's guest did not answer within {_ANSWER_SECONDS} s")
+            except SandboxUnavailable as error:
+                failure = error
+            if isinstance(failure, SandboxGone | GuestMisbehaved) or anyio.current_time() > give_up_at:
+                return failure
+            await anyio.sleep(pause)
+            pause = min(pause * 2, 1)
+
+    async def open(self, call: str, request: Json) -> Channel:
+        """Waits out a reconnect."""
+        while not self.loss:
+            if self._link and not self._link.failure:
+                return self._link.open(call, request)
+            await self._changed.wait()
+        raise self.loss
+
+    @asynccontextmanager
+    async def job(self, name: str, request: Json) -> AsyncIterator[Channel]:
+        async with await self.open("job", {"name": name, "request": request}) as channel:
+            yield channel
+
+    async def call(self, call: str, request: Json | None = None, data: bytes | None = None) -> Json:
+        """For a call that the guest answers by itself, and that is safe to repeat over a new link."""
+        while True:
+            try:
+                with self._expecting_an_answer():
+                    return (await self._exchange(call, request or {}, data, 0))[0]
+            except LinkBroken:
+                if self.loss:
+                    raise self.loss from None
+
+    async def list_processes(self) -> processes.ProcessList:
+        result = await self.call("processes.list")
+        with self.checking():
+            return processes.ProcessList.from_wire(result)
+
+    async def kill(self, params: processes.KillParams) -> processes.Killed:
+        if params.pid == 1:
+            raise InvalidParams("PID 1 is the sandbox itself; end it with sessions.stop")
+        request = {
+            "pid": params.pid,
+            "signal": processes.signal_number(params.signal),
+            "tree": params.tree,
+            "startedAt": params.started_at and params.started_at.timestamp(),
+        }
+        with self._expecting_an_answer():
+            result, _ = await self._exchange("processes.kill", request, None, 0)
+        with self.checking():
+            return processes.Killed.from_wire(result)
+
+    async def run(self, command: str | list[str], stdin: str | None, timeout: float | None) -> processes.RunResult:
+        argv = ["/bin/sh", "-c", command] if isinstance(command, str) else command
+        request = {"argv": argv, "timeout": timeout, "outputBytes": MAX_OUTPUT_BYTES}
+        result, output = await self._exchange("run", request, (stdin or "").encode(), 2 * MAX_OUTPUT_BYTES)
+        with self.checking():
+            return processes.RunResult(
+                exit_code=result["exitCode"],
+                stdout=output[: result["stdoutBytes"]].decode(errors="replace"),
+                stderr=output[result["stdoutBytes"] :].decode(errors="replace"),
+                timed_out=result["timedOut"],
+                truncated=result["truncated"],
+            )
+
+    async def read(self, params: files.ReadParams) -> files.Chunk:
+        length = MAX_CHUNK_BYTES if params.length is None else min(params.length, MAX_CHUNK_BYTES)
+        result, data = await self._on_path("fs.read", params, {"offset": params.offset, "length": length}, None, length)
+        content, encoding = files.encode_content(data, params.encoding)
+        with self.checking():
+            eof = params.offset + len(data) >= result["size"]
+            return files.Chunk(content=content, encoding=encoding, size=result["size"], eof=eof)
+
+    async def write(self, params: files.WriteParams) -> files.Written:
+        data = files.decode_content(params.content, params.encoding)
+        await self._on_path("fs.write", params, {"append": params.append, "mode": params.mode}, data)
+        return files.Written(bytes_written=len(data))
+
+    async def list_files(self, params: files.ListFilesParams) -> files.EntryPage:
+        after = files.decode_content(params.cursor or "", "base64", "cursor").decode("latin-1")
+        request = {"after": after, "limit": params.limit, "recursive": params.recursive}
+        result, _ = await self._on_path("fs.list", params, request)
+        with self.checking():
+            rows = result["entries"][: params.limit]
+            cursor = base64.b64encode(rows[-1][0].encode("latin-1")).decode() if result["more"] else None
+            return files.EntryPage(entries=[_entry(*row) for row in rows], next_cursor=cursor)
+
+    async def delete(self, params: files.DeleteParams) -> None:
+        # No deadline: a large tree takes as long as it takes.
+        request = {"path": params.raw_path.decode("latin-1"), "recursive": params.recursive}
+        await self._exchange("fs.delete", request, None, 0)
+
+    @contextmanager
+    def checking(self) -> Iterator[None]:
+        """Around the reading of an answer: one of the wrong shape costs the guest its sandbox."""
+        try:
+            yield
+        except (ValueError, LookupError, TypeError, AttributeError, OverflowError):
+            raise self._condemn("sent an answer of the wrong shape") from None
+
+    async def _on_path(
+        self, call: str, params: files.PathParams, request: Json, data: bytes | None = None, limit: int = 0
+    ) -> tuple[Json, bytes]:
+        with self._expecting_an_answer():
+            return await self._exchange(call, {"path": params.raw_path.decode("latin-1"), **request}, data, limit)
+
+    async def _exchange(self, call: str, request: Json, data: bytes | None, limit: int) -> tuple[Json, bytes]:
+        output = bytearray()
+        async with await self.open(call, request) as channel:
+            if data is not None:
+                await channel.send(data)
+                await channel.send_eof()
+            async for part in channel:
+                output += part
+                if len(output) > limit:
+                    raise self._condemn("sent more than was asked for")
+        return channel.result, bytes(output)
+
+    @contextmanager
+    def _expecting_an_answer(self) -> Iterator[None]:
+        with anyio.move_on_after(_ANSWER_SECONDS) as scope:
+            yield
+        if scope.cancelled_caught:
+            raise self._condemn(f"did not answer within {_ANSWER_SECONDS} s")
+
+    def _condemn(self, fault: str) -> GuestMisbehaved:
+        error = GuestMisbehaved(f"the sandbox's guest {fault}")
+        if self._link:
+            self._link.fail(error)
+        return error
+
+
+def _entry(raw_path: str, entry_type: str, size: int, modified: float) -> files.Entry:
+    path, exact = files.encode_path(raw_path.encode("latin-1"))
+    return files.Entry(
+        name=path.rpartition("/")[2],
+        path=path,
+        path_base64=exact,
+        entry_type=entry_type,
+        size=size,
+        modified=datetime.fromtimestamp(min(max(modified, 0), _LAST_DATE), UTC),
+    )

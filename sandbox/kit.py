@@ -1,0 +1,78 @@
+"""The files that Pinfold puts in every sandbox, and the folders that a local sandbox writes to."""
+
+import hashlib
+import os
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+
+from pinfold.contract import layout
+from pinfold.sandbox import guest
+from pinfold.sandbox.backend import DEFAULT_PATH, Bind
+from pinfold.sandbox.guest.walk import remove_tree
+
+_WRITABLE = {"workspace": layout.WORKSPACE, "home": layout.HOME, "tmp": "/tmp"}
+
+
+def stage_kit(kits: Path, programs: Path) -> Path:
+    """A copy named by its content, so that an upgrade changes nothing under a running guest."""
+    folders = {"guest": Path(guest.__file__).parent, "programs": programs}
+    files = {f"{name}/{path.name}": path.read_bytes() for name, of in folders.items() for path in of.glob("*.py")}
+    kit = kits / hashlib.sha256(repr(sorted(files.items())).encode()).hexdigest()[:16]
+    if kit.is_dir():
+        return kit
+    kits.mkdir(parents=True, exist_ok=True)
+    draft = Path(tempfile.mkdtemp(dir=kits))
+    for name, content in files.items():
+        (draft / name).parent.mkdir(exist_ok=True)
+        (draft / name).write_bytes(content)
+    # The kit is read-only inside, so bytecode is made now, by the Python that bubblewrap's guests run on.
+    if python := shutil.which("python3", path=DEFAULT_PATH):
+        options = ["-q", "--invalidation-mode", "unchecked-hash", "-d", f"{layout.KIT}/guest"]
+        subprocess.run([python, "-ISm", "compileall", *options, draft / "guest"], env={}, capture_output=True)
+    _make_readable([draft, *draft.rglob("*")])
+    draft.rename(kit)
+    return kit
+
+
+def make_box(box: Path, uid: int, gid: int) -> list[Bind]:
+    """Makes what is missing. Only the folders' names are ours: the host never looks inside them."""
+    accounts = {
+        "passwd": f"root:x:0:0::/root:/bin/sh\nagent:x:{uid}:{gid}:Agent:{layout.HOME}:/bin/bash\n",
+        "group": f"root:x:0:\nagent:x:{gid}:\n",
+        "hosts": "127.0.0.1 localhost sandbox\n::1 localhost\n",
+    }
+    box.mkdir(parents=True, exist_ok=True)
+    for name in _WRITABLE:
+        (box / name).mkdir(exist_ok=True)
+        os.chown(box / name, uid, gid)
+        (box / name).chmod(0o755)
+    for name, content in accounts.items():
+        if not (box / name).exists():
+            (box / name).write_text(content)
+    _make_readable(box / name for name in accounts)
+    return [
+        *(Bind(box / name, target, writable=True) for name, target in _WRITABLE.items()),
+        *(Bind(box / name, f"/etc/{name}") for name in accounts),
+    ]
+
+
+def remove_folder(folder: Path) -> None:
+    """For what an agent has written in, once its sandbox is gone. Follows no link."""
+    try:
+        parent = os.open(folder.parent, os.O_PATH | os.O_DIRECTORY)
+    except FileNotFoundError:
+        return
+    try:
+        for _ in remove_tree(parent, os.fsencode(folder.name)):
+            pass
+    finally:
+        os.close(parent)
+
+
+def _make_readable(paths: Iterable[Path]) -> None:
+    """Whatever our umask: the sandbox may run as another user."""
+    for path in paths:
+        path.chmod(0o755 if path.is_dir() else 0o644)

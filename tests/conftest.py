@@ -1,0 +1,66 @@
+import itertools
+
+import pytest
+
+pytest.register_assert_rewrite("support")
+
+from pinfold.testing import ScriptedModel  # noqa: E402
+from support.daemon import Daemon  # noqa: E402
+
+
+@pytest.fixture(scope="session")
+def anyio_backend():
+    return "asyncio"
+
+
+@pytest.fixture(scope="session")
+def daemon(tmp_path_factory):
+    """Shared by the tests that need no settings of their own and do not restart it."""
+    shared = Daemon(tmp_path_factory.mktemp("daemon")).start()
+    yield shared
+    shared.close()
+
+
+@pytest.fixture
+def make_daemon(tmp_path):
+    """Gives daemons that are not started yet, with the arguments of `Daemon`."""
+    made, numbers = [], itertools.count()
+
+    def make(config=None, **settings):
+        made.append(Daemon(tmp_path / f"d{next(numbers)}", config, **settings))
+        return made[-1]
+
+    yield make
+    for each in made:
+        each.close()
+
+
+@pytest.fixture(params=["bubblewrap", "docker"])
+def backend(request):
+    return request.param
+
+
+@pytest.fixture(params=["claude-code", "codex"])
+def real_kind(request):
+    return request.param
+
+
+@pytest.fixture
+def rpc(daemon):
+    """On the shared daemon and bubblewrap, for what does not depend on the backend."""
+    client = daemon.rpc()
+    yield client
+    client.delete_created()
+
+
+@pytest.fixture
+def each_rpc(rpc, backend):
+    """The same, once for each backend."""
+    rpc.backend = backend
+    return rpc
+
+
+@pytest.fixture
+def model():
+    with ScriptedModel(api_key="sk-made-up-key-0123456789abcdef") as server:
+        yield server

@@ -1,0 +1,89 @@
+"""A real daemon in a process of its own, with nothing of the caller's environment but its Docker engine."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+from pinfold.sandbox.kit import remove_folder
+from support.rpc import Rpc, eventually
+
+
+def docker_image():
+    assert "PINFOLD_TEST_IMAGE" in os.environ, "run the tests with `make test`, which provides an engine and an image"
+    return os.environ["PINFOLD_TEST_IMAGE"]
+
+
+class Daemon:
+    def __init__(self, folder, config=None, env=None, wrapper=(), args=()):
+        """`config` is a dict, or the text of a TOML file. `wrapper` is a command that runs the daemon's."""
+        self.folder = Path(folder)
+        (self.folder / "home").mkdir(parents=True, exist_ok=True)
+        if isinstance(config, str):
+            self.config_file = self.folder / "config.toml"
+            self.config_file.write_text(config)
+        else:
+            config = config or {}
+            self.config_file = self.folder / "config.json"
+            sandbox = {"image": docker_image(), **config.get("sandbox", {})}
+            self.config_file.write_text(json.dumps({**config, "sandbox": sandbox}))
+        self.env = {
+            "HOME": str(self.folder / "home"),
+            "PATH": os.environ["PATH"],
+            "LANG": "C.UTF-8",
+            "DOCKER_HOST": os.environ.get("DOCKER_HOST", ""),
+            "PINFOLD_STATE_DIR": str(self.folder / "state"),
+            "PINFOLD_CONFIG": str(self.config_file),
+            **(env or {}),
+        }
+        self.state = Path(self.env["PINFOLD_STATE_DIR"])
+        self.socket = self.state / "daemon.sock"
+        self.command = [*wrapper, sys.executable, "-m", "pinfold", "daemon", *args]
+        self.process = None
+
+    def rpc(self, backend="bubblewrap"):
+        return Rpc(self.socket, backend)
+
+    @property
+    def log(self):
+        return (self.folder / "log").read_text()
+
+    def spawn(self):
+        with (self.folder / "log").open("ab") as log:
+            self.process = subprocess.Popen(
+                self.command, env=self.env, cwd="/", stdin=subprocess.DEVNULL, stdout=log, stderr=log
+            )
+
+    def start(self):
+        self.spawn()
+        eventually(self._answers)
+        return self
+
+    def kill(self, how=signal.SIGKILL):
+        self.process.send_signal(how)
+        return self.process.wait(60)
+
+    def close(self):
+        """Ends every session, so that no sandbox outlives the test."""
+        if self.process is None:
+            return
+        if self.process.poll() is not None:
+            self.start()
+        try:
+            rpc = self.rpc()
+            for session in rpc.call("sessions.list", limit=10_000)["sessions"]:
+                if session["state"] != "ended":
+                    rpc.call("sessions.stop", sessionId=session["sessionId"])
+        finally:
+            self.kill(signal.SIGTERM)
+        remove_folder(self.state)
+        assert "a fault in Pinfold" not in self.log, self.log
+
+    def _answers(self):
+        assert self.process.poll() is None, self.log
+        try:
+            return self.rpc().call("sessions.list", limit=1)
+        except OSError:
+            return None
