@@ -23,8 +23,12 @@ MODEL_API_VARIABLES: dict[Vendor, dict[str, tuple[str, ...]]] = {
 
 
 def _check_url(url: str) -> str:
-    parts = urlsplit(url := url.strip())
-    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0 or re.search(r"[\0- ]", url):
+    try:
+        parts = urlsplit(url := url.strip())
+        port = parts.port
+    except ValueError:  # its message quotes the address, which may hold a password
+        raise ValueError("must be an http:// or https:// address with a valid host and port") from None
+    if parts.scheme not in ("http", "https") or not parts.hostname or port == 0 or re.search(r"[\0- ]", url):
         raise ValueError("must be an http:// or https:// address")
     if parts.username is not None or parts.query or parts.fragment:
         raise ValueError("must have no user, password or query, since it is stored; give the key on its own")

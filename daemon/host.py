@@ -8,6 +8,7 @@ from pathlib import Path
 import anyio
 from anyio.abc import TaskGroup
 
+from pinfold.contract import locations
 from pinfold.daemon.account import Pools
 from pinfold.daemon.config import Config
 from pinfold.daemon.store import Store
@@ -41,6 +42,18 @@ class Host:
 
     def session_dir(self, session_id: str) -> Path:
         return self.state_dir / "sessions" / session_id
+
+    def private_paths(self) -> dict[Path, str]:
+        """What no sandbox may see, each with a description."""
+        engine = os.environ.get("DOCKER_HOST", "")
+        paths = {
+            self.state_dir: "the daemon's state",
+            self.socket: "the daemon's socket",
+            locations.config_path(): "the daemon's configuration",
+            Path("/var/run/docker.sock"): "the Docker socket",
+            **({Path(engine.removeprefix("unix://")): "the Docker socket"} if engine.startswith("unix://") else {}),
+        }
+        return {path.resolve(): description for path, description in paths.items()}
 
     async def kit(self) -> Path:
         async with self._staging:

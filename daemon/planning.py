@@ -5,6 +5,8 @@ import secrets
 from pathlib import Path
 from typing import TypeVar
 
+import anyio
+
 from pinfold.contract.errors import InvalidParams, ProviderUnavailable, SandboxUnavailable, TooLarge, Unsupported
 from pinfold.contract.limits import MAX_PROMPT_CHARS
 from pinfold.contract.model import Params, suggest
@@ -22,13 +24,15 @@ from pinfold.daemon import binaries
 from pinfold.daemon.account import no_price
 from pinfold.daemon.config import Config
 from pinfold.daemon.host import Host
+from pinfold.daemon.mounts import bind_for, refuse_exposure
 from pinfold.daemon.output_schema import check_schema
 from pinfold.daemon.policy import check_rules
 from pinfold.daemon.state import Plan
 from pinfold.gateway.hosts import AllowList
 from pinfold.providers.registry import PROVIDERS
 from pinfold.sandbox.backend import sandbox_user
-from pinfold.sandbox.workspace.capture import check_source
+from pinfold.sandbox.direct import direct_user
+from pinfold.sandbox.workspace.capture import check_source, git_control_paths
 
 S = TypeVar("S", bound=Params)
 
@@ -49,10 +53,15 @@ async def make_plan(host: Host, params: CreateParams, origin: Plan | None) -> Pl
     sandbox.env = {**(config.sandbox.env or {}), **(sandbox.env or {})}
     sandbox.allow_hosts = _expand_hosts(config, sandbox.allow_hosts or [])
     workspace = params.workspace or WorkspaceSettings()
+    (uid, gid), guarded = sandbox_user(), []
     if params.cwd is not None and origin is None:
         await check_source(Path(params.cwd), workspace)
+        if workspace.mode == "direct":
+            folder = Path(params.cwd).resolve()
+            refuse_exposure(folder, host.private_paths(), f"direct mode in {params.cwd!r}")
+            (uid, gid), guarded = direct_user(folder), await anyio.to_thread.run_sync(git_control_paths, folder)
 
-    binds, program = [], ""
+    binds, program = [bind_for(mount, host.private_paths()) for mount in sandbox.mounts or ()], ""
     if provider and provider.binary:
         found = binaries.locate(params.kind, provider.binary, config.binary(params.kind))
         bind, program = binaries.mount(provider.binary, found)
@@ -66,7 +75,6 @@ async def make_plan(host: Host, params: CreateParams, origin: Plan | None) -> Pl
         if not host.upstream.prices.knows(VENDOR_OF_KIND[params.kind], model):
             raise InvalidParams(no_price(model))
     backend, note = await _choose_backend(host, sandbox, params.sandbox or SandboxSettings())
-    uid, gid = sandbox_user()
     return Plan(
         kind=params.kind,
         backend=backend,
@@ -82,7 +90,8 @@ async def make_plan(host: Host, params: CreateParams, origin: Plan | None) -> Pl
         budget=budget,
         options=params.options or Options(),
         program=program,
-        binds=binds,
+        binds=sorted(binds, key=lambda bind: bind.target),
+        guarded=guarded,
         oauth=bool(api and not api.api_key),
         token=secrets.token_hex(32),
         uid=uid,
@@ -132,8 +141,6 @@ def _check_fit(params: CreateParams, origin: Plan | None) -> None:
         raise TooLarge(f"'systemPrompt' may have {MAX_PROMPT_CHARS} characters; put the bulk in a file")
     if params.client_tools:
         raise Unsupported("'clientTools' is not supported by this version; use 'options.mcpServers'")
-    if (params.sandbox and params.sandbox.mounts) or (params.workspace and params.workspace.mode == "direct"):
-        raise Unsupported("'sandbox.mounts' and direct mode are not supported by this version")
     for name in sorted(params.options.model_fields_set if params.options else ()):
         if not provider or name not in provider.option_names:
             raise InvalidParams(f"'options.{Options.model_fields[name].alias}' is not an option of kind '{kind}'")

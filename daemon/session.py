@@ -144,16 +144,18 @@ class LiveSession:
         if plan.kind in VENDOR_OF_KIND:
             self._tasks.start_soon(self._guarded, self._host.upstream.prepare)
         if plan.cwd:
-            self.progress("workspace", f"copying {plan.cwd}")
+            self.progress("workspace", f"{'reading' if site.is_direct else 'copying'} {plan.cwd}")
         await site.start()
         sandbox = self._connect()
         if not plan.inherited:
-            await site.workspace.capture(Path(plan.cwd) if plan.cwd else None, plan.workspace, [self._host.state_dir])
+            private = list(self._host.private_paths()) if plan.cwd else []
+            await site.workspace.capture(Path(plan.cwd) if plan.cwd else None, plan.workspace, private)
         environment = {"HOME": layout.HOME, "LANG": "C.UTF-8", **PROXY_ENVIRONMENT, **(plan.sandbox.env or {})}
-        found = await sandbox.call("configure", {"env": environment, "ports": self._exits.ports, "needs": ["git"]})
+        settings = {"env": environment, "ports": self._exits.ports, "needs": ["git"], "noSetuid": site.is_direct}
+        found = await sandbox.call("configure", settings)
         if found.get("missing") and plan.backend == "docker":
             raise SandboxUnavailable(lacks(plan.sandbox.image or DEFAULT_IMAGE, "git"))
-        await site.workspace.restore(sandbox)
+        await (site.workspace.restamp if site.is_direct else site.workspace.restore)(sandbox)
         if plan.sandbox.setup:
             await self._set_up(sandbox, plan.sandbox.setup)
         self._state.phase = "live"

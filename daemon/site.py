@@ -4,6 +4,7 @@ import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import TypeVar
 
 import anyio
@@ -16,6 +17,7 @@ from pinfold.daemon.host import Host
 from pinfold.daemon.state import Plan
 from pinfold.providers.registry import PROVIDERS
 from pinfold.sandbox.backend import Backend, Bind, SandboxSpec
+from pinfold.sandbox.direct import direct_binds, release
 from pinfold.sandbox.handle import Sandbox
 from pinfold.sandbox.kit import make_box, remove_folder
 from pinfold.sandbox.wakeup import Signal
@@ -41,6 +43,7 @@ class Site:
         self._viewer_starting = anyio.Lock(fast_acquire=True)
         self._viewer_changed = Signal()
         self._removed = False
+        self.is_direct = plan.workspace.mode == "direct"
         self.backend = host.backends[plan.backend]
         self.sandbox: Sandbox | None = None  # the session's own
         provider = PROVIDERS.get(plan.kind)
@@ -56,10 +59,8 @@ class Site:
             await self.destroy()
             await anyio.to_thread.run_sync(remove_folder, self._folder / "box")
         self._host.sandboxes_in_use.add(self._name)
-        settings = self._plan.sandbox
-        spec = await self._spec(self._name)
-        binds = [*spec.binds, *self._plan.binds]
-        await self.backend.start(replace(spec, binds=binds, image=settings.image, runtime=settings.runtime))
+        spec = await self._spec(self._name, self._plan.binds)
+        await self.backend.start(replace(spec, runtime=self._plan.sandbox.runtime))
 
     def attach(self) -> Sandbox:
         self.sandbox = Sandbox(self.backend, self._name, self._plan.token)
@@ -125,7 +126,7 @@ class Site:
                     backend = self._host.backends["bubblewrap"]
                 await self._destroy(backend, name)
                 self._host.sandboxes_in_use.add(name)
-                await backend.start(replace(await self._spec(name), image=self._plan.sandbox.image))
+                await backend.start(await self._spec(name, []))
             except (PinfoldError, OSError) as error:
                 await self._destroy(backend, name)
                 return task_status.started(SandboxUnavailable(str(error)) if isinstance(error, OSError) else error)
@@ -149,18 +150,21 @@ class Site:
             if quiet.cancelled_caught and not self._viewer_users:
                 return
 
-    async def _spec(self, name: str) -> SandboxSpec:
+    async def _spec(self, name: str, extra: list[Bind]) -> SandboxSpec:
         plan = self._plan
-        kit = Bind(await self._host.kit(), layout.KIT)
-        return SandboxSpec(
-            name, plan.token, plan.uid, plan.gid, [*make_box(self._folder / "box", plan.uid, plan.gid), kit]
-        )
+        binds = make_box(self._folder / "box", plan.uid, plan.gid, extra)
+        if self.is_direct and plan.cwd:
+            own = direct_binds(name, Path(plan.cwd).resolve(), plan.guarded, plan.uid, plan.gid)
+            binds = [*own, *(bind for bind in binds if bind.target != layout.WORKSPACE)]
+        binds += [Bind(await self._host.kit(), layout.KIT), *extra]
+        return SandboxSpec(name, plan.token, plan.uid, plan.gid, binds, plan.sandbox.image)
 
     async def _destroy(self, backend: Backend, name: str) -> None:
         try:
             await backend.destroy(name)
         except SandboxUnavailable as error:
             log.warning("a sandbox is left to be reaped later: %s", error, extra={"session": self._name})
+        release(name)
         self._host.sandboxes_in_use.discard(name)
 
 

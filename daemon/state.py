@@ -35,6 +35,7 @@ class Plan(BaseModel):
     options: Options
     program: str  # the agent's binary, inside the sandbox
     binds: list[Bind]
+    guarded: list[str]  # in direct mode, what of the workspace is read-only
     oauth: bool
     token: str
     uid: int

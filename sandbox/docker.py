@@ -145,7 +145,13 @@ class Docker:
                 "LogConfig": {"Type": "none"},
                 "Runtime": spec.runtime or "",
                 "Mounts": [
-                    {"Type": "bind", "Source": str(bind.source), "Target": bind.target, "ReadOnly": not bind.writable}
+                    {
+                        "Type": "bind",
+                        "Source": str(bind.source),
+                        "Target": bind.target,
+                        "ReadOnly": not bind.writable,
+                        "BindOptions": {"NonRecursive": not bind.writable},  # mounts below it would stay writable
+                    }
                     for bind in spec.binds
                 ],
             },

@@ -37,18 +37,26 @@ def stage_kit(kits: Path, programs: Path) -> Path:
     return kit
 
 
-def make_box(box: Path, uid: int, gid: int) -> list[Bind]:
-    """Makes what is missing. Only the folders' names are ours: the host never looks inside them."""
+def make_box(box: Path, uid: int, gid: int, mounts: list[Bind]) -> list[Bind]:
+    """Makes what is missing. Give `mounts` only for a new box: the host never looks inside a used one."""
     accounts = {
         "passwd": f"root:x:0:0::/root:/bin/sh\nagent:x:{uid}:{gid}:Agent:{layout.HOME}:/bin/bash\n",
         "group": f"root:x:0:\nagent:x:{gid}:\n",
         "hosts": "127.0.0.1 localhost sandbox\n::1 localhost\n",
     }
     box.mkdir(parents=True, exist_ok=True)
-    for name in _WRITABLE:
+    for name, target in _WRITABLE.items():
         (box / name).mkdir(exist_ok=True)
-        os.chown(box / name, uid, gid)
-        (box / name).chmod(0o755)
+        ours = {box / name}
+        # Docker would make these mount points as root, and an ordinary user could then not delete them.
+        for mount in (mount for mount in mounts if mount.target.startswith(f"{target}/")):
+            point = box / name / mount.target.removeprefix(f"{target}/")
+            point.parent.mkdir(parents=True, exist_ok=True)
+            point.mkdir(exist_ok=True) if mount.source.is_dir() else point.touch()
+            ours |= {path for path in (point, *point.parents) if path.is_relative_to(box / name)}
+        for path in ours:
+            os.chown(path, uid, gid)
+            path.chmod(0o755)
     for name, content in accounts.items():
         if not (box / name).exists():
             (box / name).write_text(content)

@@ -5,6 +5,8 @@ from __future__ import annotations
 import ctypes
 import signal
 
+from .errors import Refusal
+
 _PR_SET_DUMPABLE = 4
 
 
@@ -14,3 +16,7 @@ def harden() -> None:
     # No ptrace, and no /proc/1/{mem,fd,environ}.
     if ctypes.CDLL(None, use_errno=True).prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0):
         raise OSError(ctypes.get_errno(), "the guest cannot protect itself from tracing")
+
+
+def forbid_setuid() -> None:
+    raise Refusal("unsupported", "direct mode is not supported by this version")

@@ -7,7 +7,7 @@ import sys
 
 from . import agent, children, commands, files, frames, jobs, loop, processes, relay, sockets
 from .channels import Link
-from .harden import harden
+from .harden import forbid_setuid, harden
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -24,6 +24,8 @@ def main() -> None:
 
     async def configure(_: Channel, request: Json) -> Json:
         if not children.environment:
+            if request["noSetuid"]:
+                forbid_setuid()
             children.environment.update(image_environment, **request["env"])
             for port in request["ports"]:
                 loop.Task(relay.serve(link, sockets.listen_loopback(port), port))

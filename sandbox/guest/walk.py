@@ -35,13 +35,11 @@ def bottom_up(parent: int, name: bytes, access: int) -> Iterator[tuple[int, byte
             if not pending:
                 pending, name, status, inode = above.pop()
                 inner, folder = folder, os.open(b"..", os.O_PATH, dir_fd=folder)
-                try:
-                    if status.st_mode & access != access:
-                        os.fchmod(inner, stat.S_IMODE(status.st_mode))
-                finally:
-                    os.close(inner)
+                os.close(inner)
                 if os.fstat(folder).st_ino != inode:
                     raise OSError(f"{os.fsdecode(name)!r} was moved while we were inside it")
+                if status.st_mode & access != access:
+                    os.chmod(name, stat.S_IMODE(status.st_mode), dir_fd=folder)
                 yield folder, name, status
                 continue
             name = pending.pop()

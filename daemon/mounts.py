@@ -1,0 +1,46 @@
+"""Checks what of the host a request would show to its sandbox."""
+
+import posixpath
+from pathlib import Path, PurePosixPath
+
+from pinfold.contract import layout
+from pinfold.contract.errors import InvalidParams, NotFound
+from pinfold.contract.settings import Mount
+from pinfold.sandbox.backend import Bind
+
+_KERNEL = ("/proc", "/sys", "/dev")
+_CLOSED = (layout.WORKSPACE, "/opt/pinfold", "/etc/passwd", "/etc/group", "/etc/hosts", *_KERNEL)
+_NEEDED = (*_CLOSED, layout.HOME, "/tmp", "/usr", "/bin", "/lib")
+
+
+def bind_for(mount: Mount, private: dict[Path, str]) -> Bind:
+    if not mount.source.startswith("/"):
+        raise InvalidParams(f"the mount {mount.source!r} must be an absolute path")
+    source = Path(mount.source).resolve()  # what is checked is what is mounted
+    if not source.exists():
+        raise NotFound(f"the mount {mount.source!r} does not exist on the host; make it, or correct the path")
+    refuse_exposure(source, private, f"the mount {mount.source!r}")
+    if not source.is_file() and not source.is_dir():
+        raise InvalidParams(f"the mount {mount.source!r} is a socket, FIFO or device, which cannot be read-only")
+    wanted = mount.target or mount.source
+    target = PurePosixPath("/", posixpath.normpath(wanted).lstrip("/"))
+    if not wanted.startswith("/"):
+        raise InvalidParams(f"the mount target {wanted!r} must be an absolute path, such as /mnt/data")
+    for path in _NEEDED:
+        if PurePosixPath(path).is_relative_to(target) or (path in _CLOSED and target.is_relative_to(path)):
+            raise InvalidParams(f"a mount at {wanted!r} would disturb {path}; choose a target such as /mnt/data")
+    return Bind(source, str(target))
+
+
+def refuse_exposure(source: Path, private: dict[Path, str], what: str) -> None:
+    """Read-only is not enough: a socket can still be dialled, and a secret read."""
+    for path, description in {**private, **dict.fromkeys(map(Path, _KERNEL), "the host's kernel files")}.items():
+        if _holds(source, path) or _holds(path, source):
+            raise InvalidParams(f"{what} would expose {description} ({path}); choose a narrower folder")
+
+
+def _holds(outer: Path, inner: Path) -> bool:
+    # By inode too, so that another name for the same folder does not pass.
+    if inner.is_relative_to(outer):
+        return True
+    return outer.exists() and any(path.exists() and path.samefile(outer) for path in (inner, *inner.parents))

@@ -1,0 +1,87 @@
+"""Binds the user's own folder as the workspace."""
+
+import ctypes
+import os
+import struct
+import subprocess
+from contextlib import ExitStack, suppress
+from pathlib import Path, PurePosixPath
+
+from pinfold.contract import layout
+from pinfold.contract.errors import SandboxUnavailable
+from pinfold.sandbox.backend import DEFAULT_PATH, Bind, sandbox_user
+
+# Not in the state folder: whoever removes that must not reach through a mount that a crash has left.
+_MOUNTS = Path("/run/pinfold-direct")
+_OPEN_TREE, _MOVE_MOUNT, _MOUNT_SETATTR = 428, 429, 442  # the same on every architecture
+_AT_FDCWD, _AT_EMPTY_PATH, _OPEN_TREE_CLONE, _MOVE_MOUNT_F_EMPTY_PATH, _MNT_DETACH = -100, 0x1000, 1, 4, 2
+_IDMAP_NOSUID_NODEV = 0x100000 | 0x2 | 0x4
+
+
+def direct_user(folder: Path) -> tuple[int, int]:
+    """The folder's owner, so that what the agent makes is theirs; but never root."""
+    uid, gid = sandbox_user()
+    owner = folder.stat()
+    return (owner.st_uid, owner.st_gid or gid) if os.geteuid() == 0 and owner.st_uid else (uid, gid)
+
+
+def direct_binds(name: str, folder: Path, guarded: list[str], uid: int, gid: int) -> list[Bind]:
+    """`guarded` paths are read-only. Call `release` with the name once the sandbox is gone."""
+    if os.geteuid() == 0 and folder.stat().st_uid == 0:
+        folder = _lend(name, folder, uid, gid)
+    # A mount point cannot be renamed, so neither can a folder above a guarded path be swapped for another.
+    above = {str(parent) for path in guarded for parent in PurePosixPath(path).parents} - {".", *guarded}
+    return [Bind(folder, layout.WORKSPACE, writable=True)] + [
+        Bind(folder / path, f"{layout.WORKSPACE}/{path}", writable=path in above)
+        for path in sorted(above | set(guarded))
+        if not any(str(parent) in guarded for parent in PurePosixPath(path).parents)
+    ]
+
+
+def release(name: str) -> None:
+    if os.geteuid() == 0 and (_MOUNTS / name).exists():
+        ctypes.CDLL(None).umount2(bytes(_MOUNTS / name), _MNT_DETACH)
+        with suppress(OSError):
+            (_MOUNTS / name).rmdir()
+
+
+def _lend(name: str, folder: Path, uid: int, gid: int) -> Path:
+    """An id-mapped mount, in which root's files are the sandbox user's. Nothing on disk changes owner."""
+    target = _MOUNTS / name
+    _MOUNTS.mkdir(mode=0o700, exist_ok=True)
+    target.mkdir(exist_ok=True)
+    try:
+        with ExitStack() as stack:
+            holder = stack.enter_context(
+                subprocess.Popen(
+                    ["unshare", "--user", "sh", "-c", "echo; read _"],
+                    env={"PATH": DEFAULT_PATH},
+                    stdin=subprocess.PIPE,
+                    stdout=subprocess.PIPE,
+                )
+            )
+            assert holder.stdout
+            holder.stdout.readline()
+            Path(f"/proc/{holder.pid}/uid_map").write_text(f"0 {uid} 1")
+            Path(f"/proc/{holder.pid}/gid_map").write_text(f"{folder.stat().st_gid} {gid} 1")
+            namespace = stack.enter_context(open(f"/proc/{holder.pid}/ns/user", "rb"))
+            tree = _syscall(_OPEN_TREE, _AT_FDCWD, bytes(folder), _OPEN_TREE_CLONE | os.O_CLOEXEC)
+            stack.callback(os.close, tree)
+            attributes = struct.pack("4Q", _IDMAP_NOSUID_NODEV, 0, 0, namespace.fileno())
+            _syscall(_MOUNT_SETATTR, tree, b"", _AT_EMPTY_PATH, attributes, len(attributes))
+            _syscall(_MOVE_MOUNT, tree, b"", _AT_FDCWD, bytes(target), _MOVE_MOUNT_F_EMPTY_PATH)
+    except OSError as error:
+        release(name)
+        raise SandboxUnavailable(
+            f"{folder} belongs to root, no sandbox runs as root, and an id-mapped mount failed ({error}); "
+            "give the folder to an ordinary user, or use the copy mode"
+        ) from None
+    return target
+
+
+def _syscall(*arguments: int | bytes) -> int:
+    words = [ctypes.c_long(each) if isinstance(each, int) else each for each in arguments]
+    result: int = ctypes.CDLL(None, use_errno=True).syscall(*words)
+    if result < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return result

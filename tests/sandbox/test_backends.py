@@ -1,0 +1,112 @@
+import os
+import socket
+
+import anyio
+import docker
+import psutil
+import pytest
+from anyio.abc import UNIXSocketStream
+
+from pinfold.sandbox.docker import Attachment
+from support.daemon import docker_image
+from support.grammar import check_grammar
+from support.repos import fingerprint, git, make_repo, patched_copy, write_files
+from support.rpc import eventually
+
+
+def guests(session):
+    return [p for p in psutil.process_iter(["cmdline"]) if (p.info["cmdline"] or [""])[-1] == session.id]
+
+
+def test_a_sandbox_has_no_root_no_capabilities_no_network_and_a_read_only_system(each_rpc):
+    session = each_rpc.create()
+    status = dict(line.split(":\t", 1) for line in session.sh("cat /proc/self/status").splitlines() if ":\t" in line)
+    assert (int(status["CapEff"], 16), int(status["CapBnd"], 16), status["NoNewPrivs"]) == (0, 0, "1")
+    assert session.sh("id -u") != "0\n"
+    assert {p.uids().real for p in guests(session) if p.name().startswith("python")} == {int(session.sh("id -u"))}
+    assert session.sh("tail -n +2 /proc/net/route") == ""
+    for path in ("/f", "/usr/f", "/etc/f", "/opt/pinfold/kit/f"):
+        assert "Read-only" in session.run(["touch", path])["stderr"], path
+    session.sh("touch ~/f /tmp/f f")
+    session.call("sessions.stop")
+    assert eventually(lambda: not guests(session))
+
+
+def test_a_sandbox_that_is_killed_is_lost_with_its_patch_kept(each_rpc):
+    session = each_rpc.mock([{"run": "echo kept > f"}, {"sleep": 1000}], prompt="go")
+    session.wait_for("tool.end")
+    next(p for p in guests(session) if p.name().startswith("python")).kill()
+    events = session.events()
+    check_grammar(events)
+    assert events[-1]["reason"] == "sandbox_lost"
+    assert session.call("workspace.diff")["content"].endswith("+kept\n")
+
+
+def test_the_patch_is_exact_whatever_the_agent_does_to_git(each_rpc, tmp_path):
+    repo = make_repo(
+        tmp_path / "repo", {"edited": "a\n", "gone": "x\n", "moved": "long\n" * 50, ".gitignore": "*.log\n"}
+    )
+    write_files(repo, {"edited": "a\r\nmine\r\n", "untracked": "mine\n", "debug.log": "ignored"})
+    before = fingerprint(repo)
+    session = each_rpc.create(cwd=repo)
+    assert (
+        session.sh("git status --short; git log --format=%s; ls *.log 2>&-; true") == " M edited\n?? untracked\nStart\n"
+    )
+    assert session.call("workspace.diff")["files"] == []
+    session.sh(
+        "echo '* text=auto' > .git/info/attributes || true; printf 'more\\r' >> edited; rm gone; mv moved there; "
+        "printf '\\0\\377' > binary; chmod +x untracked; touch new.log; git add -A; "
+        "git -c user.name=a -c user.email=a@b commit -qm x; git gc -q --prune=now; rm -rf .git"
+    )
+    session.call("sessions.stop")
+    diff = session.call("workspace.diff")
+    assert diff["files"] == [
+        {"path": "binary", "status": "added", "added": None, "removed": None},
+        {"path": "edited", "status": "modified", "added": 1, "removed": 0},
+        {"path": "gone", "status": "deleted", "added": 0, "removed": 1},
+        {"path": "there", "status": "renamed", "oldPath": "moved", "added": 0, "removed": 0},
+        {"path": "untracked", "status": "modified", "added": 0, "removed": 0},
+    ]
+    assert session.call("workspace.diff", offset=5, length=5)["content"] == diff["content"][5:10]
+    assert fingerprint(repo) == before
+    patched = patched_copy(repo, diff, tmp_path / "patched")
+    assert [(patched / name).read_bytes() for name in ("edited", "binary")] == [b"a\r\nmine\r\nmore\r", b"\0\xff"]
+    assert os.access(patched / "untracked", os.X_OK) and b"there" in git(patched, "status", "--short")
+
+
+def test_a_folder_that_is_no_repository(each_rpc, tmp_path):
+    folder = write_files(tmp_path / "plain folder", {"a b/é": "1\n"})
+    session = each_rpc.mock([{"run": "echo 2 >> 'a b/é'"}], cwd=folder, prompt="go")
+    assert session.wait_for("turn.completed")["filesChanged"] == ["a b/é"]
+    assert (patched_copy(folder, session.call("workspace.diff"), tmp_path / "p") / "a b/é").read_text() == "1\n2\n"
+
+
+@pytest.mark.parametrize("program", ["python3", "git"])
+def test_an_image_that_lacks_a_program_names_the_cure(rpc, program):
+    engine = docker.from_env()
+    container = engine.containers.run(docker_image(), ["rm", f"/usr/bin/{program}"], detach=True, network_mode="none")
+    container.wait()
+    image = container.commit()
+    container.remove()
+    try:
+        ended = rpc.create(sandbox={"backend": "docker", "image": image.id}).events()[-1]
+    finally:
+        image.remove(force=True)
+    assert ended["reason"] == "failed"
+    assert f"no {program}" in ended["error"] and "pinfold image build --from" in ended["error"]
+
+
+async def test_bytes_that_come_with_the_engines_headers_are_kept_and_silence_is_no_timeout():
+    ours, engine = socket.socketpair()
+    stderr = bytearray()
+    with engine:
+        engine.sendall(b"HTTP/1.1 101 UPGRADED\r\n\r\n" + b"\2\0\0\0\0\0\0\3err" + b"\1\0\0\0\0\0\0\5first")
+        async with Attachment(await UNIXSocketStream.from_socket(ours), stderr) as attachment:
+            await attachment.open("container")
+            assert (await attachment.receive(), stderr) == (b"first", b"err")
+            # It waits in the event loop, with no deadline of its own.
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(attachment.receive)
+                await anyio.wait_all_tasks_blocked()
+                assert ours.gettimeout() == 0
+                engine.sendall(b"\1\0\0\0\0\0\0\1x")
