@@ -16,7 +16,7 @@ venv:
 	@scripts/make-venv
 
 demo: setup
-	$(BIN)/python examples/demo.py
+	scripts/clean-env python examples/demo.py
 
 test: setup
 	@scripts/system-packages tests
@@ -29,7 +29,7 @@ lint: venv
 	$(BIN)/lint-imports --no-cache --no-logo
 
 bench: setup
-	scripts/with-docker $(BIN)/python benchmarks/run.py $(BENCH_ARGS)
+	scripts/with-docker scripts/clean-env python benchmarks/run.py $(BENCH_ARGS)
 
 docs: venv
 	$(BIN)/python scripts/protocol_page.py docs/protocol.md

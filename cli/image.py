@@ -1,7 +1,8 @@
 """`pinfold image build`."""
 
 import argparse
-import sys
+
+from pinfold.cli.output import say
 
 
 def add_parser(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
@@ -28,4 +29,4 @@ def _build(args: argparse.Namespace) -> int:
 
 
 def _show(line: str) -> None:
-    print(line, file=sys.stderr, flush=True)
+    say(line)
