@@ -62,7 +62,7 @@ async def write(channel: Channel, path: bytes, request: Json) -> Json:
     with Place(path, make_parents=True) as place:
         mode = request["mode"]
         try:
-            old_mode = stat.S_IMODE(_require_file(os.lstat(place.name, dir_fd=place.folder), path).st_mode)
+            old_mode = _require_file(os.lstat(place.name, dir_fd=place.folder), path).st_mode & 0o777  # never setuid
         except FileNotFoundError:
             old_mode = None
         if request["append"]:

@@ -1,22 +1,96 @@
-"""Puts the guest out of the reach of the agent, which runs as the same user."""
+"""Puts the guest, and the riskiest parts of the kernel, out of the reach of the agent, which runs as the same user.
+
+A filter binds the guest and all that it starts afterwards, and cannot be taken back.
+"""
 
 from __future__ import annotations
 
 import ctypes
+import errno
+import os
 import signal
+import stat
+import struct
+import sys
 
-from .errors import Refusal
+from .seccomp import MACHINES, build, deny, equals, has_any
 
-_PR_SET_DUMPABLE = 4
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from .seccomp import Rule
+
+_PR_SET_DUMPABLE, _PR_SET_SECCOMP, _PR_SET_NO_NEW_PRIVS, _SECCOMP_MODE_FILTER = 4, 22, 38, 2
+_NEW_NAMESPACES = 0x7E020080  # every CLONE_NEW* flag
+_TIOCSTI, _TIOCLINUX = 0x5412, 0x541C
+_IOPRIO_WHO_USER = 3
+_CREATING = os.O_CREAT | 0o20000000  # or O_TMPFILE
+_SET_ID = stat.S_ISUID | stat.S_ISGID
+_GUEST = 1  # its pid, and its process group, which no child can join: each has a session of its own
+
+_KERNEL_RULES = [
+    deny("clone", has_any(0, _NEW_NAMESPACES)),
+    deny("unshare", has_any(0, _NEW_NAMESPACES)),
+    deny("clone3", error=errno.ENOSYS),  # its flags are behind a pointer; on this error libc falls back to `clone`
+    deny("ioctl", equals(1, _TIOCSTI)),
+    deny("ioctl", equals(1, _TIOCLINUX)),
+    *map(deny, ("setns", "mount", "umount2", "pivot_root", "mount_setattr", "move_mount")),
+    *map(deny, ("open_tree", "open_tree_attr", "fsopen", "fsconfig", "fsmount", "fspick")),
+    *map(deny, ("bpf", "perf_event_open", "userfaultfd", "add_key", "request_key", "keyctl")),
+    *map(deny, ("io_uring_setup", "io_uring_enter", "io_uring_register")),
+    *map(deny, ("init_module", "finit_module", "delete_module")),
+]
+# The kernel allows these on any process of the same user, dumpable or not.
+_GUEST_RULES = [
+    deny("prlimit64", equals(0, _GUEST)),
+    deny("setpriority", equals(1, _GUEST)),
+    deny("setpriority", equals(0, os.PRIO_USER)),
+    deny("ioprio_set", equals(1, _GUEST)),
+    deny("ioprio_set", equals(0, _IOPRIO_WHO_USER)),
+    *(deny(f"sched_set{what}", equals(0, _GUEST)) for what in ("affinity", "attr", "param", "scheduler")),
+]
+
+_libc = ctypes.CDLL(None, use_errno=True)
 
 
 def harden() -> None:
     # PID 1 gets only the signals that it has a handler for, and Python installs one for this.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    # No ptrace, and no /proc/1/{mem,fd,environ}.
-    if ctypes.CDLL(None, use_errno=True).prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0):
-        raise OSError(ctypes.get_errno(), "the guest cannot protect itself from tracing")
+    _prctl("protect itself from tracing", _PR_SET_DUMPABLE, 0)  # no ptrace, and no /proc/1/{mem,fd,environ}
+    _prctl("give up new privileges", _PR_SET_NO_NEW_PRIVS, 1)
+    _install(_KERNEL_RULES + _GUEST_RULES)
 
 
 def forbid_setuid() -> None:
-    raise Refusal("unsupported", "direct mode is not supported by this version")
+    """For a workspace that other users of the host can reach."""
+    _install(
+        [
+            *(deny(call, has_any(1, _SET_ID)) for call in ("chmod", "fchmod", "creat", "mknod")),
+            *(deny(call, has_any(2, _SET_ID)) for call in ("fchmodat", "fchmodat2", "mknodat")),
+            deny("open", has_any(1, _CREATING), has_any(2, _SET_ID)),
+            deny("openat", has_any(2, _CREATING), has_any(3, _SET_ID)),
+            deny("openat2", error=errno.ENOSYS),  # its mode is behind a pointer
+        ]
+    )
+
+
+def forbid_affinity() -> None:
+    """For where the set of CPUs is the limit."""
+    _install([deny("sched_setaffinity")])
+
+
+def _install(rules: list[Rule]) -> None:
+    machine, bits = os.uname().machine, 8 * struct.calcsize("P")
+    if machine not in MACHINES or bits != 64:
+        sys.exit(f"a sandbox needs a 64-bit Python on {' or '.join(MACHINES)}, not a {bits}-bit one on {machine}")
+    code = build(rules, machine)
+    program = struct.pack("HP", len(code) // 8, _address(code))
+    _prctl("install its seccomp filter", _PR_SET_SECCOMP, _SECCOMP_MODE_FILTER, _address(program))
+
+
+def _address(data: bytes) -> int:
+    return ctypes.c_void_p.from_buffer(ctypes.c_char_p(data)).value or 0
+
+
+def _prctl(purpose: str, option: int, first: int, second: int = 0) -> None:
+    if _libc.prctl(option, *map(ctypes.c_ulong, (first, second, 0, 0))):
+        raise OSError(ctypes.get_errno(), f"the guest cannot {purpose}: {os.strerror(ctypes.get_errno())}")
