@@ -9,6 +9,7 @@ from pathlib import Path
 
 from pinfold.sandbox.kit import remove_folder
 from support.rpc import Rpc, eventually
+from support.users import EngineRelay, as_ordinary_user, give, uid_of
 
 
 def docker_image():
@@ -17,8 +18,12 @@ def docker_image():
 
 
 class Daemon:
-    def __init__(self, folder, config=None, env=None, wrapper=(), args=()):
-        """`config` is a dict, or the text of a TOML file. `wrapper` is a command that runs the daemon's."""
+    def __init__(self, folder, config=None, env=None, wrapper=(), args=(), user=None):
+        """`config` is a dict, or the text of a TOML file. `wrapper` is a command that runs the daemon's.
+
+        `user` is one of `USERS`. Such a daemon sees `folder`, but no other of pytest's.
+        """
+        self.uid = uid_of(user)
         self.folder = Path(folder)
         (self.folder / "home").mkdir(parents=True, exist_ok=True)
         if isinstance(config, str):
@@ -42,9 +47,17 @@ class Daemon:
         self.socket = self.state / "daemon.sock"
         self.command = [*wrapper, sys.executable, "-m", "pinfold", "daemon", *args]
         self.process = None
+        self._relay = None
+        if self.uid != os.geteuid():
+            self.command = [*as_ordinary_user(self.folder), *self.command]
+            give(self.folder, self.uid)
+            if self.env["DOCKER_HOST"] == os.environ.get("DOCKER_HOST", ""):
+                engine = self.env["DOCKER_HOST"].removeprefix("unix://") or "/var/run/docker.sock"
+                self._relay = EngineRelay(self.folder / "engine.sock", engine, self.uid)
+                self.env["DOCKER_HOST"] = f"unix://{self.folder}/engine.sock"
 
     def rpc(self, backend="bubblewrap"):
-        return Rpc(self.socket, backend)
+        return Rpc(self.socket, backend, self.uid)
 
     @property
     def log(self):
@@ -78,6 +91,8 @@ class Daemon:
                     rpc.call("sessions.stop", sessionId=session["sessionId"])
         finally:
             self.kill(signal.SIGTERM)
+            if self._relay:
+                self._relay.close()
         remove_folder(self.state)
         assert "a fault in Pinfold" not in self.log, self.log
 

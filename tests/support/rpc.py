@@ -2,12 +2,14 @@
 
 import itertools
 import json
+import os
 import time
 from contextlib import contextmanager
 
 import pytest
 
 from pinfold.sandbox import unix
+from support.users import acting_as
 
 PATIENCE = 90
 
@@ -21,8 +23,9 @@ class RpcError(Exception):
 class Wire:
     """One connection."""
 
-    def __init__(self, path):
-        self.socket = unix.connect(path)
+    def __init__(self, path, uid=None):
+        with acting_as(os.geteuid() if uid is None else uid):
+            self.socket = unix.connect(path)
         self.socket.settimeout(PATIENCE)
         self._lines = self.socket.makefile("rb")
         self._ids = itertools.count(1)
@@ -59,13 +62,14 @@ class Wire:
 class Rpc:
     """Makes a connection for each call, so it works from any thread and across restarts."""
 
-    def __init__(self, path, backend="bubblewrap"):
+    def __init__(self, path, backend="bubblewrap", uid=None):
         self.path = path
+        self.uid = uid
         self.backend = backend
         self.created = []
 
     def connect(self):
-        return Wire(self.path)
+        return Wire(self.path, self.uid)
 
     def call(self, method, **params):
         with self.connect() as wire:
