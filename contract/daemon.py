@@ -1,6 +1,10 @@
 """Parameters and results of `daemon.*`."""
 
-from pinfold.contract.model import Result
+from typing import Any
+
+from pydantic import Field
+
+from pinfold.contract.model import Params, Result, Seconds
 
 
 class BackendInfo(Result):
@@ -30,3 +34,83 @@ class DaemonInfo(Result):
     backends: list[BackendInfo]
     providers: list[ProviderInfo]
     limits: dict[str, int]
+
+
+class Spend(Result):
+    """Of the sessions that are still stored."""
+
+    cost_usd: float = 0.0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    unpriced_sessions: int = 0
+    """They used a model with no known price, so `costUsd` is too low."""
+
+
+class PoolStatus(Result):
+    """A cap that sessions share."""
+
+    name: str
+    usd: float
+    spent_usd: float
+
+
+class DiskUse(Result):
+    """Space taken in the state folder."""
+
+    database_bytes: int
+    sessions_bytes: int
+    """Workspaces, snapshots and patches."""
+    complete: bool
+    """False when a folder was closed to the daemon, too deep, or too large to count in time."""
+    free_bytes: int
+
+
+class DaemonStatus(Result):
+    version: str
+    pid: int
+    uptime: Seconds = Field(alias="uptimeMs")
+    state_dir: str
+    store_healthy: bool
+    store_error: str | None
+    """Cause and cure. Sessions, spend and pools are empty while the database cannot be read."""
+    sessions: dict[str, int]
+    """How many are in each state."""
+    spend: Spend
+    spend_last_day: Spend
+    """In the last 24 hours."""
+    pools: list[PoolStatus]
+    disk: DiskUse
+
+
+class StopDaemonParams(Params):
+    all: bool = False
+    """End every session first. Otherwise they run on, and the next daemon adopts them."""
+
+
+class DaemonStopping(Result):
+    pid: int
+    stopped: list[str]
+    """Ids of the sessions that were ended."""
+    left_running: list[str]
+
+
+class DaemonConfig(Result):
+    path: str
+    """Of the configuration file, which need not exist."""
+    settings: dict[str, Any]
+    """What is in force, without secrets."""
+    error: str | None
+    """Why the last edit was not taken; null if it was."""
+
+
+class GcParams(Params):
+    dry_run: bool = False
+    """Only say what would be deleted."""
+    older_than: Seconds | None = Field(default=None, alias="olderThanMs", ge=0)
+    """Delete the sessions that ended longer ago than this. By default the configured retention decides."""
+
+
+class GcResult(Result):
+    deleted: list[str]
+    """Session ids."""
+    freed_bytes: int

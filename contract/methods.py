@@ -32,6 +32,10 @@ class OpenRpcDocument(Result):
 
 RPC_DISCOVER = Method("rpc.discover", NoParams, OpenRpcDocument, "This protocol, as an OpenRPC document.")
 DAEMON_INFO = Method("daemon.info", NoParams, daemon.DaemonInfo, "The daemon's version, abilities and limits.")
+DAEMON_STATUS = Method("daemon.status", NoParams, daemon.DaemonStatus, "Sessions, spend, disk use and health.")
+DAEMON_STOP = Method("daemon.stop", daemon.StopDaemonParams, daemon.DaemonStopping, "The daemon answers, then exits.")
+DAEMON_CONFIG = Method("daemon.config", NoParams, daemon.DaemonConfig, "The settings in force.")
+DAEMON_GC = Method("daemon.gc", daemon.GcParams, daemon.GcResult, "Deletes ended sessions that are past retention.")
 
 SESSIONS_CREATE = Method(
     "sessions.create", sessions.CreateParams, sessions.Session, "Answers at once; a slow start shows in events."

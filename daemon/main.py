@@ -19,6 +19,7 @@ from pinfold.daemon.config import Config
 from pinfold.daemon.config_file import load_config
 from pinfold.daemon.host import Host
 from pinfold.daemon.logs import start_logging
+from pinfold.daemon.operations import Operations, end_everything
 from pinfold.daemon.server import Server, listening
 from pinfold.daemon.store import Store
 from pinfold.daemon.supervisor import Supervisor
@@ -87,7 +88,7 @@ async def _run(
             async with anyio.create_task_group() as tasks:
                 supervisor = Supervisor(Host(state_dir, socket_path, config, store, upstream, tasks))
                 await supervisor.recover()
-                server = Server(listener, supervisor)
+                server, operations = Server(listener, supervisor), Operations()
                 log.info("Pinfold %s is listening on %s", VERSION, socket_path)
                 async with anyio.create_task_group() as serving:
 
@@ -97,12 +98,13 @@ async def _run(
 
                     serving.start_soon(server.run)
                     serving.start_soon(end_after, signals.__anext__)
+                    serving.start_soon(end_after, operations.wait_for_stop)
                     if idle_exit is not None:
                         serving.start_soon(end_after, partial(_idle_for, idle_exit, supervisor, server))
                     if until_stdin_closes:
                         serving.start_soon(end_after, _stdin_closed)
-                if until_stdin_closes:
-                    await supervisor.stop_all()
+                if until_stdin_closes or operations.stops_all:
+                    await end_everything(supervisor)
                 log.info("exiting; %d sessions are left running for the next daemon", len(supervisor.live))
                 tasks.cancel_scope.cancel()
             with anyio.move_on_after(_LAST_COMMIT_SECONDS):
