@@ -8,7 +8,7 @@ import anyio
 from pydantic_core import from_json
 
 from pinfold.contract import PROTOCOL, VERSION, daemon, files, limits, methods, openrpc, processes, sessions
-from pinfold.contract.errors import Conflict, NotFound, PinfoldError, SandboxUnavailable, Unsupported
+from pinfold.contract.errors import Conflict, InvalidParams, NotFound, PinfoldError, SandboxUnavailable
 from pinfold.contract.methods import Empty, Method, NoParams, P, R
 from pinfold.contract.settings import VENDOR_OF_KIND
 from pinfold.daemon import binaries
@@ -113,6 +113,8 @@ async def delete(supervisor: Supervisor, params: sessions.SessionParams) -> Empt
 @handles(methods.SESSIONS_SET_MODEL_API)
 async def set_model_api(supervisor: Supervisor, params: sessions.SetModelApiParams) -> Empty:
     live = await supervisor.require_live(params.session_id)
+    if not params.model_api.secret:
+        raise InvalidParams("'modelApi' has no key; give 'apiKey' or 'oauthToken'")
     offered = params.model_api.model_copy(update={"base_url": params.model_api.base_url or live.record.state.base_url})
     if api := resolve_model_api(supervisor.host.config, live.record.plan.kind, offered):
         live.account.offer(api)
@@ -122,7 +124,8 @@ async def set_model_api(supervisor: Supervisor, params: sessions.SetModelApiPara
 
 @handles(methods.SESSIONS_STATS)
 async def stats(supervisor: Supervisor, params: sessions.SessionParams) -> sessions.SessionStats:
-    raise Unsupported("sessions.stats is not supported by this version")
+    live = await supervisor.require_live(params.session_id)
+    return await _in_live_sandbox(supervisor, params, live.limiter.stats)
 
 
 @handles(methods.EVENTS_LIST)

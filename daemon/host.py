@@ -16,6 +16,7 @@ from pinfold.gateway.upstream import Upstream
 from pinfold.providers import programs
 from pinfold.sandbox.backend import Backend
 from pinfold.sandbox.bubblewrap import Bubblewrap
+from pinfold.sandbox.direct import LENT_FOLDERS
 from pinfold.sandbox.docker import Docker
 from pinfold.sandbox.kit import stage_kit
 
@@ -31,10 +32,9 @@ class Host:
         self.upstream = upstream
         self.tasks = tasks
         self.pools = Pools(store)
-        backends: list[Backend] = [
-            Docker(_owner_id(state_dir), os.environ.get("DOCKER_HOST")),
-            Bubblewrap(state_dir / "run"),
-        ]
+        owner = _owner_id(state_dir)
+        self.bubblewrap = Bubblewrap(owner, state_dir / "run")
+        backends: list[Backend] = [Docker(owner, os.environ.get("DOCKER_HOST")), self.bubblewrap]
         self.backends = {backend.name: backend for backend in backends}
         self.sandboxes_in_use: set[str] = set()  # by name; any other that a backend finds is a leak
         self._kit: Path | None = None
@@ -50,6 +50,8 @@ class Host:
             self.state_dir: "the daemon's state",
             self.socket: "the daemon's socket",
             locations.config_path(): "the daemon's configuration",
+            **dict.fromkeys(self.config.key_files(), "a model key"),
+            LENT_FOLDERS: "other sessions' folders",
             Path("/var/run/docker.sock"): "the Docker socket",
             **({Path(engine.removeprefix("unix://")): "the Docker socket"} if engine.startswith("unix://") else {}),
         }

@@ -22,6 +22,7 @@ from pinfold.daemon.account import Account, Purse
 from pinfold.daemon.agent import AgentPipes, Exit, agent_setup, new_process
 from pinfold.daemon.exits import PROXY_ENVIRONMENT, Exits
 from pinfold.daemon.host import Host
+from pinfold.daemon.limiter import Limiter
 from pinfold.daemon.site import Site
 from pinfold.daemon.state import Record, Turn
 from pinfold.daemon.turns import Turns
@@ -46,6 +47,7 @@ class LiveSession:
         self.account = Account(
             record, self.turns, host.store, purse, lambda: host.config.model_api(VENDOR_OF_KIND[record.plan.kind])
         )
+        self.limiter = Limiter(record, self.turns, host.bubblewrap)
         self.posting = anyio.Lock(fast_acquire=True)
         self._host = host
         self._plan = record.plan
@@ -110,7 +112,7 @@ class LiveSession:
     async def _work(self) -> None:
         state = self._state
         if state.phase == "live":
-            self._connect()
+            self._watch_limits(self._connect())
         with self._until_ending:
             await self._until(lambda: state.phase != "queued")
             if state.phase == "starting" and not state.ending:
@@ -145,7 +147,7 @@ class LiveSession:
             self._tasks.start_soon(self._guarded, self._host.upstream.prepare)
         if plan.cwd:
             self.progress("workspace", f"{'reading' if site.is_direct else 'copying'} {plan.cwd}")
-        await site.start()
+        enforced = await site.start()
         sandbox = self._connect()
         if not plan.inherited:
             private = list(self._host.private_paths()) if plan.cwd else []
@@ -156,6 +158,8 @@ class LiveSession:
         if found.get("missing") and plan.backend == "docker":
             raise SandboxUnavailable(lacks(plan.sandbox.image or DEFAULT_IMAGE, "git"))
         await (site.workspace.restamp if site.is_direct else site.workspace.restore)(sandbox)
+        await self.limiter.apply(sandbox, enforced)
+        self._watch_limits(sandbox)
         if plan.sandbox.setup:
             await self._set_up(sandbox, plan.sandbox.setup)
         self._state.phase = "live"
@@ -167,6 +171,7 @@ class LiveSession:
         result = await sandbox.run(f"exec 2>&1\n{command}", None, None)
         await self._exits.settle()
         if result.exit_code != 0:
+            await self.limiter.check(sandbox)
             raise PinfoldError(f"the setup command exited with {result.exit_code}: {result.stdout[-4000:].strip()}")
         await self.site.workspace.restamp(sandbox)
 
@@ -180,6 +185,9 @@ class LiveSession:
         self._tasks.start_soon(self._guarded, keep_connected)
         self.turns.changed.notify()
         return sandbox
+
+    def _watch_limits(self, sandbox: Sandbox) -> None:
+        self._tasks.start_soon(self._guarded, lambda: self.limiter.watch(sandbox))
 
     async def _serve_agent(self, greet: bool = False) -> None:
         process, sandbox = self._state.agent, self.site.sandbox
@@ -196,10 +204,11 @@ class LiveSession:
             self._pipes.send(line)
 
     async def _on_agent_exit(self, exit_status: Exit) -> None:
-        turn = self._state.turn
-        if not (turn and turn.cut):
+        if not (self._state.turn and self._state.turn.cut):
+            if self.site.sandbox:
+                await self.limiter.check(self.site.sandbox)
             self.turns.end_session("crashed", str(exit_status))
-        if turn:
+        if turn := self._state.turn:
             turn.agent_done = True
             self.turns.changed.notify()
 
@@ -211,6 +220,9 @@ class LiveSession:
         if turn.cut and self._pipes and not sandbox.loss:
             with anyio.move_on_after(_INTERRUPT_GRACE_SECONDS):
                 await self._until(lambda: turn.agent_done)
+        if not turn.cut and not sandbox.loss:
+            with anyio.move_on_after(_KILL_SECONDS), suppress(PinfoldError):
+                await self.limiter.check(sandbox)
         if state.ending:
             await self._kill_everything(sandbox)
         elif turn.cut:
@@ -250,6 +262,9 @@ class LiveSession:
         try:
             snapshot = await self.site.snapshot(checkpoint)
         except (PinfoldError, OSError) as error:
+            if final and self.site.sandbox:  # it may be short of memory still; a fresh one is not
+                await self.site.destroy()
+                return await self._save_files(checkpoint)
             self.turns.warn("snapshot_failed", f"the patch lacks the latest changes: {error}")
             return []
         for problem in snapshot.skipped[:20]:
@@ -297,6 +312,7 @@ class LiveSession:
             self._until_ending.cancel()
 
     def _fail(self, error: Exception | None) -> None:
+        self.limiter.explain(error)
         lost = isinstance(error, SandboxUnavailable) and self._state.phase == "live"
         message = str(error) if isinstance(error, PinfoldError | OSError) else f"a fault in Pinfold: {error!r}"
         self.turns.end_session("sandbox_lost" if lost else "failed", message.encode(errors="replace").decode())

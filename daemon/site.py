@@ -13,10 +13,11 @@ from anyio.abc import ByteStream, TaskStatus
 from pinfold.contract import layout
 from pinfold.contract.errors import PinfoldError, SandboxUnavailable, SessionNotFound
 from pinfold.contract.limits import MIB
+from pinfold.contract.sessions import Limit
 from pinfold.daemon.host import Host
 from pinfold.daemon.state import Plan
 from pinfold.providers.registry import PROVIDERS
-from pinfold.sandbox.backend import Backend, Bind, SandboxSpec
+from pinfold.sandbox.backend import Backend, Bind, Limits, SandboxSpec
 from pinfold.sandbox.direct import direct_binds, release
 from pinfold.sandbox.handle import Sandbox
 from pinfold.sandbox.kit import make_box, remove_folder
@@ -28,6 +29,7 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _VIEWER_LINGER_SECONDS = 5
+_VIEWER_LEAST = Limits(memory_mb=1024, cpus=1, pids=64)  # it must work where the session's own sandbox ran short
 _SNAPSHOT_SECONDS = 600
 
 
@@ -53,14 +55,14 @@ class Site:
             max_bytes=(plan.sandbox.disk_mb or 0) * MIB,
         )
 
-    async def start(self) -> None:
+    async def start(self) -> dict[str, Limit]:
         """A fresh sandbox, in place of any that an interrupted start has left."""
         if (self._folder / "box").exists():
             await self.destroy()
             await anyio.to_thread.run_sync(remove_folder, self._folder / "box")
         self._host.sandboxes_in_use.add(self._name)
-        spec = await self._spec(self._name, self._plan.binds)
-        await self.backend.start(replace(spec, runtime=self._plan.sandbox.runtime))
+        spec = await self._spec(self._name, self._plan.binds, self._plan.limits)
+        return await self.backend.start(replace(spec, runtime=self._plan.sandbox.runtime))
 
     def attach(self) -> Sandbox:
         self.sandbox = Sandbox(self.backend, self._name, self._plan.token)
@@ -115,6 +117,7 @@ class Site:
 
     async def _keep_viewer(self, task_status: TaskStatus[PinfoldError | None]) -> None:
         name = f"{self._name}-files"
+        limits = replace(_VIEWER_LEAST, memory_mb=max(_VIEWER_LEAST.memory_mb, self._plan.limits.memory_mb))
         async with self._viewer_lock:
             backend = self.backend
             try:
@@ -122,11 +125,11 @@ class Site:
                     raise SessionNotFound(f"session {self._name} was deleted")
                 # Only our guest runs in it, so the quickest backend will do; it also works with the engine down.
                 with suppress(SandboxUnavailable):
-                    await self._host.backends["bubblewrap"].check(None, None)
-                    backend = self._host.backends["bubblewrap"]
+                    await self._host.bubblewrap.check(None, None)
+                    backend = self._host.bubblewrap
                 await self._destroy(backend, name)
                 self._host.sandboxes_in_use.add(name)
-                await backend.start(await self._spec(name, []))
+                enforced = await backend.start(await self._spec(name, [], limits))
             except (PinfoldError, OSError) as error:
                 await self._destroy(backend, name)
                 return task_status.started(SandboxUnavailable(str(error)) if isinstance(error, OSError) else error)
@@ -134,6 +137,8 @@ class Site:
             try:
                 async with anyio.create_task_group() as tasks:
                     tasks.start_soon(viewer.stay_connected, _no_relay)
+                    if enforced["memoryMb"].enforced_by == "watchdog":
+                        tasks.start_soon(self._watch_memory, name, limits.memory_mb * MIB)
                     task_status.started(None)
                     await self._linger(viewer)
                     self._viewer = None
@@ -143,6 +148,12 @@ class Site:
                 with anyio.CancelScope(shield=True):
                     await self._destroy(backend, name)
 
+    async def _watch_memory(self, name: str, limit: int) -> None:
+        while True:
+            await anyio.sleep(0.2)
+            if self._viewer_users and not await self._host.bubblewrap.shed_memory(name, None, limit):
+                await self._host.bubblewrap.destroy(name)
+
     async def _linger(self, viewer: Sandbox) -> None:
         while not self._removed and not viewer.loss:
             with anyio.move_on_after(_VIEWER_LINGER_SECONDS) as quiet:
@@ -150,14 +161,14 @@ class Site:
             if quiet.cancelled_caught and not self._viewer_users:
                 return
 
-    async def _spec(self, name: str, extra: list[Bind]) -> SandboxSpec:
+    async def _spec(self, name: str, extra: list[Bind], limits: Limits) -> SandboxSpec:
         plan = self._plan
         binds = make_box(self._folder / "box", plan.uid, plan.gid, extra)
         if self.is_direct and plan.cwd:
-            own = direct_binds(name, Path(plan.cwd).resolve(), plan.guarded, plan.uid, plan.gid)
+            own = direct_binds(name, Path(plan.cwd), plan.guarded, plan.uid, plan.gid)
             binds = [*own, *(bind for bind in binds if bind.target != layout.WORKSPACE)]
         binds += [Bind(await self._host.kit(), layout.KIT), *extra]
-        return SandboxSpec(name, plan.token, plan.uid, plan.gid, binds, plan.sandbox.image)
+        return SandboxSpec(name, plan.token, plan.uid, plan.gid, limits, binds, plan.sandbox.image)
 
     async def _destroy(self, backend: Backend, name: str) -> None:
         try:

@@ -9,12 +9,12 @@ from pydantic import BaseModel, Field, SerializeAsAny, model_validator
 
 from pinfold.contract.events import Reason
 from pinfold.contract.options import Options
-from pinfold.contract.sessions import Session
+from pinfold.contract.sessions import Limit, Session
 from pinfold.contract.settings import Budget, Policy, SandboxSettings, WorkspaceSettings
 from pinfold.contract.usage import Usage
 from pinfold.providers.base import Provider
 from pinfold.providers.registry import PROVIDERS
-from pinfold.sandbox.backend import Bind
+from pinfold.sandbox.backend import Bind, Limits
 
 
 class Plan(BaseModel):
@@ -40,6 +40,11 @@ class Plan(BaseModel):
     token: str
     uid: int
     gid: int
+
+    @property
+    def limits(self) -> Limits:
+        assert self.sandbox.memory_mb and self.sandbox.cpus and self.sandbox.pids
+        return Limits(self.sandbox.memory_mb, self.sandbox.cpus, self.sandbox.pids)
 
 
 class Outcome(BaseModel):
@@ -116,6 +121,8 @@ class SessionState(BaseModel):
     key_source: Literal["request", "daemon"] = "daemon"
     model_calls: dict[str, OpenModelCall] = {}
     recent_tool_calls: list[float] = []  # for `callsPerMinute`
+    limits: dict[str, Limit] = {}  # as they are enforced
+    oom_kills: int = 0  # that the guest has outlived
     log_bytes: int = 0
     log_full: bool = False
 

@@ -1,5 +1,6 @@
 """What the daemon asks of a backend: start, connect, list and destroy. It knows nothing of agents or files."""
 
+import math
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,6 +10,7 @@ from anyio.abc import ByteStream
 
 from pinfold.contract import layout
 from pinfold.contract.errors import SandboxUnavailable
+from pinfold.contract.sessions import Limit
 
 # Runs sandboxes for a daemon that is root. No distribution hands out this id.
 _UNPRIVILEGED_ID = 60900
@@ -19,6 +21,22 @@ DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 class SandboxGone(SandboxUnavailable):
     """The sandbox has ended for good."""
+
+    oom_kills: float = 0  # by the kernel, in all its life; infinite if one is known to have ended it
+
+
+@dataclass(frozen=True)
+class Limits:
+    memory_mb: int
+    cpus: float
+    pids: int
+
+    def enforced_by(self, memory: str, cpus: str, pids: str) -> dict[str, Limit]:
+        return {
+            "memoryMb": Limit(value=self.memory_mb, enforced_by=memory),
+            "cpus": Limit(value=math.ceil(self.cpus) if cpus == "affinity" else self.cpus, enforced_by=cpus),
+            "pids": Limit(value=self.pids, enforced_by=pids),
+        }
 
 
 @dataclass(frozen=True)
@@ -34,6 +52,7 @@ class SandboxSpec:
     token: str  # for the hello; only the guest may learn it
     uid: int
     gid: int
+    limits: Limits
     binds: list[Bind] = field(default_factory=list)  # later ones cover earlier ones
     image: str | None = None
     runtime: str | None = None
@@ -47,8 +66,11 @@ class Backend(Protocol):
     async def check(self, image: str | None, runtime: str | None) -> str:
         """What was found. Raises SandboxUnavailable, with the cure, if a sandbox could not start."""
 
-    async def start(self, spec: SandboxSpec) -> None:
-        """After a failure or a cancellation, the caller destroys the name."""
+    async def start(self, spec: SandboxSpec) -> dict[str, Limit]:
+        """Says how each limit is to be enforced: all but `cgroup` are left to the guest and the daemon.
+
+        After a failure or a cancellation, the caller destroys the name.
+        """
 
     async def connect(self, name: str) -> ByteStream:
         """A fresh stream to the guest. Raises SandboxGone, with the guest's last words if there are any."""

@@ -2,10 +2,13 @@
 
 import json
 import os
+import platform
+import re
 import shutil
 import signal
 import subprocess
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from pathlib import Path
 
 import anyio
@@ -14,9 +17,12 @@ from anyio.abc import ByteStream, UNIXSocketStream
 
 from pinfold.contract import layout
 from pinfold.contract.errors import SandboxUnavailable, Unsupported
-from pinfold.sandbox import unix
+from pinfold.contract.sessions import Limit
+from pinfold.sandbox import cgroups, unix
 from pinfold.sandbox.backend import DEFAULT_PATH, Bind, SandboxGone, SandboxSpec, guest_command, sandbox_user
 from pinfold.sandbox.guest.frames import TOKEN_VARIABLE
+from pinfold.sandbox.guest.oom import COUNTERS
+from pinfold.sandbox.watchdog import Watchdog
 
 # What programs need of /etc. The rest of it may hold secrets, such as a package index's password.
 _SYSTEM_FILES = (
@@ -36,6 +42,7 @@ _SYSTEM_FILES = (
     "ssl/openssl.cnf",
 )
 _STAGE = "/sys"  # exists everywhere, and is no source of ours
+_MOST_PIDS = 2**22
 _SHARED_MEMORY_BYTES = 256 * 1024 * 1024
 _NO_NAMESPACES = (
     "this machine restricts user namespaces. On Ubuntu 24.04 and later, give bwrap an AppArmor profile with "
@@ -47,8 +54,12 @@ _NO_NAMESPACES = (
 class Bubblewrap:
     name = "bubblewrap"
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder  # holds, for each sandbox, its socket, its pid and its stderr
+    def __init__(self, owner: str, folder: Path) -> None:
+        self._owner = owner  # tells this state folder's cgroups from all others
+        self._folder = folder  # holds, for each sandbox, its socket, its pid, its stderr and a list of its cgroups
+        self._cgroups = cgroups.Cgroups()
+        self._watchdog = Watchdog()
+        self._watchdog_thread = anyio.CapacityLimiter(1)
         self._launchers: dict[str, subprocess.Popen[bytes]] = {}
         self._found: str | None = None
         self._checking = anyio.Lock()
@@ -57,17 +68,24 @@ class Bubblewrap:
         if image or runtime:
             raise Unsupported("bubblewrap has no image or runtime; leave them out, or use the docker backend")
         async with self._checking:
-            self._found = self._found or await self._try_a_sandbox()
+            if self._found is None:
+                await self._cgroups.find()
+                self._found = await self._try_a_sandbox()
         return self._found
 
-    async def start(self, spec: SandboxSpec) -> None:
+    async def start(self, spec: SandboxSpec) -> dict[str, Limit]:
+        await self.check(None, None)
         folder = self._folder / spec.name
         folder.mkdir(parents=True)
+        limits = replace(spec.limits, cpus=min(spec.limits.cpus, len(os.sched_getaffinity(0))))
+        with_launchers = replace(limits, pids=min(limits.pids + (2 if os.geteuid() == 0 else 1), _MOST_PIDS))
+        confined = self._cgroups.confine(f"pinfold-{self._owner}-{spec.name}", with_launchers, folder / "cgroups")
+        binds = spec.binds + ([Bind(confined.oom_counter, COUNTERS[0])] if confined.oom_counter else [])
         with ExitStack() as ours:
             # The socket's path is not in the sandbox, so the agent can neither dial nor replace it.
             listener = ours.enter_context(unix.listen(folder / "socket", 8)).fileno()
             info = ours.enter_context((folder / "info").open("wb")).fileno()
-            command = _command(spec.uid, spec.gid, spec.binds, "--info-fd", str(info))
+            command = confined.launcher + _command(spec.uid, spec.gid, binds, "--info-fd", str(info))
             self._launchers[spec.name] = subprocess.Popen(
                 command + guest_command(listener, spec.name),
                 env={"PATH": DEFAULT_PATH, TOKEN_VARIABLE: spec.token},
@@ -78,6 +96,20 @@ class Bubblewrap:
                 pass_fds=(listener, info),
                 start_new_session=True,  # it outlives us, and our terminal's Ctrl-C is not for it
             )
+        return limits.enforced_by(
+            memory="cgroup" if "memory" in confined.controllers else "watchdog",
+            cpus="cgroup" if "cpu" in confined.controllers else "affinity",
+            pids="cgroup" if "pids" in confined.controllers else "rlimit" if _counts_by_sandbox() else "none",
+        )
+
+    async def shed_memory(self, name: str, agent_pid: int | None, limit: int) -> bool:
+        """One round of the watchdog; see `Watchdog.shed`."""
+
+        def shed() -> bool:
+            guest = _find_guest(self._folder / name)
+            return guest is None or self._watchdog.shed(guest, agent_pid, limit)
+
+        return await anyio.to_thread.run_sync(shed, limiter=self._watchdog_thread)
 
     async def connect(self, name: str) -> ByteStream:
         try:
@@ -86,7 +118,9 @@ class Bubblewrap:
             last_words = ""
             with suppress(OSError), (self._folder / name / "stderr").open("rb") as stderr:
                 last_words = stderr.read(2000).decode(errors="replace").strip()
-            raise SandboxGone("the sandbox has ended" + (f": {last_words}" if last_words else "")) from None
+            gone = SandboxGone("the sandbox has ended" + (f": {last_words}" if last_words else ""))
+            gone.oom_kills = cgroups.oom_kills(self._folder / name / "cgroups")
+            raise gone from None
 
     async def destroy(self, name: str) -> None:
         folder = self._folder / name
@@ -97,7 +131,8 @@ class Bubblewrap:
         if launcher := self._launchers.pop(name, None):
             launcher.kill()
             await anyio.to_thread.run_sync(launcher.wait)
-        shutil.rmtree(folder, ignore_errors=True)
+        if await cgroups.remove(folder / "cgroups"):  # or else the folder stays, to be reaped
+            shutil.rmtree(folder, ignore_errors=True)
 
     async def discover(self) -> list[str]:
         return [path.name for path in self._folder.glob("*")]
@@ -157,15 +192,29 @@ def _is_listening(path: Path) -> bool:
     return True
 
 
+def _counts_by_sandbox() -> bool:
+    """Before Linux 5.14, RLIMIT_NPROC counted all processes of the user, outside the sandbox too."""
+    return [int(part) for part in re.findall(r"\d+", platform.release())[:2]] >= [5, 14]
+
+
+def _find_guest(folder: Path) -> psutil.Process | None:
+    with suppress(OSError, ValueError, KeyError, psutil.Error):
+        guest = psutil.Process(json.loads((folder / "info").read_bytes())["child-pid"])
+        if guest.cmdline()[-1:] == [folder.name]:  # or the pid has been reused
+            return guest
+    return None
+
+
 async def _kill_guest(folder: Path) -> bool:
     """Killing the launcher would leave the sandbox running; the end of its PID 1 ends every process in it."""
-    try:
-        pid = json.loads((folder / "info").read_bytes())["child-pid"]
-        handle = os.pidfd_open(pid)
-    except (OSError, ValueError, KeyError):
+    if (guest := _find_guest(folder)) is None:
         return False
     try:
-        if psutil.Process(pid).cmdline()[-1:] != [folder.name]:  # the pid has been reused
+        handle = os.pidfd_open(guest.pid)
+    except OSError:
+        return False
+    try:
+        if not guest.is_running():  # the handle may be another process's
             return False
         signal.pidfd_send_signal(handle, signal.SIGKILL)
         await anyio.wait_readable(handle)

@@ -1,9 +1,12 @@
 """One container a sandbox. The guest talks on the attach stream, which the engine is told not to log."""
 
+import math
 import re
 import socket
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
+from datetime import datetime
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import anyio
@@ -12,7 +15,9 @@ from anyio.streams.buffered import BufferedByteReceiveStream
 
 from pinfold.contract import layout
 from pinfold.contract.errors import SandboxUnavailable, Unsupported
-from pinfold.sandbox.backend import SandboxGone, SandboxSpec, guest_command
+from pinfold.contract.limits import MIB
+from pinfold.contract.sessions import Limit
+from pinfold.sandbox.backend import Limits, SandboxGone, SandboxSpec, guest_command
 from pinfold.sandbox.guest.frames import TOKEN_VARIABLE
 from pinfold.sandbox.image import DEFAULT_IMAGE
 
@@ -26,6 +31,8 @@ _NAME_LABEL = "dev.pinfold.sandbox"
 _DEFAULT_HOST = "unix:///var/run/docker.sock"
 _THREADS = 8
 _STDOUT = 1
+_KILLED = 137
+_CPU_PERIOD = 100_000  # microseconds
 
 
 class Docker:
@@ -35,6 +42,7 @@ class Docker:
         self._owner = owner  # tells this state folder's containers from all others
         self._host = host or _DEFAULT_HOST
         self._client: APIClient | None = None
+        self._engine: dict[str, Any] = {}  # what it says of itself
         self._threads = anyio.CapacityLimiter(_THREADS)
         self._last_words: dict[str, bytearray] = {}
 
@@ -58,21 +66,24 @@ class Docker:
 
         return await self._call(look)
 
-    async def start(self, spec: SandboxSpec) -> None:
+    async def start(self, spec: SandboxSpec) -> dict[str, Limit]:
         name = self._container(spec.name)
 
-        def create_and_start(api: "APIClient") -> None:
+        def create_and_start(api: "APIClient") -> dict[str, Limit]:
             from docker.errors import APIError
 
-            api.create_container_from_config(self._describe(spec), name)  # type: ignore[no-untyped-call]
+            self._engine = self._engine or api.info()
+            resources, enforced = _resources(spec.limits, self._engine)
+            api.create_container_from_config(self._describe(spec, resources), name)  # type: ignore[no-untyped-call]
             try:
                 api.start(name)
             except APIError as error:
                 if "executable file not found" not in str(error):
                     raise
                 raise SandboxUnavailable(lacks(spec.image or DEFAULT_IMAGE, "python3")) from None
+            return enforced
 
-        await self._call(create_and_start)
+        return await self._call(create_and_start)
 
     async def connect(self, name: str) -> ByteStream:
         container = self._container(name)
@@ -91,7 +102,10 @@ class Docker:
             found = await self._call(state)
             if not found["Running"]:
                 said = self._last_words[name].decode(errors="replace").strip()
-                raise SandboxGone(f"the sandbox's container exited with {found['ExitCode']}" + (said and f": {said}"))
+                gone = SandboxGone(f"the sandbox's container exited with {found['ExitCode']}" + (said and f": {said}"))
+                if found["ExitCode"] == _KILLED and await self._call(lambda api: _ended_by_oom(api, container, found)):
+                    gone.oom_kills = math.inf
+                raise gone
         except BaseException:
             await anyio.aclose_forcefully(attachment)
             raise
@@ -122,7 +136,7 @@ class Docker:
     def _container(self, name: str) -> str:
         return f"pinfold-{self._owner}-{name}"
 
-    def _describe(self, spec: SandboxSpec) -> Any:
+    def _describe(self, spec: SandboxSpec, resources: dict[str, int]) -> Any:
         return {
             "Image": spec.image or DEFAULT_IMAGE,
             "Entrypoint": guest_command(None, spec.name),
@@ -136,6 +150,7 @@ class Docker:
             "Healthcheck": {"Test": ["NONE"]},
             "Labels": {_OWNER_LABEL: self._owner, _NAME_LABEL: spec.name},
             "HostConfig": {
+                **resources,
                 "NetworkMode": "none",
                 "CapDrop": ["ALL"],
                 "SecurityOpt": ["no-new-privileges"],
@@ -249,6 +264,30 @@ class Attachment(ByteStream):
 
     async def aclose(self) -> None:
         await self._connection.aclose()
+
+
+def _resources(limits: Limits, engine: dict[str, Any]) -> tuple[dict[str, int], dict[str, Limit]]:
+    """Asks only for what the engine says that it can enforce: it would drop the rest with a mere warning."""
+    limits = replace(limits, cpus=min(limits.cpus, engine.get("NCPU") or limits.cpus))
+    by_ability = {
+        "MemoryLimit": {"Memory": limits.memory_mb * MIB},
+        "SwapLimit": {"MemorySwap": limits.memory_mb * MIB} if engine.get("MemoryLimit") else {},
+        "CpuCfsQuota": {"CpuPeriod": _CPU_PERIOD, "CpuQuota": round(limits.cpus * _CPU_PERIOD)},
+        "PidsLimit": {"PidsLimit": limits.pids},
+    }
+    resources = {name: value for able, part in by_ability.items() if engine.get(able) for name, value in part.items()}
+    return resources, limits.enforced_by(
+        memory="cgroup" if "Memory" in resources else "none",
+        cpus="cgroup" if "CpuQuota" in resources else "affinity",
+        pids="cgroup" if "PidsLimit" in resources else "none",  # containers share their user's RLIMIT_NPROC
+    )
+
+
+def _ended_by_oom(api: "APIClient", container: str, state: dict[str, Any]) -> bool:
+    """The engine's `OOMKilled` is also true if only some earlier command was."""
+    end = datetime.fromisoformat(state["FinishedAt"]).timestamp()
+    wanted = {"container": container, "event": "oom"}
+    return any(api.events(f"{end - 1:.9f}", f"{end + 0.2:.9f}", wanted))  # type: ignore[call-overload]
 
 
 def lacks(image: str, program: str) -> str:

@@ -75,10 +75,14 @@ class Sandbox:
 
     async def call(self, call: str, request: Json | None = None, data: bytes | None = None) -> Json:
         """For a call that the guest answers by itself, and that is safe to repeat over a new link."""
+        with self._expecting_an_answer():
+            return await self.wait_for(call, request or {}, data)
+
+    async def wait_for(self, call: str, request: Json, data: bytes | None = None) -> Json:
+        """The same, for one that takes as long as it takes."""
         while True:
             try:
-                with self._expecting_an_answer():
-                    return (await self._exchange(call, request or {}, data, 0))[0]
+                return (await self._exchange(call, request, data, 0))[0]
             except LinkBroken:
                 if self.loss:
                     raise self.loss from None

@@ -12,7 +12,7 @@ from __future__ import annotations
 import json
 import os
 
-from . import children, loop, processes, sockets
+from . import children, loop, oom, processes, sockets
 from .commands import Capture
 from .errors import Refusal
 
@@ -35,6 +35,7 @@ class Agent:
         self.child, stdin, self._stdout, stderr = children.spawn(
             request["argv"], request["env"], children.AGENT_LINEAGE
         )
+        oom.note_alive(self.child)
         self._spool = bytearray()
         self._spool_offset = 0
         self._mid_line = False
@@ -74,6 +75,7 @@ class Agent:
             else:
                 self._unwritten.append(line + b"\n")
         self._changed.notify()
+        children.activity.set()
 
     async def ask(self, question: bytes) -> bytes:
         while len(self._spool) + sum(map(len, self._questions)) >= self._spool_limit and self._exit is None:
@@ -99,6 +101,8 @@ class Agent:
 
     async def _collect(self) -> None:
         while data := await loop.read(self._stdout):
+            oom.note_alive(self.child)
+            children.activity.set()
             self._append(data)
             while len(self._spool) >= self._spool_limit:
                 await self._changed.wait()
@@ -120,6 +124,10 @@ class Agent:
             self._mid_line = line_end < len(data)
         self._spool += data[line_end:]
         self._changed.notify()
+
+
+def process() -> children.Child | None:
+    return _current.child if _current else None
 
 
 async def start(_: Channel, request: Json) -> Json:

@@ -21,6 +21,34 @@ GUEST_LINEAGE = 1_000_000
 AGENT_LINEAGE = GUEST_LINEAGE + 1
 _RLIMIT_LOCKS = 10
 
+
+class Activity:
+    """Set by whatever may have put a process to work or written a file."""
+
+    def __init__(self) -> None:
+        self.is_set = False
+        self._changed = loop.Signal()
+
+    def set(self) -> None:
+        self.is_set = True
+        self._changed.notify()
+
+    def take(self) -> bool:
+        was_set, self.is_set = self.is_set, False
+        return was_set
+
+    async def wait(self, seconds: float | None) -> None:
+        async def ring() -> None:
+            if seconds is not None:
+                await loop.sleep(seconds)
+                self._changed.notify()
+
+        if not self.is_set:
+            with loop.Task(ring()):
+                await self._changed.wait()
+
+
+activity = Activity()
 environment: dict[str, str] = {}
 reaped = loop.Signal()
 running: dict[int, Child] = {}
@@ -33,6 +61,7 @@ class Child:
         self.pid = pid
         self.lineage = lineage
         self.exit_code: int | None = None  # negative after a signal
+        self.killed_by_us = False
         running[pid] = self
 
     async def wait(self) -> int:
@@ -98,6 +127,7 @@ def spawn(argv: list[str], env: dict[str, str], lineage: int) -> tuple[Child, in
     finally:
         _pass_on(GUEST_LINEAGE, 0)
         close(*theirs)
+    activity.set()
     return Child(pid, lineage), ours[0], ours[1], ours[2]
 
 

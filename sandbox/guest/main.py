@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 
-from . import agent, children, commands, files, frames, jobs, loop, processes, relay, sockets
+from . import agent, children, commands, files, frames, jobs, limits, loop, processes, relay, sockets
 from .channels import Link
 from .harden import forbid_setuid, harden
 
@@ -31,6 +31,12 @@ def main() -> None:
                 loop.Task(relay.serve(link, sockets.listen_loopback(port), port))
         return {"missing": [name for name in request["needs"] if not children.is_installed(name)]}
 
+    async def write(channel: Channel, request: Json) -> Json:
+        try:
+            return await files.write(channel, request)
+        finally:
+            children.activity.set()
+
     handlers: dict[str, Handler] = {
         "configure": configure,
         "run": commands.run,
@@ -41,11 +47,15 @@ def main() -> None:
         "agent.write": agent.write,
         "agent.settle": agent.settle,
         "agent.kill": agent.kill,
+        "limits.apply": limits.apply,
+        "limits.watch": limits.watch,
+        "limits.check": limits.check,
+        "limits.stats": limits.stats,
         "processes.list": processes.list_all,
         "processes.kill": processes.kill,
         "processes.killAll": processes.kill_everything,
         "fs.read": files.read,
-        "fs.write": files.write,
+        "fs.write": write,
         "fs.list": files.list_entries,
         "fs.delete": files.delete,
     }

@@ -36,6 +36,7 @@ class Process:
         self.ppid = int(fields[1])
         self.session = int(fields[3])
         self.cpu_seconds = (int(fields[11]) + int(fields[12])) / _TICKS
+        self.reaped_cpu_seconds = (int(fields[13]) + int(fields[14])) / _TICKS
         self.started_at = _BOOTED_AT + int(fields[19]) / _TICKS
         self.rss_bytes = int(fields[21]) * _PAGE
 
@@ -43,9 +44,32 @@ class Process:
         soft_limit = _read(self.pid, "limits").partition(b"Max file locks")[2].split()[:1]
         return int(soft_limit[0]) if soft_limit and soft_limit[0].isdigit() else None
 
+    def proportional_bytes(self) -> int:
+        """Its share of the pages that it has in memory, where the kernel tells us that."""
+        share = _read(self.pid, "smaps_rollup").partition(b"\nPss:")[2].split()[:1]
+        return int(share[0]) * 1024 if share else self.rss_bytes
+
     def command(self, limit: int) -> list[str]:
         raw = _read(self.pid, "cmdline", limit).removesuffix(b"\0") or self.name
         return raw.decode(errors="replace").split("\0")
+
+
+class Pause:
+    """Nothing but the guest runs inside this block."""
+
+    def __enter__(self) -> None:
+        self._were_stopped = {pid for pid, process in table().items() if process.state == "stopped"}
+        _send(-1, signal.SIGSTOP)
+
+    def __exit__(self, *_: object) -> None:
+        for pid in table().keys() - self._were_stopped - {1}:
+            _send(pid, signal.SIGCONT)
+
+
+def is_doomed(pid: int) -> bool:
+    """Whether it has been sent SIGKILL."""
+    pending = _read(pid, "status").partition(b"\nShdPnd:")[2].split()[:1]
+    return not pending or bool(int(pending[0], 16) & 1 << signal.SIGKILL - 1)
 
 
 def table() -> Table:
@@ -82,6 +106,8 @@ def signal_all(choose: Callable[[Table], set[int]], number: int) -> list[int]:
     try:
         chosen = sorted(pid for pid in choose(processes) if pid != 1 and processes[pid].state != "zombie")
         for pid in chosen:
+            if pid in children.running and number == signal.SIGKILL and not is_doomed(pid):
+                children.running[pid].killed_by_us = True
             _send(pid, number)
     finally:
         # A stopped process must run to act on its signal.

@@ -7,7 +7,7 @@ import stat
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator
+    from collections.abc import Callable, Iterator
 
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
@@ -22,10 +22,13 @@ def remove_tree(parent: int, name: bytes) -> Iterator[None]:
         yield
 
 
-def bottom_up(parent: int, name: bytes, access: int) -> Iterator[tuple[int, bytes, os.stat_result]]:
+def bottom_up(
+    parent: int, name: bytes, access: int, wanted: Callable[[int, bytes, os.stat_result], bool] | None = None
+) -> Iterator[tuple[int, bytes, os.stat_result]]:
     """Each entry as (its folder, its name, its lstat), a folder after its contents.
 
     A folder that lacks the `access` bits has them while we are inside. Holds one descriptor, however deep the tree.
+    A folder that is not `wanted` is left out with its contents.
     """
     folder = os.dup(parent)
     pending = [name]
@@ -45,6 +48,8 @@ def bottom_up(parent: int, name: bytes, access: int) -> Iterator[tuple[int, byte
             name = pending.pop()
             try:
                 status = os.lstat(name, dir_fd=folder)
+                if wanted and stat.S_ISDIR(status.st_mode) and not wanted(folder, name, status):
+                    continue
                 inner = _enter(folder, name, status, access) if stat.S_ISDIR(status.st_mode) else -1
             except (FileNotFoundError, NotADirectoryError):
                 continue
