@@ -5,7 +5,7 @@
 
 BIN := .venv/bin
 
-.PHONY: setup venv demo test lint bench docs
+.PHONY: setup venv demo test soak lint bench docs
 .NOTPARALLEL:
 
 setup: venv
@@ -21,6 +21,10 @@ demo: setup
 test: setup
 	@scripts/system-packages tests
 	scripts/with-docker scripts/clean-env pytest -n 3 $(PYTEST_ARGS)
+	$(if $(PYTEST_ARGS),,PINFOLD_PRIVATE_ENGINE=1 scripts/with-docker scripts/clean-env pytest -m restarts_engine)
+
+soak: setup
+	scripts/with-docker scripts/clean-env env PYTHONPATH=tests python -m support.soak $(SOAK_ARGS)
 
 lint: venv
 	$(BIN)/ruff check .

@@ -44,9 +44,13 @@ MIGRATIONS = (
     """,
 )
 _BUSY_SECONDS = 2
+_RESTORE = "restore it from a backup, or move the state folder aside"
 
 
 async def open_database(path: Path) -> aiosqlite.Connection:
+    # With an empty database, every session's files and sandbox would look like leaks, and be removed.
+    if not (path.exists() and path.stat().st_size) and any(path.with_name("sessions").glob("*")):
+        raise InternalError(f"the database {path} is missing or empty, though sessions are stored; {_RESTORE}")
     try:
         connection = await aiosqlite.connect(path, timeout=_BUSY_SECONDS)
         try:
@@ -64,8 +68,8 @@ def storage_error(path: Path, error: sqlite3.Error) -> InternalError:
         sqlite3.SQLITE_FULL: "free some space on its disk",
         sqlite3.SQLITE_IOERR: "check its disk for space and faults",
         sqlite3.SQLITE_BUSY: "close the program that holds a lock on it",
-        sqlite3.SQLITE_CORRUPT: "restore it from a backup, or move the state folder aside",
-        sqlite3.SQLITE_NOTADB: "restore it from a backup, or move the state folder aside",
+        sqlite3.SQLITE_CORRUPT: _RESTORE,
+        sqlite3.SQLITE_NOTADB: _RESTORE,
     }
     cure = cures.get(getattr(error, "sqlite_errorcode", 0) & 0xFF, "check its disk and its permissions")
     return InternalError(f"the database {path} cannot be used ({error}); {cure}")

@@ -1,0 +1,116 @@
+"""The database, the disk or the engine fails: the error is clear, and what was stored is not harmed."""
+
+import os
+import signal
+import sqlite3
+import subprocess
+from contextlib import closing
+from pathlib import Path
+
+import docker
+import pytest
+
+from support.grammar import check_grammar
+from support.rpc import RpcError, eventually, of_type, refused
+
+CHUNKS = 300
+
+
+def assert_whole(session):
+    events = session.events()
+    check_grammar(events)
+    assert [chunk["delta"] for chunk in of_type(events, "message.chunk")] == [f"{n} " for n in range(CHUNKS)]
+    assert events[-1]["reason"] == "completed"
+
+
+def fail_to_start(daemon):
+    daemon.spawn()
+    assert daemon.process.wait(60) == 5
+    assert "Traceback" not in daemon.log
+    return daemon.log
+
+
+def test_a_locked_database_makes_sessions_wait(make_daemon):
+    daemon = make_daemon().start()
+    rpc = daemon.rpc()
+    session = rpc.mock([{"chunks": CHUNKS, "perSecond": 100}], prompt="go")
+    session.wait_for("message.chunk")
+    with closing(sqlite3.connect(daemon.state / "pinfold.db", timeout=60)) as intruder:
+        intruder.execute("BEGIN EXCLUSIVE")
+        eventually(lambda: "database is locked" in daemon.log)
+        with refused("internal", "locked", "close the program"):
+            rpc.create()
+        assert session.stored()
+    assert_whole(session)
+    assert len(rpc.call("sessions.list")["sessions"]) == 1
+
+
+def test_a_damaged_database_is_left_alone_and_so_are_the_sandboxes(make_daemon):
+    daemon = make_daemon().start()
+    session = daemon.rpc().create()
+    session.sh("echo kept > /tmp/f")
+    daemon.kill(signal.SIGTERM)
+    path = daemon.state / "pinfold.db"
+    sound = path.read_bytes()
+    for damaged in (b"rubbish!" * 1000, sound[:4096] + b"\xff" * (len(sound) - 4096), b""):
+        path.write_bytes(damaged)
+        (daemon.folder / "log").write_text("")
+        said = fail_to_start(daemon)
+        assert str(path) in said and "backup" in said
+        assert path.read_bytes() == damaged
+    path.write_bytes(sound)
+    daemon.start()
+    assert session.sh("cat /tmp/f") == "kept\n"
+
+
+def test_a_full_state_disk(make_daemon, tmp_path):
+    """The disk is a small tmpfs that only the daemon sees."""
+    disk = tmp_path / "disk"
+    disk.mkdir()
+    own_mounts = ["unshare", "--mount"] if os.geteuid() == 0 else ["unshare", "--mount", "-c", "--keep-caps"]
+    drop = "" if os.geteuid() == 0 else "setpriv --inh-caps=-all --ambient-caps=-all"
+    wrapper = [*own_mounts, "sh", "-c", f'mount -t tmpfs -o size=24m none "$0" && exec {drop} "$@"', disk]
+    daemon = make_daemon(env={"PINFOLD_STATE_DIR": f"{disk}/state", "PINFOLD_SOCKET": f"{tmp_path}/s"}, wrapper=wrapper)
+    daemon.socket = tmp_path / "s"
+    rpc = daemon.start().rpc()
+    earlier = rpc.mock([{"run": "echo kept > f"}], prompt="go")
+    stored, patch = earlier.events(), earlier.call("workspace.diff")
+    session = rpc.mock([{"chunks": CHUNKS, "perSecond": 100}], prompt="go")
+    session.wait_for("message.chunk")
+
+    filler = f"/proc/{daemon.process.pid}/root{disk}/filler"
+    assert subprocess.run(["dd", "if=/dev/zero", f"of={filler}", "bs=4k"], capture_output=True).returncode == 1
+
+    def refusal():
+        try:
+            rpc.create().call("sessions.stop")
+        except RpcError as error:
+            return error
+
+    error = eventually(refusal)
+    assert error.type == "internal" and "space" in str(error)
+    assert (earlier.events(), earlier.call("workspace.diff")) == (stored, patch)
+    os.remove(filler)
+    assert_whole(session)
+    assert rpc.create().sh("echo works") == "works\n"
+
+
+@pytest.mark.restarts_engine
+def test_a_restart_of_the_docker_engine(make_daemon):
+    engine = Path(os.environ["DOCKER_HOST"].removeprefix("unix://")).parent
+    assert engine.name.startswith("pinfold-docker."), "only an engine that scripts/with-docker started may be restarted"
+    daemon = make_daemon().start()
+    bystander = daemon.rpc("bubblewrap").create()
+    session = daemon.rpc("docker").mock([{"run": "echo kept > f"}, {"sleep": 1000}], prompt="go")
+    session.wait_for("tool.end")
+    (engine / "restart").touch()
+    eventually(lambda: not (engine / "restart").exists())
+
+    events = session.events()
+    check_grammar(events)
+    assert events[-1]["reason"] == "sandbox_lost" and "container" in events[-1]["error"]
+    assert session.call("workspace.diff")["content"].endswith("+kept\n")
+    assert bystander.sh("echo alive") == "alive\n"
+    assert daemon.rpc("docker").create(fromSessionId=session.id).read("f") == "kept\n"
+    daemon.close()
+    assert docker.from_env().containers.list(all=True) == []
