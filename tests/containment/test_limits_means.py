@@ -1,0 +1,94 @@
+"""The means of enforcement that a test machine may lack, against stand-ins for the kernel, systemd and the engine."""
+
+import os
+import subprocess
+
+import pytest
+
+from pinfold.sandbox import cgroups
+from pinfold.sandbox.backend import Limits
+from pinfold.sandbox.docker import _resources
+
+LIMITS = Limits(memory_mb=64, cpus=1.5, pids=20)
+
+
+@pytest.fixture
+def tree(tmp_path, monkeypatch):
+    """A cgroup v2 tree of plain files, in which we are alone in `service`."""
+    monkeypatch.delenv("XDG_RUNTIME_DIR", raising=False)
+    root = tmp_path / "cgroup"
+    (root / "service").mkdir(parents=True)
+    (root / "cgroup.procs").write_text("")
+    (root / "service/cgroup.procs").write_text(f"{os.getpid()}\n")
+    (root / "service/cgroup.controllers").write_text("cpuset cpu io memory pids\n")
+    (tmp_path / "proc").mkdir()
+    (tmp_path / "proc/cgroup").write_text("0::/service\n")
+    (tmp_path / "proc/mountinfo").write_text(f"35 24 0:30 / {root} rw shared:9 - cgroup2 cgroup2 rw,nsdelegate\n")
+    return root
+
+
+async def confine(tree):
+    found = cgroups.Cgroups(tree.parent / "proc")
+    await found.find()
+    return found.confine("box", LIMITS, tree.parent / "record")
+
+
+async def test_on_v2_the_daemon_steps_aside_and_the_sandbox_joins_a_cgroup_with_its_limits(tree):
+    (tree / "service/box").mkdir()
+    (tree / "service/box/memory.swap.max").write_text("max")
+    confined = await confine(tree)
+    assert confined.controllers == {"memory", "cpu", "pids"}
+    assert subprocess.check_output([*confined.launcher, "echo", "a  b"]) == b"a  b\n"
+    assert (tree / "service/daemon/cgroup.procs").read_text() == "0"
+    assert (tree / "service/cgroup.subtree_control").read_text() == "+memory +cpu +pids"
+    assert {file.name: file.read_text() for file in (tree / "service/box").iterdir()} == {
+        "memory.max": str(64 << 20),
+        "memory.swap.max": "0",
+        "cpu.max": "150000 100000",
+        "pids.max": "20",
+        "cgroup.procs": "0\n",
+    }
+    confined.oom_counter.write_text("low 0\noom 5\noom_kill 3\noom_group_kill 0\n")
+    assert cgroups.oom_kills(tree.parent / "record") == 3
+
+
+async def test_a_controller_that_is_missing_or_refuses_is_not_claimed(tree):
+    (tree / "service/cgroup.controllers").write_text("memory pids\n")
+    (tree / "service/box/pids.max").mkdir(parents=True)
+    assert (await confine(tree)).controllers == {"memory"}
+
+
+async def test_a_sandbox_that_cannot_join_its_cgroup_does_not_start(tree):
+    confined = await confine(tree)
+    (tree / "service/box/cgroup.procs").mkdir()
+    started = subprocess.run([*confined.launcher, "echo", "started"], capture_output=True)
+    assert started.returncode and not started.stdout
+
+
+async def test_with_no_cgroup_of_ours_a_scope_of_the_users_systemd_is_used(tree, tmp_path, monkeypatch):
+    (tree / "service/cgroup.controllers").unlink()
+    assert (await confine(tree)).launcher == []
+    stand_in = tmp_path / "systemd-run"
+    stand_in.write_text(f"#!/bin/sh\nprintf '{tree}/app.slice/run-1.scope\\nmemory pids\\n'\n")
+    stand_in.chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    monkeypatch.setenv("XDG_RUNTIME_DIR", str(tmp_path))
+    confined = await confine(tree)
+    assert confined.controllers == {"memory", "pids"}
+    assert confined.oom_counter == tree / "app.slice/box.scope/memory.events"
+    assert {"--unit=box", "--property=MemoryMax=64M", "--property=TasksMax=20"} < set(confined.launcher)
+
+
+def test_what_an_engine_cannot_enforce_is_reported():
+    resources, enforced = _resources(LIMITS, {"NCPU": 1, "SwapLimit": True})
+    assert resources == {}
+    assert {name: (limit.value, limit.enforced_by) for name, limit in enforced.items()} == {
+        "memoryMb": (64, "none"),
+        "cpus": (1, "affinity"),
+        "pids": (20, "none"),
+    }
+
+
+def test_an_engine_is_told_to_give_no_swap():
+    resources, _ = _resources(LIMITS, {"MemoryLimit": True, "SwapLimit": True})
+    assert resources == {"Memory": 64 << 20, "MemorySwap": 64 << 20}
