@@ -9,11 +9,12 @@ from weakref import WeakValueDictionary
 from pinfold.contract import events
 from pinfold.contract.errors import Conflict
 from pinfold.contract.events import Reason
-from pinfold.contract.settings import ModelApi, Pool
+from pinfold.contract.settings import VENDOR_OF_KIND, ModelApi, Pool
 from pinfold.contract.usage import Usage
 from pinfold.daemon.state import OpenModelCall, Record
 from pinfold.daemon.store import Store
 from pinfold.daemon.turns import Turns
+from pinfold.gateway.vendors import BASE_URLS
 from pinfold.sandbox.wakeup import Signal
 
 _RATE_LIMIT_PATIENCE = 300.0  # for a session with no time limit
@@ -67,7 +68,8 @@ class Account:
     def offer(self, api: ModelApi) -> None:
         self._offered = api
         self._state.key_source = "request"
-        self._state.base_url = api.base_url or self._state.base_url
+        # Spelled out, so that a key offered again goes where it first went, whatever the configuration says by then.
+        self._state.base_url = api.base_url or BASE_URLS[VENDOR_OF_KIND[self._record.plan.kind]]
         self._turns.journal.save()
         self._key_offered.notify()
 

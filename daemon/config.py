@@ -15,6 +15,13 @@ class ProviderConfig(Params):
     binary: OsText | None = None
 
 
+class ModelApiConfig(ModelApi):
+    """Loading reads each file into the field of that name, and makes its path absolute."""
+
+    api_key_file: OsText | None = Field(default=None, min_length=1, repr=False)
+    oauth_token_file: OsText | None = Field(default=None, min_length=1, repr=False)
+
+
 class Config(Params):
     max_sessions: int = Field(default=256, ge=1)
     """More wait in a queue."""
@@ -25,7 +32,7 @@ class Config(Params):
     policy: Policy = Field(default_factory=Policy)
     budget: Budget = Field(default_factory=Budget)
     host_lists: dict[str, list[str]] = {}
-    model_apis: dict[Vendor, ModelApi] = {}
+    model_apis: dict[Vendor, ModelApiConfig] = {}
     prices: dict[str, ModelPrice] = {}
     providers: dict[Literal["claude-code", "codex"], ProviderConfig] = {}
 
@@ -35,7 +42,13 @@ class Config(Params):
         if configured.secret:
             return configured
         ambient = ModelApi.from_environment(vendor, os.environ)
+        if ambient.base_url and configured.base_url not in (None, ambient.base_url):
+            return configured  # the environment's key is for the environment's address
         return ambient.model_copy(update={"base_url": configured.base_url or ambient.base_url})
+
+    def key_files(self) -> list[Path]:
+        names = (name for api in self.model_apis.values() for name in (api.api_key_file, api.oauth_token_file))
+        return [Path(name) for name in names if name]
 
     def binary(self, kind: str) -> Path | None:
         chosen = next((provider.binary for name, provider in self.providers.items() if name == kind), None)

@@ -12,7 +12,7 @@ ROUTES: dict[Vendor, dict[bytes, bool]] = {
     "anthropic": {b"/v1/messages": True, b"/v1/messages/count_tokens": False},
     "openai": {b"/v1/responses": True},  # codex compacts through this route too
 }
-_BASE_URLS: dict[Vendor, str] = {"anthropic": "https://api.anthropic.com", "openai": "https://api.openai.com/v1"}
+BASE_URLS: dict[Vendor, str] = {"anthropic": "https://api.anthropic.com", "openai": "https://api.openai.com/v1"}
 
 # Nothing that chooses an account, an organisation or a route.
 _REQUEST_HEADERS: dict[Vendor, re.Pattern[bytes]] = {
@@ -32,7 +32,7 @@ _ERROR_TYPES = {401: "authentication_error", 404: "not_found_error", 413: "reque
 
 def upstream_url(vendor: Vendor, api: ModelApi, target: bytes) -> str:
     path, _, query = target.decode().partition("?")
-    base = api.base_url or _BASE_URLS[vendor]
+    base = api.base_url or BASE_URLS[vendor]
     url = base.removesuffix("/v1") + path if vendor == "anthropic" else base + path.removeprefix("/v1")
     # Any other query is dropped: some compatible servers let it name the model.
     return f"{url}?{query}" if query == "beta=true" else url
