@@ -14,11 +14,13 @@ def check_schema(schema: dict[str, Any]) -> None:
     from jsonschema import SchemaError
     from referencing import Registry
     from referencing.exceptions import Unresolvable
-    from referencing.jsonschema import DRAFT202012
+    from referencing.jsonschema import DRAFT202012, specification_with
 
     def follow_references(resource: Any, resolver: Any) -> None:
         resolver = resolver.in_subresource(resource)
-        if isinstance(resource.contents, dict) and isinstance(reference := resource.contents.get("$ref"), str):
+        for keyword in ("$ref", "$dynamicRef") if isinstance(resource.contents, dict) else ():
+            if not isinstance(reference := resource.contents.get(keyword), str):
+                continue
             try:
                 resolver.lookup(reference)
             except Unresolvable:
@@ -29,11 +31,15 @@ def check_schema(schema: dict[str, Any]) -> None:
             follow_references(inner, resolver)
 
     try:
-        _validator_class(schema).check_schema(schema)
+        validator = _validator_class(schema)
+        validator.check_schema(schema)
+        draft = specification_with(validator.META_SCHEMA["$schema"], default=DRAFT202012)
+        root = draft.create_resource(schema)
+        follow_references(root, Registry().resolver_with_root(root))
     except SchemaError as error:
         raise InvalidParams(f"'outputSchema' is no JSON Schema: at {error.json_path}, {error.message[:500]}") from None
-    root = DRAFT202012.create_resource(schema)
-    follow_references(root, Registry().resolver_with_root(root))
+    except (ValueError, TypeError, AttributeError, RecursionError) as error:  # what no meta-schema looks at
+        raise InvalidParams(f"'outputSchema' cannot be read; check its addresses and its depth: {error}") from None
 
 
 def read_output(schema: dict[str, Any], text: str | None) -> Any:

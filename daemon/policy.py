@@ -6,8 +6,12 @@ from pinfold.contract import layout
 from pinfold.contract.errors import InvalidParams
 from pinfold.contract.settings import Action, Policy, Rule
 from pinfold.providers.base import ToolCall
+from pinfold.providers.registry import PROVIDERS
 
 _STRICTNESS: dict[Action, int] = {"allow": 0, "ask": 1, "deny": 2}
+_KINDS_WITH_SUBJECT = ("execute", "read", "edit")
+# Of all agents, since one policy may serve several.
+_TOOL_KINDS = {name: kind for provider in PROVIDERS.values() for name, kind in provider.tool_kinds.items()}
 
 
 def judge(policy: Policy, call: ToolCall) -> tuple[Action, str | None]:
@@ -41,20 +45,35 @@ def _subjects(call: ToolCall) -> list[str | None]:
 
 
 def _fault(rule: Rule, earlier: list[Rule]) -> str | None:
+    kind = rule.tool_kind
+    if rule.tool in _TOOL_KINDS:
+        kind = _TOOL_KINDS[rule.tool]
+        if rule.tool_kind not in (None, kind):
+            return f"{rule.tool} calls are of kind {kind}; leave out 'toolKind'"
+    elif rule.tool:
+        if meant := next((name for name in _TOOL_KINDS if name.lower() == rule.tool.strip().lower()), None):
+            return f"no agent has a tool named {rule.tool!r}; did you mean '{meant}'?"
+        if (name := rule.tool.partition("(")[0]) in _TOOL_KINDS:  # as in Claude Code's own settings
+            return f"'tool' is only a name; give '{name}', and put the command or the path in 'match'"
     if rule.match is not None:
-        if rule.tool_kind in ("fetch", "delegate", "other"):
-            return f"'match' looks at a command or a path, and {rule.tool_kind} calls have neither; use 'tool'"
+        if kind and kind not in _KINDS_WITH_SUBJECT:
+            return f"'match' looks at a command or a path, and {kind} calls have neither; leave it out"
         if rule.match != rule.match.strip():
             return "'match' begins or ends with white space; remove it"
-        if rule.tool_kind in ("read", "edit") and (
+        if kind in ("read", "edit") and (
             rule.match.startswith((f"{layout.WORKSPACE}/", "./")) or rule.match.endswith("/")
         ):
             return "paths are files, relative to the workspace; write it like 'src/*'"
     for number, other in enumerate(earlier):
         if (
-            other.tool_kind in (None, rule.tool_kind)
-            and other.tool in (None, "*", rule.tool)
-            and (other.match in (None, rule.match) or (other.match == "*" and rule.match is not None))
+            other.tool_kind in (None, kind)
+            and _covers(other.tool or "*", rule.tool or "*")
+            and (other.match is None or (rule.match is not None and _covers(other.match, rule.match)))
         ):
             return f"rule {number} takes all its calls first; put the narrower rule before the wider"
     return None
+
+
+def _covers(wide: str, narrow: str) -> bool:
+    """Whether one glob surely takes all that another does: its stars can swallow the other's wildcards."""
+    return wide in ("*", narrow) or ("?" not in wide and "[" not in wide + narrow and fnmatchcase(narrow, wide))

@@ -33,6 +33,7 @@ MAX_REPLY_BYTES = 32 * MIB  # of a reply that is not streamed, or of one event
 MAX_MESSAGE_CHARS = 1000
 _MIN_WAIT, _FIRST_BACKOFF, _MAX_BACKOFF = 0.1, 1.0, 30.0
 _PROGRESS_INTERVAL = 0.25
+_PASSING_STATUSES = (408, 409)
 
 
 class Account(Protocol):
@@ -233,6 +234,8 @@ class ModelGateway:
             raise UpstreamFailed("the host's proxy answered 407; check the user and password in its address")
         if status < 400:
             raise UpstreamFailed(f"the model API answered {status}, and no redirect is followed; check the base URL")
+        if self._vendor == "openai" and 400 < status < 500 and status not in _PASSING_STATUSES:
+            raise vendors.final_refusal(self._vendor, status, message)  # or codex would try it for minutes
         await caller.reply(status, _reply_headers(response, mask), body)
 
     async def _read_whole(self, response: "httpx.Response") -> bytes:

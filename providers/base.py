@@ -99,6 +99,7 @@ class Provider(BaseModel, ABC):
 
     binary: ClassVar[Binary | None] = None
     option_names: ClassVar[frozenset[str]]  # the fields of `Options` that it takes
+    tool_kinds: ClassVar[dict[str, ToolKind]]  # by name; a tool that is not here is of kind `other`
     conversation_folder: ClassVar[str]  # under HOME: all that a resume needs
 
     conversation_id: str | None = None  # given: resume it. Otherwise set as soon as the agent names it.

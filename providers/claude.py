@@ -6,10 +6,11 @@ from pinfold.contract import layout
 from pinfold.contract.events import MessageChunkEvent, ReasoningEvent
 from pinfold.providers import claude_launch
 from pinfold.providers.base import AgentSetup, Binary, Json, Launch, Output, Provider, Ready, Send, TurnEnd
-from pinfold.providers.claude_tools import OpenCall, describe, result_of
+from pinfold.providers.claude_tools import BUILT_IN_TOOLS, OpenCall, describe, result_of
 from pinfold.providers.common import KeptInput, failure_reason, hook_verdict, notice, string, text_block, unrecognized
 
 _OUTPUT_TOOL = "StructuredOutput"  # it carries the answer and does nothing, so it is not shown as a tool
+_MODEL_ALIASES = ("default", "best", "opus", "opusplan", "sonnet", "haiku", "fable")
 _NOISE = (
     "system",
     "stream_event",
@@ -26,10 +27,15 @@ _NOISE = (
 class ClaudeProvider(Provider):
     binary = Binary("claude", extra="claude", package="claude_agent_sdk", path="_bundled/claude")
     option_names = frozenset({"trust_workspace", "mcp_servers"})
+    tool_kinds = BUILT_IN_TOOLS
     conversation_folder = ".claude/projects"
 
     block_id: str | None = None  # of the text that is streaming
     calls: dict[str, OpenCall] = {}
+
+    @classmethod
+    def is_model_alias(cls, model: str) -> bool:
+        return model.lower() in _MODEL_ALIASES or model.lower().endswith("[1m]")
 
     def launch(self, setup: AgentSetup) -> Launch:
         return claude_launch.launch(setup, self.conversation_id)
@@ -148,6 +154,8 @@ class ClaudeProvider(Provider):
             outputs = [TurnEnd("interrupted")]
         elif result.get("subtype") != "success" or result.get("is_error") is not False:
             error = result.get("result") or "; ".join(map(str, result.get("errors") or [result.get("subtype")]))
+            if result.get("api_error_status") == 404:  # its own words blame the model alone
+                error = f"{error} The model API answered 404; check the base URL too."
             outputs = [TurnEnd(failure_reason(result.get("api_error_status")), string(str(error)))]
         elif setup.output_schema is None:
             outputs = [TurnEnd("completed")]

@@ -7,6 +7,10 @@ from pinfold.providers.base import AgentSetup, Json, Launch
 from pinfold.providers.claude_tools import BUILT_IN_TOOLS
 from pinfold.providers.common import FOREVER_SECONDS, instructions
 
+# Claude's own choices are newer than our price list, so a run on them would have no cost and could take no dollar cap.
+# The aliases are set too, since the model may name one for a subagent.
+_DEFAULT_MODEL = "claude-opus-5-5"
+_ALIASES = {"ANTHROPIC_DEFAULT_OPUS_MODEL": _DEFAULT_MODEL, "ANTHROPIC_DEFAULT_SONNET_MODEL": "claude-sonnet-5-5"}
 _MCP_FILE = ".pinfold/mcp.json"
 _NOTES_FOLDER = ".pinfold/notes"
 _FOREVER_MS = str(FOREVER_SECONDS * 1000)
@@ -23,6 +27,7 @@ _FLAGS = (
     f"--tools={','.join(BUILT_IN_TOOLS)}",
 )
 _ENVIRONMENT = {
+    "CLAUDE_CODE_ADDITIONAL_DIRECTORIES_CLAUDE_MD": "1",
     "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
     "CLAUDE_CODE_DISABLE_BACKGROUND_TASKS": "1",
     "CLAUDE_CODE_DISABLE_AUTO_MEMORY": "1",
@@ -40,18 +45,17 @@ _ENVIRONMENT = {
 
 def launch(setup: AgentSetup, conversation_id: str | None) -> Launch:
     key_name = "CLAUDE_CODE_OAUTH_TOKEN" if setup.oauth else "ANTHROPIC_API_KEY"
-    env = _ENVIRONMENT | {"ANTHROPIC_BASE_URL": layout.MODEL_URL, key_name: layout.PLACEHOLDER_KEY}
+    env = _ENVIRONMENT | _ALIASES | {"ANTHROPIC_BASE_URL": layout.MODEL_URL, key_name: layout.PLACEHOLDER_KEY}
     argv = [setup.program, *_FLAGS, f"--mcp-config={layout.HOME}/{_MCP_FILE}"]
     servers = {name: server.model_dump() for name, server in setup.options.mcp_servers.items()}
-    home_files = {_MCP_FILE: json.dumps({"mcpServers": servers})}
+    home_files = {
+        _MCP_FILE: json.dumps({"mcpServers": servers}),
+        f"{_NOTES_FOLDER}/CLAUDE.md": f"@{layout.WORKSPACE}/AGENTS.md\n",  # it is read only through an import
+    }
+    argv += [f"--add-dir={layout.HOME}/{_NOTES_FOLDER}", f"--model={setup.model or _DEFAULT_MODEL}"]
     if not setup.options.trust_workspace:
-        argv += ["--setting-sources=", "--strict-mcp-config"]
-        # With no setting source, CLAUDE.md is read only from added folders, and AGENTS.md only through an import.
-        argv += [f"--add-dir={layout.WORKSPACE}", f"--add-dir={layout.HOME}/{_NOTES_FOLDER}"]
-        home_files[f"{_NOTES_FOLDER}/CLAUDE.md"] = f"@{layout.WORKSPACE}/AGENTS.md\n"
-        env["CLAUDE_CODE_ADDITIONAL_DIRECTORIES_CLAUDE_MD"] = "1"
-    if setup.model:
-        argv.append(f"--model={setup.model}")
+        # With no setting source, CLAUDE.md is read only from added folders.
+        argv += ["--setting-sources=", "--strict-mcp-config", f"--add-dir={layout.WORKSPACE}"]
     if conversation_id:
         argv.append(f"--resume={conversation_id}")
     return Launch(argv, env, home_files)

@@ -48,6 +48,11 @@ class OpenCall(BaseModel):
     allowed: bool = False
 
     def changed_input(self, changes: Json) -> Json:
+        for name, old in self.input.shown().items():
+            if isinstance(old, str) and not isinstance(changes.get(name, old), str):
+                raise Unsupported(f"'{name}' must stay a string in a call of {self.name}")
+        if _PATH_FIELDS.get(self.name) in changes:  # or the events would name a file that was not touched
+            raise Unsupported(f"to change the file of {self.name}, give 'paths' as a list of one string")
         changed = self.input.changed(changes)
         if self.name in _PATH_FIELDS and "paths" in changes:
             match changed.pop("paths"):

@@ -75,6 +75,7 @@ def _settings() -> Json:
     ask = f"{shlex.join(program_argv('ask_hook'))} || {{ echo 'The tool policy could not be asked' >&2; exit 2; }}"
     hook = {"type": "command", "command": ask, "timeout": FOREVER_SECONDS}
     return {
+        "sandbox_mode": "danger-full-access",  # here too, or it warns at start that its own cannot work
         "model_provider": "pinfold",
         "model_providers.pinfold": {
             "name": "pinfold",
@@ -91,6 +92,7 @@ def _settings() -> Json:
         "allow_login_shell": False,  # /etc/profile would replace the sandbox's PATH
         "mcp_optional_startup_grace_ms": 0,  # wait for a slow server, or the first turn lacks its tools
         "agents.enabled": False,
+        "project_doc_fallback_filenames": ["CLAUDE.md"],  # in a folder with no AGENTS.md
         "analytics.enabled": False,
         "tools.experimental_request_user_input.enabled": False,
         "web_search": "disabled",  # it runs at the vendor, where no policy can stop it

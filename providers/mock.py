@@ -23,6 +23,7 @@ _CHANGEABLE = {"shell": "`command` (a string)", "write": "`content` (a string) a
 
 class MockProvider(Provider):
     option_names = frozenset({"script"})
+    tool_kinds = {"shell": "execute", "write": "edit"}
     conversation_folder = ".mock"
 
     waiting_tool: str = "shell"
