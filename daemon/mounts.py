@@ -1,10 +1,12 @@
 """Checks what of the host a request would show to its sandbox."""
 
+import os
 import posixpath
+from itertools import permutations
 from pathlib import Path, PurePosixPath
 
 from pinfold.contract import layout
-from pinfold.contract.errors import InvalidParams, NotFound
+from pinfold.contract.errors import InvalidParams, NotFound, SandboxUnavailable
 from pinfold.contract.settings import Mount
 from pinfold.sandbox.backend import Bind
 
@@ -13,12 +15,24 @@ _CLOSED = (layout.WORKSPACE, "/opt/pinfold", "/etc/passwd", "/etc/group", "/etc/
 _NEEDED = (*_CLOSED, layout.HOME, "/tmp", "/usr", "/bin", "/lib")
 
 
-def bind_for(mount: Mount, private: dict[Path, str]) -> Bind:
+def binds_for(mounts: list[Mount], private: dict[Path, str]) -> list[Bind]:
+    binds = [_bind_for(mount, private) for mount in mounts]
+    for outer, inner in permutations(binds, 2):
+        if PurePosixPath(inner.target).is_relative_to(outer.target):
+            raise InvalidParams(f"the mounts at {outer.target!r} and {inner.target!r} overlap; give separate targets")
+    return binds
+
+
+def _bind_for(mount: Mount, private: dict[Path, str]) -> Bind:
     if not mount.source.startswith("/"):
         raise InvalidParams(f"the mount {mount.source!r} must be an absolute path")
-    source = Path(mount.source).resolve()  # what is checked is what is mounted
-    if not source.exists():
-        raise NotFound(f"the mount {mount.source!r} does not exist on the host; make it, or correct the path")
+    source = Path(os.path.realpath(mount.source))  # what is checked is what is mounted
+    try:
+        source.stat()
+    except FileNotFoundError:
+        raise NotFound(f"the mount {mount.source!r} does not exist on the host; make it, or correct the path") from None
+    except OSError as error:
+        raise InvalidParams(f"the daemon cannot reach the mount {mount.source!r}: {error.strerror}") from None
     refuse_exposure(source, private, f"the mount {mount.source!r}")
     if not source.is_file() and not source.is_dir():
         raise InvalidParams(f"the mount {mount.source!r} is a socket, FIFO or device, which cannot be read-only")
@@ -39,8 +53,18 @@ def refuse_exposure(source: Path, private: dict[Path, str], what: str) -> None:
             raise InvalidParams(f"{what} would expose {description} ({path}); choose a narrower folder")
 
 
+def refuse_exposure_by_usr(private: dict[Path, str]) -> None:
+    for path, description in private.items():
+        if _holds(Path("/usr"), path):
+            raise SandboxUnavailable(
+                f"bubblewrap shows /usr to the agent, and with it {description} ({path}); move that, or use docker"
+            )
+
+
 def _holds(outer: Path, inner: Path) -> bool:
     # By inode too, so that another name for the same folder does not pass.
     if inner.is_relative_to(outer):
         return True
-    return outer.exists() and any(path.exists() and path.samefile(outer) for path in (inner, *inner.parents))
+    return os.path.exists(outer) and any(
+        os.path.exists(path) and path.samefile(outer) for path in (inner, *inner.parents)
+    )

@@ -24,15 +24,15 @@ from pinfold.daemon import binaries
 from pinfold.daemon.account import no_price
 from pinfold.daemon.config import Config
 from pinfold.daemon.host import Host
-from pinfold.daemon.mounts import bind_for, refuse_exposure
+from pinfold.daemon.mounts import binds_for, refuse_exposure, refuse_exposure_by_usr
 from pinfold.daemon.output_schema import check_schema
 from pinfold.daemon.policy import check_rules
 from pinfold.daemon.state import Plan
 from pinfold.gateway.hosts import AllowList
 from pinfold.providers.registry import PROVIDERS
 from pinfold.sandbox.backend import sandbox_user
-from pinfold.sandbox.direct import direct_user
-from pinfold.sandbox.workspace.capture import check_source, git_control_paths
+from pinfold.sandbox.direct import direct_user, guarded_paths
+from pinfold.sandbox.workspace.capture import check_source
 
 S = TypeVar("S", bound=Params)
 
@@ -54,14 +54,16 @@ async def make_plan(host: Host, params: CreateParams, origin: Plan | None) -> Pl
     sandbox.allow_hosts = _expand_hosts(config, sandbox.allow_hosts or [])
     workspace = params.workspace or WorkspaceSettings()
     (uid, gid), guarded = sandbox_user(), []
+    cwd, private = params.cwd and os.path.normpath(params.cwd), host.private_paths()
     if params.cwd is not None and origin is None:
         await check_source(Path(params.cwd), workspace)
         if workspace.mode == "direct":
             folder = Path(params.cwd).resolve()
-            refuse_exposure(folder, host.private_paths(), f"direct mode in {params.cwd!r}")
-            (uid, gid), guarded = direct_user(folder), await anyio.to_thread.run_sync(git_control_paths, folder)
+            cwd = str(folder)  # what is checked is what is mounted
+            refuse_exposure(folder, private, f"direct mode in {params.cwd!r}")
+            (uid, gid), guarded = direct_user(folder), await anyio.to_thread.run_sync(guarded_paths, folder)
 
-    binds, program = [bind_for(mount, host.private_paths()) for mount in sandbox.mounts or ()], ""
+    binds, program = binds_for(sandbox.mounts or [], private), ""
     if provider and provider.binary:
         found = binaries.locate(params.kind, provider.binary, config.binary(params.kind))
         bind, program = binaries.mount(provider.binary, found)
@@ -75,11 +77,13 @@ async def make_plan(host: Host, params: CreateParams, origin: Plan | None) -> Pl
         if not host.upstream.prices.knows(VENDOR_OF_KIND[params.kind], model):
             raise InvalidParams(no_price(model))
     backend, note = await _choose_backend(host, sandbox, params.sandbox or SandboxSettings())
+    if backend == "bubblewrap":
+        refuse_exposure_by_usr(private)
     return Plan(
         kind=params.kind,
         backend=backend,
         backend_note=note,
-        cwd=origin.cwd if origin else params.cwd and os.path.normpath(params.cwd),
+        cwd=origin.cwd if origin else cwd,
         inherited=origin is not None,
         model=model,
         system_prompt=params.system_prompt or (resumed.system_prompt if resumed else None),
@@ -150,7 +154,7 @@ def _check_fit(params: CreateParams, origin: Plan | None) -> None:
     if origin is None:
         if uses_source and params.cwd is None:
             raise InvalidParams("'workspace' says how to take the folder 'cwd', which is missing")
-    elif uses_source or (params.cwd is not None and os.path.normpath(params.cwd) != origin.cwd):
+    elif uses_source or (params.cwd and origin.cwd not in (os.path.normpath(params.cwd), os.path.realpath(params.cwd))):
         raise InvalidParams("the files come from the earlier session; leave out 'cwd' and 'workspace'")
     elif params.resume_session_id and origin.kind != kind:
         raise InvalidParams(

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import stat
 import struct
 import subprocess
 from contextlib import ExitStack, suppress
@@ -10,12 +11,14 @@ from pathlib import Path, PurePosixPath
 from pinfold.contract import layout
 from pinfold.contract.errors import SandboxUnavailable
 from pinfold.sandbox.backend import DEFAULT_PATH, Bind, sandbox_user
+from pinfold.sandbox.workspace.capture import git_control_paths
 
 # Not in the state folder: whoever removes that must not reach through a mount that a crash has left.
-_MOUNTS = Path("/run/pinfold-direct")
+LENT_FOLDERS = Path("/run/pinfold-direct")
 _OPEN_TREE, _MOVE_MOUNT, _MOUNT_SETATTR = 428, 429, 442  # the same on every architecture
 _AT_FDCWD, _AT_EMPTY_PATH, _OPEN_TREE_CLONE, _MOVE_MOUNT_F_EMPTY_PATH, _MNT_DETACH = -100, 0x1000, 1, 4, 2
 _IDMAP_NOSUID_NODEV = 0x100000 | 0x2 | 0x4
+_MS_PRIVATE = 0x40000  # or detaching ours would also unmount what the user has since mounted in the folder
 
 
 def direct_user(folder: Path) -> tuple[int, int]:
@@ -25,8 +28,26 @@ def direct_user(folder: Path) -> tuple[int, int]:
     return (owner.st_uid, owner.st_gid or gid) if os.geteuid() == 0 and owner.st_uid else (uid, gid)
 
 
+def guarded_paths(folder: Path) -> list[str]:
+    """What the user's git would obey; and setuid files, which keep that bit when written through `mmap`. Blocks."""
+    guarded = set(git_control_paths(folder))
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            with suppress(OSError):
+                if os.lstat(os.path.join(parent, name)).st_mode & (stat.S_ISUID | stat.S_ISGID):
+                    guarded.add(str(Path(parent, name).relative_to(folder)))
+    return sorted(guarded)
+
+
 def direct_binds(name: str, folder: Path, guarded: list[str], uid: int, gid: int) -> list[Bind]:
-    """`guarded` paths are read-only. Call `release` with the name once the sandbox is gone."""
+    """`folder` is a real path, and `guarded` ones are read-only. `release` the name once the sandbox is gone."""
+    # Time has passed since they were checked, and another direct session may work in a folder above.
+    for path in (folder, *(folder / each for each in guarded)):
+        if os.path.realpath(path) != str(path):
+            raise SandboxUnavailable(f"{path} now leads elsewhere through a link; put it back, or start a new session")
+    if not folder.is_dir():
+        raise SandboxUnavailable(f"the folder {folder} is gone; put it back, or start a new session")
+    guarded = [path for path in guarded if (folder / path).exists()]
     if os.geteuid() == 0 and folder.stat().st_uid == 0:
         folder = _lend(name, folder, uid, gid)
     # A mount point cannot be renamed, so neither can a folder above a guarded path be swapped for another.
@@ -39,18 +60,19 @@ def direct_binds(name: str, folder: Path, guarded: list[str], uid: int, gid: int
 
 
 def release(name: str) -> None:
-    if os.geteuid() == 0 and (_MOUNTS / name).exists():
-        ctypes.CDLL(None).umount2(bytes(_MOUNTS / name), _MNT_DETACH)
+    if os.geteuid() == 0 and (LENT_FOLDERS / name).exists():
+        ctypes.CDLL(None).umount2(bytes(LENT_FOLDERS / name), _MNT_DETACH)
         with suppress(OSError):
-            (_MOUNTS / name).rmdir()
+            (LENT_FOLDERS / name).rmdir()
 
 
 def _lend(name: str, folder: Path, uid: int, gid: int) -> Path:
     """An id-mapped mount, in which root's files are the sandbox user's. Nothing on disk changes owner."""
-    target = _MOUNTS / name
-    _MOUNTS.mkdir(mode=0o700, exist_ok=True)
-    target.mkdir(exist_ok=True)
+    target = LENT_FOLDERS / name
+    release(name)  # one that a crash has left
     try:
+        LENT_FOLDERS.mkdir(mode=0o700, exist_ok=True)
+        target.mkdir(exist_ok=True)
         with ExitStack() as stack:
             holder = stack.enter_context(
                 subprocess.Popen(
@@ -67,7 +89,7 @@ def _lend(name: str, folder: Path, uid: int, gid: int) -> Path:
             namespace = stack.enter_context(open(f"/proc/{holder.pid}/ns/user", "rb"))
             tree = _syscall(_OPEN_TREE, _AT_FDCWD, bytes(folder), _OPEN_TREE_CLONE | os.O_CLOEXEC)
             stack.callback(os.close, tree)
-            attributes = struct.pack("4Q", _IDMAP_NOSUID_NODEV, 0, 0, namespace.fileno())
+            attributes = struct.pack("4Q", _IDMAP_NOSUID_NODEV, 0, _MS_PRIVATE, namespace.fileno())
             _syscall(_MOUNT_SETATTR, tree, b"", _AT_EMPTY_PATH, attributes, len(attributes))
             _syscall(_MOVE_MOUNT, tree, b"", _AT_FDCWD, bytes(target), _MOVE_MOUNT_F_EMPTY_PATH)
     except OSError as error:
