@@ -5,8 +5,13 @@ MIB = 1024 * KIB
 
 MAX_LINE_BYTES = 32 * MIB
 MAX_NESTING = 200
+MAX_LINE_VALUES = 100_000  # each takes far more memory than its bytes
+MAX_ID_CHARS = 1024
 MAX_BATCH = 1000
-MAX_CONNECTIONS = 1024
+MAX_CONNECTIONS = 2048
+MAX_CLIENT_CONNECTIONS = 1024  # a client is a process
+MAX_HELD_BYTES = 1536 * MIB  # unfinished lines, calls in flight and unread answers
+MAX_CLIENT_HELD_BYTES = 768 * MIB
 MAX_CALLS_IN_FLIGHT = 1024  # on one connection, subscriptions included
 MAX_AGENT_LINE_BYTES = 16 * MIB
 MAX_EVENT_FIELD_CHARS = 256 * KIB

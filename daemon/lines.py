@@ -1,33 +1,50 @@
 """Splits a client's bytes into lines, in bounded memory. No I/O."""
 
+from collections.abc import Iterator
+from dataclasses import dataclass
+
 from pinfold.contract.errors import PinfoldError, TooLarge
 from pinfold.contract.limits import MAX_LINE_BYTES
+from pinfold.daemon.messages import HEAD_BYTES
+from pinfold.daemon.quota import Quota, no_room
+
+
+@dataclass(frozen=True)
+class Dropped:
+    head: bytes
+    error: PinfoldError
 
 
 class LineSplitter:
-    def __init__(self, limit: int = MAX_LINE_BYTES) -> None:
+    def __init__(self, quota: Quota, limit: int = MAX_LINE_BYTES) -> None:
+        self._quota = quota
         self._limit = limit
         self._unfinished = bytearray()
         self._skipping = False
 
-    def feed(self, data: bytes) -> list[bytes | PinfoldError]:
-        """A line that is too long gives one error, as soon as that is known; the rest of it is dropped."""
-        found: list[bytes | PinfoldError] = []
-        *ends, rest = data.split(b"\n")
-        for end in ends:
-            found += self._add(end)
-            if self._unfinished.strip():
-                found.append(bytes(self._unfinished))
-            self._unfinished.clear()
-            self._skipping = False
-        return found + self._add(rest)
+    def feed(self, data: bytes) -> Iterator[bytes | Dropped]:
+        """A line that cannot be held is reported once, as soon as that is known."""
+        for number, part in enumerate(data.split(b"\n")):
+            if number:
+                self._skipping = False
+                if (line := self._take()) and not line.isspace():
+                    yield line
+            if not part or self._skipping:
+                continue
+            if len(self._unfinished) + len(part) > self._limit:
+                cure = "send a large file in parts, with 'append'"
+                yield self._drop(part, TooLarge(f"a line may have {self._limit} bytes; {cure}"))
+            elif len(self._unfinished) + len(part) > HEAD_BYTES and not self._quota.affords(len(part)):
+                yield self._drop(part, no_room("this line"))
+            else:
+                self._unfinished += part
+                self._quota.add(len(part))
 
-    def _add(self, part: bytes) -> list[bytes | PinfoldError]:
-        if self._skipping:
-            return []
-        if len(self._unfinished) + len(part) <= self._limit:
-            self._unfinished += part
-            return []
-        self._unfinished.clear()
+    def _drop(self, part: bytes, error: PinfoldError) -> Dropped:
         self._skipping = True
-        return [TooLarge(f"a line may have {self._limit} bytes; send a large file in parts, with 'append'")]
+        return Dropped((self._take(HEAD_BYTES) + part)[: min(HEAD_BYTES, self._limit)], error)
+
+    def _take(self, most: int | None = None) -> bytes:
+        line, self._unfinished = self._unfinished, bytearray()
+        self._quota.add(-len(line))
+        return bytes(memoryview(line)[:most])

@@ -10,11 +10,12 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import anyio
-from anyio.abc import UNIXSocketStream
 
-from pinfold.contract.errors import Conflict, InvalidRequest, Overloaded, PinfoldError
+from pinfold.contract.errors import Conflict, InvalidRequest, PinfoldError
 from pinfold.contract.limits import MAX_CONNECTIONS
-from pinfold.daemon.rpc import Connection, error_reply
+from pinfold.daemon.messages import error_reply
+from pinfold.daemon.quota import Quota, Quotas
+from pinfold.daemon.rpc import Connection
 from pinfold.daemon.supervisor import Supervisor
 from pinfold.sandbox import unix
 
@@ -36,48 +37,43 @@ class Server:
     def __init__(self, listener: socket.socket, supervisor: Supervisor) -> None:
         self._listener = listener
         self._supervisor = supervisor
-        self.connections: set[Connection] = set()
+        self._quotas = Quotas()
+        self.connections: set[socket.socket] = set()
 
     async def run(self) -> None:
         self._listener.setblocking(False)
         async with anyio.create_task_group() as tasks:
-            try:
-                while True:
-                    await anyio.wait_readable(self._listener)
-                    try:
-                        client, _ = self._listener.accept()
-                    except OSError:  # it has gone, or we are out of descriptors
-                        await anyio.sleep(0.01)
-                        continue
-                    if refusal := self._refusal(client):
-                        with client, suppress(OSError):
-                            client.send(error_reply(None, refusal) + b"\n", socket.MSG_DONTWAIT)
-                        continue
-                    stream = await UNIXSocketStream.from_socket(client)
-                    connection = Connection(stream, self._supervisor)
-                    self.connections.add(connection)
-                    tasks.start_soon(self._serve, stream, connection)
-            finally:
-                for connection in self.connections:
-                    connection.close()
+            while True:
+                await anyio.wait_readable(self._listener)
+                try:
+                    client, _ = self._listener.accept()
+                except OSError:  # it has gone, or we are out of descriptors
+                    await anyio.sleep(0.01)
+                    continue
+                client.setblocking(False)
+                try:
+                    tasks.start_soon(self._serve, client, self._admit(client))
+                except PinfoldError as refusal:
+                    with client, suppress(OSError):
+                        client.send(error_reply(None, refusal), socket.MSG_NOSIGNAL)
 
-    def _refusal(self, client: socket.socket) -> PinfoldError | None:
-        _, uid, _ = struct.unpack("3I", client.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
+    def _admit(self, client: socket.socket) -> Quota:
+        pid, uid, _ = struct.unpack("3I", client.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
         if uid != os.geteuid():
-            return InvalidRequest(f"this daemon serves only the user with uid {os.geteuid()}; start one of your own")
-        if len(self.connections) >= MAX_CONNECTIONS:
-            return Overloaded(f"the daemon has {MAX_CONNECTIONS} connections; close some, as one can carry many calls")
-        return None
+            raise InvalidRequest(f"this daemon serves only the user with uid {os.geteuid()}; start one of your own")
+        return self._quotas.open(pid)
 
-    async def _serve(self, stream: UNIXSocketStream, connection: Connection) -> None:
+    async def _serve(self, client: socket.socket, quota: Quota) -> None:
+        self.connections.add(client)
         self._supervisor.changed.notify()
         try:
-            async with stream:
-                await connection.serve()
+            await Connection(client, quota, self._supervisor).serve()
         except Exception:
             log.exception("a fault in Pinfold has closed a connection")
         finally:
-            self.connections.discard(connection)
+            client.close()
+            quota.close()
+            self.connections.discard(client)
             self._supervisor.changed.notify()
 
 

@@ -1,0 +1,99 @@
+"""Reads and writes JSON-RPC 2.0 messages. No I/O."""
+
+import math
+from contextlib import suppress
+from typing import Any
+
+from pydantic_core import from_json, to_json
+
+from pinfold.contract import errors, methods
+from pinfold.contract.limits import KIB, MAX_BATCH, MAX_ID_CHARS, MAX_LINE_VALUES, MAX_NESTING
+from pinfold.contract.model import Params, Result, suggest
+
+HEAD_BYTES = 8 * KIB  # of a refused line, searched for its id
+_BOM = b"\xef\xbb\xbf"
+_VALUE_BYTES = 256
+_FEW_VALUES = 1000
+
+
+def parse(line: bytes) -> tuple[Any, int]:
+    """A request or a batch, and about the memory that it takes."""
+    values = _count_values(line)
+    if values > MAX_LINE_VALUES:
+        raise errors.TooLarge(f"a line may hold {MAX_LINE_VALUES} JSON values; split it, or send the data as a file")
+    try:
+        message = from_json(line.removeprefix(_BOM), allow_inf_nan=False, cache_strings="keys")
+    except ValueError as error:
+        if "recursion limit" in str(error):
+            raise errors.TooLarge(f"a request may nest {MAX_NESTING} levels deep") from None
+        raise errors.ParseError(f"the line is not JSON ({error}); send one UTF-8 JSON value a line") from None
+    if message == []:
+        raise errors.InvalidRequest("the batch is empty; put at least one request in it")
+    if isinstance(message, list) and len(message) > MAX_BATCH:
+        raise errors.TooLarge(f"a batch may hold {MAX_BATCH} requests; split it")
+    return message, 4 * len(line) + _VALUE_BYTES * values  # one emoji makes a string four bytes a character
+
+
+def check_request(request: Any) -> None:
+    if not isinstance(request, dict) or request.get("jsonrpc") != "2.0" or not isinstance(request.get("method"), str):
+        raise errors.InvalidRequest('a request looks like {"jsonrpc": "2.0", "id": 1, "method": "daemon.info"}')
+    if request.get("id") is not None and id_of(request) is None:
+        raise errors.InvalidRequest(f"'id' must be a string or a finite number, of at most {MAX_ID_CHARS} characters")
+    if not isinstance(request.get("params"), dict | list | None):
+        raise errors.InvalidRequest("'params' must be an object")
+
+
+def params_of(request: dict[str, Any]) -> Params:
+    name, raw_params = request["method"], request.get("params")
+    if name not in methods.METHODS:
+        raise errors.MethodNotFound(f"there is no method {name[:100]!r}: {suggest(name, methods.METHODS)}")
+    if raw_params and isinstance(raw_params, list):
+        raise errors.InvalidParams("'params' must be an object: parameters go by name")
+    params: Params = methods.METHODS[name].params.from_wire(raw_params or {})
+    return params
+
+
+def id_of(request: Any) -> object:
+    """None unless it can be sent back."""
+    found = request.get("id") if isinstance(request, dict) else None
+    if isinstance(found, float):
+        return found if math.isfinite(found) else None
+    return found if type(found) in (str, int) and len(str(found)) <= MAX_ID_CHARS else None
+
+
+def is_notification(request: Any) -> bool:
+    return isinstance(request, dict) and "id" not in request
+
+
+def result_reply(request_id: object, result: Result) -> bytes:
+    body = result.__pydantic_serializer__.to_json(result, by_alias=True)
+    return b'{"jsonrpc":"2.0","id":%b,"result":%b}\n' % (to_json(request_id), body)
+
+
+def error_reply(request_id: object, error: errors.PinfoldError) -> bytes:
+    wire = {**error.to_wire(), "message": str(error).encode(errors="replace").decode()}
+    return to_json({"jsonrpc": "2.0", "id": request_id, "error": wire}) + b"\n"
+
+
+def line_refusal(line: bytes, error: errors.PinfoldError) -> bytes:
+    """For a line that was not parsed. It has the request's id if the line's start shows that."""
+    if not isinstance(error, errors.ParseError):
+        head = line[:HEAD_BYTES].removeprefix(_BOM).rstrip(b"0123456789+-.eE")  # half a number is another number
+        for start in (head.partition(b'"params"')[0], head):
+            with suppress(ValueError):
+                if (request_id := id_of(from_json(start, allow_partial=True))) is not None:
+                    return error_reply(request_id, error)
+    return error_reply(None, error)
+
+
+def _count_values(line: bytes) -> int:
+    """Without building them, and never too few: each follows a comma or an opening bracket."""
+
+    def marks(text: bytes) -> int:
+        return 1 + text.count(b",") + text.count(b"[") + text.count(b"{")
+
+    if (count := marks(line)) <= _FEW_VALUES:
+        return count
+    most_quotes = 4 * MAX_LINE_VALUES  # a value and its name; past that, the rest counts as outside any string
+    pieces = line.replace(b"\\\\", b"").replace(b'\\"', b"").split(b'"', most_quotes)
+    return marks(b"".join(pieces[::2]))

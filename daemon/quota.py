@@ -1,0 +1,90 @@
+"""What clients may take of the daemon. A client is a process, and gets half at most, so one cannot lock others out."""
+
+from collections import Counter
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
+from weakref import WeakValueDictionary
+
+import anyio
+
+from pinfold.contract.errors import Overloaded
+from pinfold.contract.limits import (
+    KIB,
+    MAX_CLIENT_CONNECTIONS,
+    MAX_CLIENT_HELD_BYTES,
+    MAX_CONNECTIONS,
+    MAX_HELD_BYTES,
+    MIB,
+)
+
+CALL_BYTES = 16 * KIB  # a call's task, and a small answer
+_ASSURED_BYTES = 64 * KIB  # for each connection, so that a small call works however full the daemon is
+_LANE_WIDTH = 4
+
+
+class Quotas:
+    """Of one daemon."""
+
+    def __init__(self) -> None:
+        self.held = 0
+        self.held_by: Counter[int] = Counter()
+        self.connections_of: Counter[int] = Counter()
+        self._lanes: WeakValueDictionary[Hashable, anyio.Semaphore] = WeakValueDictionary()
+
+    def open(self, pid: int) -> "Quota":
+        cure = "close some, as one can carry many calls"
+        if self.connections_of[pid] >= MAX_CLIENT_CONNECTIONS:
+            raise Overloaded(f"a process may have {MAX_CLIENT_CONNECTIONS} connections; {cure}")
+        if self.connections_of.total() >= MAX_CONNECTIONS:
+            raise Overloaded(f"the daemon has {MAX_CONNECTIONS} connections; {cure}")
+        self.connections_of[pid] += 1
+        return Quota(self, pid)
+
+    def lane(self, key: Hashable) -> anyio.Semaphore:
+        """Lets a few that have the same key through at a time, in order."""
+        return self._lanes.get(key) or self._lanes.setdefault(key, anyio.Semaphore(_LANE_WIDTH, fast_acquire=True))
+
+
+class Quota:
+    """The memory that is held for one connection."""
+
+    def __init__(self, quotas: Quotas, pid: int) -> None:
+        self._quotas = quotas
+        self._pid = pid
+        self._held = 0
+        self.lane = quotas.lane
+
+    def affords(self, size: int, overdraft: int = 0) -> bool:
+        return self._held + size <= _ASSURED_BYTES or (
+            self._quotas.held_by[self._pid] + size <= MAX_CLIENT_HELD_BYTES + overdraft
+            and self._quotas.held + size <= MAX_HELD_BYTES + overdraft
+        )
+
+    def add(self, size: int) -> None:
+        """Negative to give back."""
+        self._held += size
+        self._quotas.held_by[self._pid] += size
+        self._quotas.held += size
+
+    @contextmanager
+    def holding(self, size: int) -> Iterator[None]:
+        if not self.affords(size):
+            raise no_room("this call")
+        self.add(size)
+        try:
+            yield
+        finally:
+            self.add(-size)
+
+    def close(self) -> None:
+        self.add(-self._held)
+        self._quotas.connections_of[self._pid] -= 1
+        if not self._quotas.connections_of[self._pid]:
+            del self._quotas.connections_of[self._pid], self._quotas.held_by[self._pid]
+
+
+def no_room(what: str) -> Overloaded:
+    return Overloaded(
+        f"no room for {what}: the daemon holds {MAX_CLIENT_HELD_BYTES // MIB} MiB for a process and "
+        f"{MAX_HELD_BYTES // MIB} MiB for all; read your answers, and ask for less at a time"
+    )
