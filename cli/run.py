@@ -63,9 +63,14 @@ def add_parser(commands: argparse._SubParsersAction[argparse.ArgumentParser]) ->
     results = parser.add_argument_group("results").add_argument
     results("--out", type=values.path, metavar="DIR", help="write result.json, changes.patch and events.jsonl there")
     results("--json", action="store_true", help="print one JSON object on stdout, whatever happens")
+    results("--detach", action="store_true", help="print the session's id, and leave it running")
 
 
 def _run(args: argparse.Namespace) -> int:
+    if args.detach:
+        from pinfold.cli.run_detach import detach
+
+        return detach(args)
     from pinfold.cli.run_inputs import read_job
     from pinfold.cli.run_watch import watch_job
 

@@ -5,12 +5,20 @@ from collections.abc import Awaitable, Callable
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 import anyio
 
 from pinfold.client.job_result import JobResult, ResultFolder
 from pinfold.client.surface import AnyPath, Group, Surface
-from pinfold.contract.errors import Conflict, DaemonUnavailable, NotFound, PinfoldError, SessionEnded
+from pinfold.contract.errors import (
+    Conflict,
+    DaemonUnavailable,
+    NotFound,
+    PinfoldError,
+    ProviderUnavailable,
+    SessionEnded,
+)
 from pinfold.contract.events import (
     ApprovalRequestedEvent,
     ApprovalResolvedEvent,
@@ -19,6 +27,7 @@ from pinfold.contract.events import (
     SessionEndedEvent,
     TurnCompletedEvent,
 )
+from pinfold.contract.sessions import Session
 from pinfold.contract.settings import VENDOR_OF_KIND, ModelApi
 
 _STOP_PATIENCE = 60
@@ -80,6 +89,40 @@ async def run_job(
         return result
 
 
+@dataclass(frozen=True)
+class Detached:
+    session: Session
+    key: Literal["daemon", "caller"] | None
+    """Whose it uses. The caller's is lost when the daemon restarts, as nobody stays to offer it again."""
+
+
+async def detach_job(client: Surface, job: Job) -> Detached:
+    """Starts a job and leaves it running. The daemon's key is preferred to this process's, since it lasts."""
+    if job.agent not in VENDOR_OF_KIND:
+        return Detached(await _create(client, job, None), None)
+    api = ModelApi.from_python(job.model_api) if job.model_api else _own_model_api(job.agent)
+    if not api or not api.secret:
+        return Detached(await _create(client, job, api), "daemon")
+    if not job.model_api:
+        with suppress(ProviderUnavailable):  # it has none, or none for this address
+            return Detached(await _create(client, job, ModelApi(base_url=api.base_url)), "daemon")
+    return Detached(await _create(client, job, api), "caller")
+
+
+async def _create(client: Surface, job: Job, model_api: Group | None) -> Session:
+    return await client.create_session(
+        job.agent,
+        cwd=job.cwd,
+        prompt=job.prompt,
+        model=job.model,
+        model_api=model_api,
+        sandbox=job.sandbox,
+        policy=job.policy,
+        budget=job.budget,
+        options=job.options,
+    )
+
+
 class _Attempt:
     """One session of a job."""
 
@@ -92,17 +135,7 @@ class _Attempt:
         self._ended = False
 
     async def run(self, job: Job, stop: anyio.Event) -> JobResult:
-        session = await self._client.create_session(
-            job.agent,
-            cwd=job.cwd,
-            prompt=job.prompt,
-            model=job.model,
-            model_api=job.model_api or _own_model_api(job.agent),
-            sandbox=job.sandbox,
-            policy=job.policy,
-            budget=job.budget,
-            options=job.options,
-        )
+        session = await _create(self._client, job, job.model_api or _own_model_api(job.agent))
         self._session_id = self._result.session_id = session.session_id
         self._result.backend = session.backend
         try:

@@ -12,14 +12,14 @@ import anyio
 
 from pinfold.client.connection import Connection, NobodyListens
 from pinfold.contract.errors import DaemonUnavailable
-from pinfold.contract.locations import config_path, state_dir
+from pinfold.contract.locations import LOG_NAME, MAX_LOG_BYTES, OLD_LOG_NAME, config_path, state_dir
 from pinfold.contract.settings import MODEL_API_VARIABLES
 
 _START_PATIENCE = 60
 _RIVAL_PATIENCE = 10
 _EXIT_UNAVAILABLE = 5
-_LOG_ROTATION_BYTES = 10_000_000
 _LOG_TAIL_BYTES = 2000
+_OF_A_SERVICE = ("NOTIFY_SOCKET", "WATCHDOG_", "LISTEN_")  # if the caller is one, systemd meant these for it
 
 
 class DaemonProcess:
@@ -36,7 +36,8 @@ class DaemonProcess:
         stdin: int,
     ) -> None:
         self._socket = socket
-        self._log = state / "daemon.log"
+        self._log = state / LOG_NAME
+        environ = {name: value for name, value in environ.items() if not name.startswith(_OF_A_SERVICE)}
         environ = {**environ, "PINFOLD_SOCKET": str(socket), "PINFOLD_STATE_DIR": str(state)}
         if config is not None:
             environ["PINFOLD_CONFIG"] = str(config)
@@ -45,8 +46,8 @@ class DaemonProcess:
         try:
             state.mkdir(mode=0o700, parents=True, exist_ok=True)
             with suppress(FileNotFoundError):
-                if self._log.stat().st_size > _LOG_ROTATION_BYTES:
-                    self._log.replace(state / "daemon.log.1")
+                if self._log.stat().st_size > MAX_LOG_BYTES:
+                    self._log.replace(state / OLD_LOG_NAME)
             with open(self._log, "ab", opener=lambda path, flags: os.open(path, flags, 0o600)) as log:
                 self._log_start = log.tell()
                 self.process = subprocess.Popen(
@@ -89,7 +90,7 @@ async def start_shared_daemon(socket: Path) -> Connection:
     environ = {
         name: value
         for name, value in os.environ.items()
-        if name not in keys and not name.startswith(("ANTHROPIC_", "OPENAI_"))
+        if name not in keys and not name.startswith(("ANTHROPIC_", "OPENAI_", "CREDENTIALS_DIRECTORY"))
     }
     config = config_path() if os.environ.get("PINFOLD_CONFIG") else None
     give_up = anyio.current_time() + _RIVAL_PATIENCE

@@ -15,6 +15,8 @@ import anyio
 
 from pinfold.contract import VERSION, locations
 from pinfold.contract.errors import Conflict, InternalError, PinfoldError
+from pinfold.contract.settings import MODEL_API_VARIABLES
+from pinfold.daemon import systemd
 from pinfold.daemon.config import Config
 from pinfold.daemon.config_file import load_config
 from pinfold.daemon.host import Host
@@ -36,15 +38,25 @@ def serve(idle_exit: float | None = None, until_stdin_closes: bool = False) -> N
 
     With `until_stdin_closes` there will be no next one, so they are stopped.
     """
+    inherited, notifier = systemd.take_listener(), systemd.Notifier()
     config = load_config(locations.config_path(), required=bool(os.environ.get("PINFOLD_CONFIG")))
-    state_dir, socket_path = locations.state_dir().resolve(), locations.socket_path()
-    start_logging()
+    systemd.add_credentials(config)
+    state_dir = locations.state_dir().resolve()
+    socket_path = Path(inherited.getsockname()) if inherited else locations.socket_path()
+    start_logging(state_dir, partial(_own_keys, config))
+    if (length := len(os.fsencode(socket_path))) > locations.MAX_SOCKET_PATH_BYTES:
+        log.warning(
+            "the socket's path has %d bytes, and Linux takes at most %d; Pinfold's own clients get round that, "
+            "but for others, such as socat, set PINFOLD_SOCKET to a shorter one",
+            length,
+            locations.MAX_SOCKET_PATH_BYTES,
+        )
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 65536), most_files))
     os.umask(0o077)
     try:
-        with _owning(state_dir), listening(socket_path) as listener:
-            anyio.run(_run, state_dir, socket_path, listener, config, idle_exit, until_stdin_closes)
+        with _owning(state_dir), inherited or listening(socket_path) as listener:
+            anyio.run(_run, state_dir, socket_path, listener, notifier, config, idle_exit, until_stdin_closes)
     except* OSError as group:
         cure = "check PINFOLD_STATE_DIR and PINFOLD_SOCKET"
         raise InternalError(f"the daemon cannot run: {_first(group)}; {cure}") from None
@@ -74,6 +86,7 @@ async def _run(
     state_dir: Path,
     socket_path: Path,
     listener: socket.socket,
+    notifier: systemd.Notifier,
     config: Config,
     idle_exit: float | None,
     until_stdin_closes: bool,
@@ -90,6 +103,7 @@ async def _run(
                 await supervisor.recover()
                 server, operations = Server(listener, supervisor), Operations()
                 log.info("Pinfold %s is listening on %s", VERSION, socket_path)
+                tasks.start_soon(notifier.report, partial(_summary, supervisor))
                 async with anyio.create_task_group() as serving:
 
                     async def end_after(wait: Callable[[], Awaitable[object]]) -> None:
@@ -103,6 +117,7 @@ async def _run(
                         serving.start_soon(end_after, partial(_idle_for, idle_exit, supervisor, server))
                     if until_stdin_closes:
                         serving.start_soon(end_after, _stdin_closed)
+                await notifier.stopping()
                 if until_stdin_closes or operations.stops_all:
                     await end_everything(supervisor)
                 log.info("exiting; %d sessions are left running for the next daemon", len(supervisor.live))
@@ -110,6 +125,18 @@ async def _run(
             with anyio.move_on_after(_LAST_COMMIT_SECONDS):
                 await store.committed()
             writing.cancel_scope.cancel()
+
+
+def _own_keys(config: Config) -> Iterator[str]:
+    for vendor in MODEL_API_VARIABLES:
+        with suppress(PinfoldError):
+            api = config.model_api(vendor)
+            yield from filter(None, (api.api_key, api.oauth_token))
+
+
+def _summary(supervisor: Supervisor) -> str:
+    trouble = "; the database cannot be written" if supervisor.host.store.failure else ""
+    return f"live sessions: {len(supervisor.live)}{trouble}"
 
 
 async def _idle_for(seconds: float, supervisor: Supervisor, server: Server) -> None:

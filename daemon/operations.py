@@ -22,12 +22,15 @@ _MEASURING_SECONDS = 5
 _MEASURED_DEPTH = 200  # each level holds two descriptors
 
 _USAGE_OF_SESSIONS = """
-    SELECT id, json_extract(session, '$.usage.cost_usd') AS cost, json_extract(session, '$.usage.input_tokens') AS input,
+    SELECT id, json_extract(session, '$.usage.cost_usd') AS cost,
+        json_extract(session, '$.usage.input_tokens') AS input,
         json_extract(session, '$.usage.output_tokens') AS output
-    FROM sessions WHERE NOT deleting AND julianday(json_extract(session, '$.created_at')) >= julianday(?1, 'unixepoch')"""
+    FROM sessions
+    WHERE NOT deleting AND julianday(json_extract(session, '$.created_at')) >= julianday(?1, 'unixepoch')"""
 # Events are read only for a session that began before the period and ran into it.
 _USAGE_OF_OLDER_SESSIONS = """
-    SELECT id, json_extract(CAST(body AS TEXT), '$.usage.costUsd'), json_extract(CAST(body AS TEXT), '$.usage.inputTokens'),
+    SELECT id, json_extract(CAST(body AS TEXT), '$.usage.costUsd'),
+        json_extract(CAST(body AS TEXT), '$.usage.inputTokens'),
         json_extract(CAST(body AS TEXT), '$.usage.outputTokens')
     FROM sessions CROSS JOIN events ON session_id = id
     WHERE NOT deleting AND julianday(json_extract(session, '$.created_at')) < julianday(?1, 'unixepoch')

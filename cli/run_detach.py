@@ -1,0 +1,43 @@
+"""`pinfold run --detach`."""
+
+import argparse
+
+import anyio
+
+from pinfold.cli import exits, output
+from pinfold.cli.run_inputs import read_job
+from pinfold.client.client import Client
+from pinfold.client.job import Detached, Job, detach_job
+from pinfold.contract.errors import InvalidParams
+from pinfold.contract.settings import VENDOR_OF_KIND
+
+_NEED_A_WAITING_COMMAND = ("out", "ask")
+
+
+def detach(args: argparse.Namespace) -> int:
+    for name in _NEED_A_WAITING_COMMAND:
+        if getattr(args, name):
+            raise InvalidParams(f"--{name} needs this command to stay, and --detach leaves; drop one of the two")
+    detached = anyio.run(_start, read_job(args))
+    session, warning = detached.session, None
+    if detached.key == "caller":
+        warning = (
+            "the daemon has no key of its own for this API, and stores none: if it restarts, the session's model calls "
+            f"wait until a client offers one. Set 'api_key_file' under [model_apis.{VENDOR_OF_KIND[session.kind]}] "
+            "in its configuration"
+        )
+        output.say(f"pinfold: warning: {warning}")
+    elif detached.key == "daemon":
+        output.say("This session uses the daemon's own key.")
+    if args.json:
+        output.print_json(
+            {"sessionId": session.session_id, "backend": session.backend, "warning": warning, "error": None}
+        )
+    else:
+        output.print_text(session.session_id)
+    return exits.DONE
+
+
+async def _start(job: Job) -> Detached:
+    async with Client(start_daemon=True) as client:
+        return await detach_job(client, job)

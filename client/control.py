@@ -1,0 +1,55 @@
+"""Asks about the shared daemon and stops it, without starting one for nothing."""
+
+import os
+from contextlib import closing, suppress
+
+import anyio
+
+from pinfold.client.connection import Connection, ConnectionLost, NobodyListens, encode_request
+from pinfold.client.launch import start_shared_daemon
+from pinfold.contract import methods
+from pinfold.contract.daemon import DaemonStatus, DaemonStopping, StopDaemonParams
+from pinfold.contract.errors import DaemonUnavailable
+from pinfold.contract.locations import socket_path, state_dir
+
+_STATUS_PATIENCE = 60
+_STOP_PATIENCE = 300
+
+
+async def daemon_status() -> DaemonStatus:
+    try:
+        connection = await Connection.open(socket_path())
+    except NobodyListens:
+        raise DaemonUnavailable(f"no daemon answers on {socket_path()}; `pinfold daemon` starts one") from None
+    with closing(connection), anyio.move_on_after(_STATUS_PATIENCE):
+        return await connection.call(methods.DAEMON_STATUS, encode_request(methods.DAEMON_STATUS, methods.NoParams()))
+    raise DaemonUnavailable(f"the daemon on {socket_path()} gave no answer in {_STATUS_PATIENCE} s; see its log")
+
+
+async def stop_daemon(end_sessions: bool) -> DaemonStopping | None:
+    """Returns once its process has gone. None if there was nothing to stop."""
+    try:
+        connection = await Connection.open(socket_path())
+    except NobodyListens:
+        if not end_sessions or not (state_dir() / "pinfold.db").exists():
+            return None
+        connection = await start_shared_daemon(socket_path())  # only a daemon can end what the last one left
+    request = encode_request(methods.DAEMON_STOP, StopDaemonParams(all=end_sessions))
+    with closing(connection), anyio.move_on_after(_STOP_PATIENCE):
+        result = await connection.call(methods.DAEMON_STOP, request)
+        if connection.daemon_pid:
+            await _exit_of(result.pid)
+        else:  # its pid is of another namespace, so its hanging up is all that we can see
+            with suppress(ConnectionLost):
+                await connection.receive()
+        return result
+    raise DaemonUnavailable(f"the daemon on {socket_path()} has not stopped after {_STOP_PATIENCE} s; see its log")
+
+
+async def _exit_of(pid: int) -> None:
+    with suppress(ProcessLookupError):
+        handle = os.pidfd_open(pid)
+        try:
+            await anyio.wait_readable(handle)
+        finally:
+            os.close(handle)

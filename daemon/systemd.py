@@ -1,0 +1,97 @@
+"""What systemd hands a service, and what it wants to hear: a socket, credentials, and notices."""
+
+import os
+import socket
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+import anyio
+
+from pinfold.contract.errors import InvalidParams
+from pinfold.contract.settings import Vendor
+from pinfold.daemon.config import Config, ModelApiConfig
+from pinfold.daemon.config_file import _read_key_files
+
+_FIRST_DESCRIPTOR = 3
+_STATUS_SECONDS = 2.0
+_SEND_PATIENCE = 5
+_CREDENTIALS: dict[Vendor, dict[str, str]] = {
+    "anthropic": {"api_key_file": "anthropic-api-key", "oauth_token_file": "anthropic-oauth-token"},
+    "openai": {"api_key_file": "openai-api-key"},
+}
+
+
+def take_listener() -> socket.socket | None:
+    """The socket that we were started for. No child inherits it, or hears of it."""
+    pid, count, _ = (os.environ.pop(f"LISTEN_{name}", "") for name in ("PID", "FDS", "FDNAMES"))
+    if pid != str(os.getpid()) or count in ("", "0"):
+        return None
+    with suppress(OSError):
+        listener = socket.socket(fileno=_FIRST_DESCRIPTOR)
+        listener.set_inheritable(False)
+        is_unix_stream = (listener.family, listener.type) == (socket.AF_UNIX, socket.SOCK_STREAM)
+        accepts = listener.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN)
+        if count == "1" and is_unix_stream and accepts and isinstance(listener.getsockname(), str):
+            return listener
+        listener.close()
+    raise InvalidParams("systemd must pass one listening socket: give the unit one ListenStream=PATH, and Accept=no")
+
+
+def add_credentials(config: Config) -> None:
+    """Makes them the key files of each vendor for which the configuration has no key."""
+    if not (folder := os.environ.get("CREDENTIALS_DIRECTORY")):
+        return
+    for vendor, names in _CREDENTIALS.items():
+        api = config.model_apis.get(vendor, ModelApiConfig())
+        given = {setting: name for setting, name in names.items() if _is_given(Path(folder, name))}
+        if given and not api.secret:
+            config.model_apis[vendor] = api = api.model_copy(update=given)
+            _read_key_files(api, f"model_apis.{vendor}", Path(folder).absolute())
+
+
+def _is_given(credential: Path) -> bool:
+    """A blank one is the unit's default for a missing file."""
+    try:
+        return bool(credential.read_bytes().strip())
+    except FileNotFoundError:
+        return False
+    except OSError as error:
+        raise InvalidParams(f"cannot read the credential {credential}: {error.strerror}; check the unit") from None
+
+
+class Notifier:
+    """Silent when no service manager listens."""
+
+    def __init__(self) -> None:
+        address, pid, microseconds = (os.environ.pop(n, "") for n in ("NOTIFY_SOCKET", "WATCHDOG_PID", "WATCHDOG_USEC"))
+        self._address = "\0" + address[1:] if address.startswith("@") else address
+        is_watched = microseconds.isdecimal() and pid in ("", str(os.getpid()))
+        self._watchdog_seconds = int(microseconds) / 1e6 if is_watched else 0
+
+    async def report(self, describe: Callable[[], str]) -> None:
+        """Says that we are ready, and goes on saying so from the event loop: if that hangs, systemd restarts us."""
+        told = describe()
+        await self._send(f"READY=1\nSTATUS={told}")
+        while self._address:
+            if self._watchdog_seconds:
+                await self._send("WATCHDOG=1")
+            await anyio.sleep(min(self._watchdog_seconds / 3 or _STATUS_SECONDS, _STATUS_SECONDS))
+            if (status := describe()) != told:
+                told = status
+                await self._send(f"STATUS={status}")
+
+    async def stopping(self) -> None:
+        await self._send("STOPPING=1")
+
+    async def _send(self, notice: str) -> None:
+        if not self._address:
+            return
+        with (
+            anyio.move_on_after(_SEND_PATIENCE),
+            suppress(OSError),
+            socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM | socket.SOCK_NONBLOCK) as manager,
+        ):
+            manager.connect(self._address)
+            await anyio.wait_writable(manager)
+            manager.send(notice.encode())

@@ -1,0 +1,1 @@
+"""Unit files, and what fits them to an installation."""
