@@ -143,7 +143,7 @@ class AgentPipes:
             process.skipping = True
             process.stdout_offset += len(unfinished)
             unfinished.clear()
-        if ends:
+        if ends or process.skipping:  # the offset has moved, and may be acknowledged only once it is stored
             self._turns.journal.save()
 
     def _take_line(self, line: bytes) -> None:

@@ -4,34 +4,104 @@ import json
 import os
 import re
 import tomllib
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
 
 from pinfold.contract.errors import InvalidParams
 from pinfold.contract.limits import KIB
+from pinfold.contract.model import explain
 from pinfold.contract.settings import ModelApi
 from pinfold.daemon.config import Config, ModelApiConfig
+from pinfold.daemon.policy import check_rules
+from pinfold.gateway.hosts import AllowList
+
+Location = tuple[int | str, ...]
 
 _MAX_KEY_FILE_BYTES = 64 * KIB
+_MAX_LINES_SEARCHED = 1000
+_UNQUOTED = re.compile("Invalid value|Expected newline")
 _ASSIGNED_OR_QUOTED = re.compile(r"[A-Z_]+=[^=]|[\"'{]")
+
+
+class _BadSetting(Exception):
+    def __init__(self, location: Location, message: str) -> None:
+        super().__init__(message)
+        self.location = location
 
 
 def load_config(path: Path, *, required: bool) -> Config:
     try:
         text = _decode(path.read_bytes())
-        config = Config.from_python(json.loads(text) if path.suffix == ".json" else tomllib.loads(text))
+        config = _validate(json.loads(text) if path.suffix == ".json" else tomllib.loads(text))
         for vendor, api in config.model_apis.items():
-            _read_key_files(api, f"model_apis.{vendor}", path.absolute().parent)
+            _read_key_files(api, vendor, path.absolute().parent)
         return config
     except FileNotFoundError:
         if required:
             raise InvalidParams(f"PINFOLD_CONFIG names {path}, which does not exist") from None
         return Config()
-    except (OSError, ValueError, InvalidParams) as error:
+    except _BadSetting as error:
+        line = _line_of(text, error.location)
+        raise InvalidParams(f"{path}{f', line {line}' if line else ''}: {error}") from None
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise InvalidParams(f"{path}, line {line}: this is not UTF-8; save the file as UTF-8") from None
+    except tomllib.TOMLDecodeError as error:
+        cure = '; text goes in quotes, sizes and durations too: "512m", "10m"' if _UNQUOTED.match(str(error)) else ""
+        raise InvalidParams(f"{path}: {error}{cure}") from None
+    except (OSError, ValueError) as error:
         raise InvalidParams(f"{path}: {error}") from None
 
 
-def _read_key_files(api: ModelApiConfig, table: str, folder: Path) -> None:
+def _validate(data: object) -> Config:
+    """Also what would otherwise show only when a session is refused."""
+    try:
+        config = Config.model_validate(data, strict=False)
+    except ValidationError as error:
+        raise _BadSetting(error.errors()[0]["loc"], explain(Config, error, wire=False)) from None
+    for name, hosts in config.host_lists.items():
+        with _blaming("host_lists", name):
+            AllowList(hosts)
+    with _blaming("policy", "rules"):
+        check_rules(config.policy)
+    with _blaming("ceilings", "allow_hosts"):
+        config.expand_hosts(config.ceilings.allow_hosts or [])
+    with _blaming("sandbox", "allow_hosts"):
+        config.expand_hosts(config.sandbox.allow_hosts or [])
+    return config
+
+
+@contextmanager
+def _blaming(*location: str) -> Iterator[None]:
+    try:
+        yield
+    except InvalidParams as error:
+        raise _BadSetting(location, str(error)) from None
+
+
+def _line_of(text: str, location: Location) -> int | None:
+    """Where the statement begins that sets the most of that location. tomllib keeps no positions."""
+    lines = text.split("\n")[:_MAX_LINES_SEARCHED]
+    found, deepest, start = None, 0, 1
+    for end in range(1, len(lines) + 1):
+        try:
+            node: Any = tomllib.loads("\n".join(lines[:end]) + "\n")
+        except tomllib.TOMLDecodeError:
+            continue  # inside a value of several lines
+        with suppress(LookupError, TypeError):
+            for depth, step in enumerate(location, 1):
+                node = node[step]
+                if depth > deepest:
+                    found, deepest = start, depth
+        start = end + 1
+    return found
+
+
+def _read_key_files(api: ModelApiConfig, vendor: str, folder: Path) -> None:
     for field in ("api_key", "oauth_token"):
         if (name := getattr(api, f"{field}_file")) is None:
             continue
@@ -41,7 +111,8 @@ def _read_key_files(api: ModelApiConfig, table: str, folder: Path) -> None:
                 raise ValueError(f"cannot go with '{field}'; give one of the two")
             setattr(api, field, _read_key(file))
         except ValueError as error:
-            raise InvalidParams(f"'{table}.{field}_file' {error}") from None
+            location = ("model_apis", vendor, f"{field}_file")
+            raise _BadSetting(location, f"'{'.'.join(location)}' {error}") from None
         setattr(api, f"{field}_file", str(file))
 
 

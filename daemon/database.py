@@ -85,6 +85,7 @@ async def _prepare(connection: aiosqlite.Connection, path: Path) -> None:
     if version == 0:
         await connection.execute_fetchall("PRAGMA auto_vacuum = INCREMENTAL")
     await connection.execute_fetchall("PRAGMA journal_mode = WAL")
+    await connection.execute_fetchall("PRAGMA journal_size_limit = 16777216")
     await connection.execute_fetchall("PRAGMA synchronous = FULL")  # what a client was told survives a power cut
     for number, script in enumerate(MIGRATIONS[version:], version + 1):
         await connection.executescript(f"BEGIN; {script}; PRAGMA user_version = {number}; COMMIT;")

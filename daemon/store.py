@@ -127,7 +127,7 @@ class Store:
     async def _try(self, batch: Batch) -> bool:
         try:
             for sql, values in batch.statements:
-                await self._writer.execute(sql, values)
+                await self._writer.execute_fetchall(sql, values)
             if batch.sessions:
                 update = "UPDATE sessions SET session = ?, state = ?, ended = ? WHERE id = ?"
                 await self._writer.executemany(update, batch.sessions)

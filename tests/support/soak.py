@@ -1,7 +1,6 @@
 """Kills a busy daemon again and again, and then checks that nothing was lost, repeated or leaked. See `make soak`."""
 
 import argparse
-import itertools
 import random
 import tempfile
 import threading
@@ -30,18 +29,18 @@ POLICY = {"rules": [{"action": "ask", "match": "* # ask"}]}
 
 def persist(call, done_if=()):
     """Repeats a call over outages. `done_if` are the errors which show that an earlier try went through."""
-    for attempt in itertools.count():
+    for attempt in range(6000):
         try:
             return call()
         except TimeoutError:
             raise
         except OSError:
-            assert attempt < 6000, "the daemon never came back"
             time.sleep(0.1)
         except RpcError as error:
             if attempt and error.type in done_if:
                 return None
             raise
+    raise AssertionError("the daemon never came back")
 
 
 def follow(session, heard):
