@@ -11,6 +11,7 @@ from pathlib import Path, PurePosixPath
 from pinfold.contract import layout
 from pinfold.contract.errors import SandboxUnavailable
 from pinfold.sandbox.backend import DEFAULT_PATH, Bind, sandbox_user
+from pinfold.sandbox.kit import refuse_links
 from pinfold.sandbox.workspace.capture import git_control_paths
 
 # Not in the state folder: whoever removes that must not reach through a mount that a crash has left.
@@ -41,10 +42,7 @@ def guarded_paths(folder: Path) -> list[str]:
 
 def direct_binds(name: str, folder: Path, guarded: list[str], uid: int, gid: int) -> list[Bind]:
     """`folder` is a real path, and `guarded` ones are read-only. `release` the name once the sandbox is gone."""
-    # Time has passed since they were checked, and another direct session may work in a folder above.
-    for path in (folder, *(folder / each for each in guarded)):
-        if os.path.realpath(path) != str(path):
-            raise SandboxUnavailable(f"{path} now leads elsewhere through a link; put it back, or start a new session")
+    refuse_links([folder, *(folder / path for path in guarded)])
     if not folder.is_dir():
         raise SandboxUnavailable(f"the folder {folder} is gone; put it back, or start a new session")
     guarded = [path for path in guarded if (folder / path).exists()]

@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from pinfold.contract import layout
+from pinfold.contract.errors import SandboxUnavailable
 from pinfold.sandbox import guest
 from pinfold.sandbox.backend import DEFAULT_PATH, Bind
 from pinfold.sandbox.guest.walk import remove_tree
@@ -37,8 +38,16 @@ def stage_kit(kits: Path, programs: Path) -> Path:
     return kit
 
 
+def refuse_links(sources: Iterable[Path]) -> None:
+    """These were real paths when they were checked. Since then a session in direct mode may have swapped one."""
+    for path in sources:
+        if os.path.realpath(path) != str(path):
+            raise SandboxUnavailable(f"{path} now leads elsewhere through a link; put it back, or start a new session")
+
+
 def make_box(box: Path, uid: int, gid: int, mounts: list[Bind]) -> list[Bind]:
     """Makes what is missing. Give `mounts` only for a new box: the host never looks inside a used one."""
+    refuse_links(mount.source for mount in mounts)
     accounts = {
         "passwd": f"root:x:0:0::/root:/bin/sh\nagent:x:{uid}:{gid}:Agent:{layout.HOME}:/bin/bash\n",
         "group": f"root:x:0:\nagent:x:{gid}:\n",
