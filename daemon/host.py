@@ -51,6 +51,8 @@ class Host:
             self.socket: "the daemon's socket",
             locations.config_path(): "the daemon's configuration",
             **dict.fromkeys(self.config.key_files(), "a model key"),
+            locations.config_home() / "pinfold/credentials": "the daemon's keys",
+            Path("/etc/pinfold/credentials"): "the daemon's keys",
             LENT_FOLDERS: "other sessions' folders",
             Path("/var/run/docker.sock"): "the Docker socket",
             **({Path(engine.removeprefix("unix://")): "the Docker socket"} if engine.startswith("unix://") else {}),

@@ -18,7 +18,7 @@ from pinfold.daemon.host import Host
 from pinfold.daemon.state import Plan
 from pinfold.providers.registry import PROVIDERS
 from pinfold.sandbox.backend import Backend, Bind, Limits, SandboxSpec
-from pinfold.sandbox.direct import direct_binds, release
+from pinfold.sandbox.direct import direct_binds
 from pinfold.sandbox.handle import Sandbox
 from pinfold.sandbox.kit import make_box, remove_folder
 from pinfold.sandbox.wakeup import Signal
@@ -175,7 +175,6 @@ class Site:
             await backend.destroy(name)
         except SandboxUnavailable as error:
             log.warning("a sandbox is left to be reaped later: %s", error, extra={"session": self._name})
-        release(name)
         self._host.sandboxes_in_use.discard(name)
 
 

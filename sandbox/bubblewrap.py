@@ -20,6 +20,7 @@ from pinfold.contract.errors import SandboxUnavailable, Unsupported
 from pinfold.contract.sessions import Limit
 from pinfold.sandbox import cgroups, unix
 from pinfold.sandbox.backend import DEFAULT_PATH, Bind, SandboxGone, SandboxSpec, guest_command, sandbox_user
+from pinfold.sandbox.direct import release
 from pinfold.sandbox.guest.frames import TOKEN_VARIABLE
 from pinfold.sandbox.guest.oom import COUNTERS
 from pinfold.sandbox.watchdog import Watchdog
@@ -112,6 +113,8 @@ class Bubblewrap:
         return await anyio.to_thread.run_sync(shed, limiter=self._watchdog_thread)
 
     async def connect(self, name: str) -> ByteStream:
+        if name not in self._launchers:
+            await self._cgroups.renew(self._folder / name / "cgroups")
         try:
             return await UNIXSocketStream.from_socket(unix.connect(self._folder / name / "socket"))
         except OSError:
@@ -123,6 +126,7 @@ class Bubblewrap:
             raise gone from None
 
     async def destroy(self, name: str) -> None:
+        release(name)
         folder = self._folder / name
         with anyio.move_on_after(30):
             # While it starts there is a listener but no pid yet.

@@ -1,6 +1,7 @@
 """Puts a process tree under limits through cgroups: v1, v2, or a scope of the user's systemd."""
 
 import errno
+import json
 import os
 import shutil
 import subprocess
@@ -50,17 +51,29 @@ class Cgroups:
         groups = {controller: parent / name for controller, parent in (self._v1 or self._v2).items()}
         record.write_text("".join(f"{group}\n" for group in set(groups.values())))
         settings = _v1_settings(limits) if self._v1 else _v2_settings(limits)
-        held = {}
+        held, written = {}, {}
         for controller, group in groups.items():
             with suppress(OSError):  # the limit then falls to something weaker, and is reported so
                 group.mkdir(exist_ok=True)
                 for number, (file, value) in enumerate(settings[controller].items()):
                     if number == 0 or (group / file).exists():  # kernels differ in the others
                         (group / file).write_text(str(value))
+                        written[str(group / file)] = str(value)
                 held[controller] = group
+        if self._v2:
+            record.with_suffix(".json").write_text(json.dumps(written))
         doors = {str(group / ("tasks" if self._v1 else "cgroup.procs")) for group in held.values()}
         counter = held["memory"] / _OOM_COUNTERS[bool(self._v1)] if "memory" in held else None
         return Confinement(["/bin/sh", "-c", _JOIN, "sh", *sorted(doors), "--"] if held else [], set(held), counter)
+
+    async def renew(self, record: Path) -> None:
+        """On v2, systemd can start the next daemon only with the controllers switched off, which wipes the limits."""
+        with suppress(OSError, ValueError):
+            written = json.loads(record.with_suffix(".json").read_bytes())
+            if not self._v2:
+                await self.find()
+            for file, value in written.items():
+                Path(file).write_text(value)
 
     def _in_scope(self, name: str, limits: Limits, record: Path) -> Confinement:
         group = next(iter(self._scopes.values())) / f"{name}.scope"

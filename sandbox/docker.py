@@ -18,6 +18,7 @@ from pinfold.contract.errors import SandboxUnavailable, Unsupported
 from pinfold.contract.limits import MIB
 from pinfold.contract.sessions import Limit
 from pinfold.sandbox.backend import Limits, SandboxGone, SandboxSpec, guest_command
+from pinfold.sandbox.direct import release
 from pinfold.sandbox.guest.frames import TOKEN_VARIABLE
 from pinfold.sandbox.image import DEFAULT_IMAGE
 
@@ -123,6 +124,7 @@ class Docker:
                 return error.status_code == 404  # 409: a removal is under way
             return True
 
+        release(name)
         self._last_words.pop(name, None)
         with anyio.move_on_after(60):
             while not await self._call(remove):

@@ -21,8 +21,11 @@ _exposed: set[tuple[int, float]] = set()
 def kills() -> int:
     if _counter is None:
         return 0
-    with open(_counter, "rb", buffering=0) as file:
-        return int((file.read(4096).partition(b"oom_kill ")[2] or b"0").split()[0])
+    try:
+        with open(_counter, "rb", buffering=0) as file:
+            return int((file.read(4096).partition(b"oom_kill ")[2] or b"0").split()[0])
+    except OSError:  # its controller has been switched off
+        return 0
 
 
 def note_alive(agent: children.Child) -> None:

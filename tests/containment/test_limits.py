@@ -7,6 +7,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from pinfold.testing import Reply
 from support.grammar import check_grammar
 from support.rpc import eventually, of_type, refused
 
@@ -83,8 +84,10 @@ def test_the_cpu_limit_holds(every_rpc):
         assert session.sh("taskset -p ffff $$ >&- 2>&-; nproc") == "1\n"
     else:
         assert limits(session)["cpus"] == (0.5, "cgroup")
-        spin = "import time; t = time.time()\nwhile time.process_time() < 0.3: pass\nprint(time.time() - t)"
-        assert float(session.sh(["python3", "-c", spin])) > 0.4  # a lower bound, which no load can break
+        groups = [line.split(":", 2) for line in Path(f"/proc/{guest(session).pid}/cgroup").read_text().splitlines()]
+        folders = [Path(f"/sys/fs/cgroup/{controllers}{path}") for _, controllers, path in groups]
+        files = [file for folder in folders for name in ("cpu.max", "cpu.cfs_quota_us") for file in folder.glob(name)]
+        assert [file.read_text().split()[0] for file in files] == ["50000"]
 
 
 @pytest.mark.parametrize("command", [HOG, SWARM], ids=["one", "many"])
@@ -93,6 +96,13 @@ def test_a_command_that_runs_out_of_memory_is_only_a_tool_error(every_rpc, comma
     assert session.turn()["finishReason"] == "completed"
     assert session.wait_for("tool.end")["error"] == "exit code 137"
     assert session.turn()["response"] == "alive"
+
+
+def test_a_real_agent_outlives_a_command_that_runs_out_of_memory(user_rpc, real_kind, model):
+    model.add(Reply(shell=HOG.replace("256", "1024") + "; echo status $?"), "Too big.")
+    session = user_rpc.agent(real_kind, model, prompt="go", sandbox={"memoryMb": 512})
+    assert "status 137" in session.wait_for("tool.end")["result"]
+    assert session.events()[-1]["reason"] == "completed"
 
 
 def test_the_kernel_is_told_to_take_commands_before_the_agent(user_rpc):

@@ -42,6 +42,17 @@ def test_a_turn_that_passes_the_limit_just_before_its_end_does_not_complete(rpc,
     assert session.wait_for("turn.completed")["finishReason"] == "disk"
 
 
+def test_growth_that_free_space_does_not_show_is_found_at_the_turns_end(rpc, daemon, tmp_path):
+    session = rpc.mock([KEPT], [{"say": "done"}], sandbox=SMALL)
+    session.turn()
+    (tmp_path / "big").write_bytes(b"x" * (5 << 20))
+    session.call("sessions.stats")
+    # As when someone else frees as much as the session writes.
+    (tmp_path / "big").rename(daemon.state / "sessions" / session.id / "box/tmp/big")
+    assert session.turn()["finishReason"] == "disk"
+    assert_ended_for_disk(session)
+
+
 def test_starting_files_mounts_holes_and_further_links_do_not_count(every_rpc, user_daemon, user_path):
     folder = write_files(user_path / "folder", {"start": "x" * (3 << 20)})
     mounted = write_files(user_path / "mounted", {"small": "x"})

@@ -52,6 +52,15 @@ async def test_on_v2_the_daemon_steps_aside_and_the_sandbox_joins_a_cgroup_with_
     assert cgroups.oom_kills(tree.parent / "record") == 3
 
 
+async def test_on_v2_the_next_daemon_sets_the_limits_again(tree):
+    await confine(tree)
+    for wiped in ("box/memory.max", "cgroup.subtree_control"):
+        (tree / "service" / wiped).write_text("")
+    await cgroups.Cgroups(tree.parent / "proc").renew(tree.parent / "record")
+    assert (tree / "service/cgroup.subtree_control").read_text() == "+memory +cpu +pids"
+    assert (tree / "service/box/memory.max").read_text() == str(64 << 20)
+
+
 async def test_a_controller_that_is_missing_or_refuses_is_not_claimed(tree):
     (tree / "service/cgroup.controllers").write_text("memory pids\n")
     (tree / "service/box/pids.max").mkdir(parents=True)
