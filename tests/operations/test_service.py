@@ -18,7 +18,7 @@ from pinfold.systemd.units import write_units
 from support.rpc import PATIENCE, Rpc, eventually
 from support.users import ORDINARY_ID
 
-USER = pwd.getpwuid(os.geteuid()).pw_name
+USER = "nobody"
 
 
 def verify(unit, runtime_dir, *flags):
