@@ -18,7 +18,7 @@ from pinfold.systemd.units import write_units
 from support.rpc import PATIENCE, Rpc, eventually
 from support.users import ORDINARY_ID
 
-USER = "nobody"
+USER = "root"
 
 
 def verify(unit, runtime_dir, *flags):
