@@ -12,7 +12,7 @@ import signal
 import sys
 from contextlib import suppress
 
-from pinfold.cli import daemon, doctor, exits, image, run, service, status
+from pinfold.cli import config, daemon, doctor, exits, gc, image, run, service, status
 from pinfold.contract import VERSION
 
 TYPE_CHECKING = False
@@ -51,7 +51,7 @@ def main() -> int:
     parser = _Parser(prog="pinfold", description="Run coding agents in one sandbox per session.", epilog=_EXAMPLES)
     parser.add_argument("--version", action="version", version=f"pinfold {VERSION}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", dest="command", required=True)
-    for module in (run, status, doctor, daemon, service, image):
+    for module in (run, status, doctor, daemon, config, gc, service, image):
         module.add_parser(commands)
     try:
         signal.signal(signal.SIGTERM, _terminate)

@@ -27,9 +27,10 @@ def _show(args: argparse.Namespace) -> int:
     import anyio
 
     from pinfold.cli import output
-    from pinfold.client.control import daemon_status
+    from pinfold.client.control import ask_running_daemon
+    from pinfold.contract.methods import DAEMON_STATUS
 
-    status = anyio.run(daemon_status)
+    status = anyio.run(ask_running_daemon, DAEMON_STATUS)
     if args.json:
         output.print_json(status.to_wire())
     else:

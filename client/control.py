@@ -8,22 +8,33 @@ import anyio
 from pinfold.client.connection import Connection, ConnectionLost, NobodyListens, encode_request
 from pinfold.client.launch import start_shared_daemon
 from pinfold.contract import methods
-from pinfold.contract.daemon import DaemonStatus, DaemonStopping, StopDaemonParams
+from pinfold.contract.daemon import DaemonStopping, GcParams, GcResult, StopDaemonParams
 from pinfold.contract.errors import DaemonUnavailable
 from pinfold.contract.locations import socket_path, state_dir
+from pinfold.contract.methods import Method, NoParams, R
 
 _STATUS_PATIENCE = 60
 _STOP_PATIENCE = 300
 
 
-async def daemon_status() -> DaemonStatus:
+async def ask_running_daemon(method: Method[NoParams, R]) -> R:
     try:
         connection = await Connection.open(socket_path())
     except NobodyListens:
         raise DaemonUnavailable(f"no daemon answers on {socket_path()}; `pinfold daemon` starts one") from None
     with closing(connection), anyio.move_on_after(_STATUS_PATIENCE):
-        return await connection.call(methods.DAEMON_STATUS, encode_request(methods.DAEMON_STATUS, methods.NoParams()))
+        return await connection.call(method, encode_request(method, NoParams()))
     raise DaemonUnavailable(f"the daemon on {socket_path()} gave no answer in {_STATUS_PATIENCE} s; see its log")
+
+
+async def collect_garbage(older_than: float | None, dry_run: bool) -> GcResult:
+    request = encode_request(methods.DAEMON_GC, GcParams(older_than=older_than, dry_run=dry_run))
+    try:
+        connection = await Connection.open(socket_path())
+    except NobodyListens:
+        connection = await start_shared_daemon(socket_path())
+    with closing(connection):
+        return await connection.call(methods.DAEMON_GC, request)
 
 
 async def stop_daemon(end_sessions: bool) -> DaemonStopping | None:

@@ -11,13 +11,13 @@ from pathlib import Path
 import anyio
 
 from pinfold.client.connection import Connection, NobodyListens
-from pinfold.contract.errors import DaemonUnavailable
+from pinfold.contract.errors import DaemonUnavailable, InvalidParams, PinfoldError
 from pinfold.contract.locations import LOG_NAME, MAX_LOG_BYTES, OLD_LOG_NAME, config_path, state_dir
 from pinfold.contract.settings import MODEL_API_VARIABLES
 
 _START_PATIENCE = 60
 _RIVAL_PATIENCE = 10
-_EXIT_UNAVAILABLE = 5
+_EXIT_BAD_SETTINGS, _EXIT_UNAVAILABLE = 2, 5
 _LOG_TAIL_BYTES = 2000
 _OF_A_SERVICE = ("NOTIFY_SOCKET", "WATCHDOG_", "LISTEN_")  # if the caller is one, systemd meant these for it
 
@@ -76,12 +76,13 @@ class DaemonProcess:
                 await anyio.sleep(0.01)
         raise DaemonUnavailable(f"the daemon did not answer on {self._socket} in {_START_PATIENCE} s; see {self._log}")
 
-    def failure(self) -> DaemonUnavailable:
+    def failure(self) -> PinfoldError:
         said = ""
         with suppress(OSError), self._log.open("rb") as log:
             log.seek(max(self._log_start, self._log.stat().st_size - _LOG_TAIL_BYTES))
             said = log.read().decode(errors="replace").strip()
-        return DaemonUnavailable(f"the daemon did not start (exit {self.process.returncode}): {said or self._log}")
+        kind = InvalidParams if self.process.returncode == _EXIT_BAD_SETTINGS else DaemonUnavailable
+        return kind(f"the daemon did not start (exit {self.process.returncode}): {said or self._log}")
 
 
 async def start_shared_daemon(socket: Path) -> Connection:

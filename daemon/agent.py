@@ -21,6 +21,7 @@ from pinfold.sandbox.link import LinkBroken
 from pinfold.sandbox.wakeup import Signal
 
 _READ_BYTES = 64 * KIB  # at a time, so that a flood from one agent leaves room for all else
+_LINES_AT_A_TIME = 256  # likewise, for a flood of tiny lines
 _ACKNOWLEDGE_BYTES = 256 * KIB
 _RAW_CHARS = 8 * KIB
 
@@ -115,6 +116,11 @@ class AgentPipes:
                             await sandbox.call("agent.acknowledge", {**request, "offset": acknowledged})
                         data = await channel.receive(_READ_BYTES)
                         if self._scope.cancel_called:
+                            await anyio.lowlevel.checkpoint()
+                        while data.count(b"\n") > _LINES_AT_A_TIME:
+                            rest = data.split(b"\n", _LINES_AT_A_TIME)[-1]
+                            self._consume(unfinished, data[: len(data) - len(rest)])
+                            data = rest
                             await anyio.lowlevel.checkpoint()
                         self._consume(unfinished, data)
                         await self._store.committed()

@@ -34,9 +34,9 @@ class Ceilings(Params):
                 raise _above(f"'{group}.{field.alias}' may be at most {ceiling:.12g}{unit}", name)
             setattr(settings, name, min(getattr(settings, name) or ceiling, ceiling))
 
-    def check_reach(self, hosts: list[str], allowed_hosts: list[str], sandbox: SandboxSettings, direct: bool) -> None:
+    def check_reach(self, sandbox: SandboxSettings, allowed_hosts: list[str], *, direct: bool) -> None:
         """Both lists of hosts have their `@names` expanded."""
-        for host in hosts:
+        for host in sandbox.allow_hosts or ():
             if self.allow_hosts is not None and host.lower() not in map(str.lower, allowed_hosts):
                 raise _above(f"'sandbox.allowHosts' may not have {host!r}", "allow_hosts")
         for mount in sandbox.mounts or ():

@@ -14,7 +14,8 @@ from pydantic import ValidationError
 from pinfold.contract.errors import InvalidParams
 from pinfold.contract.limits import KIB
 from pinfold.contract.model import explain
-from pinfold.contract.settings import ModelApi
+from pinfold.contract.settings import MODEL_API_VARIABLES, ModelApi
+from pinfold.daemon import systemd
 from pinfold.daemon.config import Config, ModelApiConfig
 from pinfold.daemon.policy import check_rules
 from pinfold.gateway.hosts import AllowList
@@ -35,15 +36,17 @@ class _BadSetting(Exception):
 
 def load_config(path: Path, *, required: bool) -> Config:
     try:
-        text = _decode(path.read_bytes())
+        text = _decode(path.read_bytes()) if required or path.exists() else ""
         config = _validate(json.loads(text) if path.suffix == ".json" else tomllib.loads(text))
-        for vendor, api in config.model_apis.items():
+        for vendor in MODEL_API_VARIABLES:
+            api = config.model_apis.get(vendor, ModelApiConfig())
+            if not (api.secret or api.api_key_file or api.oauth_token_file):
+                api = api.model_copy(update=systemd.credentials(vendor))
             _read_key_files(api, vendor, path.absolute().parent)
+            config.model_apis[vendor] = api
         return config
     except FileNotFoundError:
-        if required:
-            raise InvalidParams(f"PINFOLD_CONFIG names {path}, which does not exist") from None
-        return Config()
+        raise InvalidParams(f"PINFOLD_CONFIG names {path}, which does not exist") from None
     except _BadSetting as error:
         line = _line_of(text, error.location)
         raise InvalidParams(f"{path}{f', line {line}' if line else ''}: {error}") from None

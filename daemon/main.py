@@ -18,10 +18,11 @@ from pinfold.contract.errors import Conflict, InternalError, PinfoldError
 from pinfold.contract.settings import MODEL_API_VARIABLES
 from pinfold.daemon import systemd
 from pinfold.daemon.config import Config
-from pinfold.daemon.config_file import load_config
+from pinfold.daemon.config_watch import ConfigWatch
 from pinfold.daemon.host import Host
 from pinfold.daemon.logs import start_logging
 from pinfold.daemon.operations import Operations, end_everything
+from pinfold.daemon.retention import keep_tidy
 from pinfold.daemon.server import Server, listening
 from pinfold.daemon.store import Store
 from pinfold.daemon.supervisor import Supervisor
@@ -39,11 +40,10 @@ def serve(idle_exit: float | None = None, until_stdin_closes: bool = False) -> N
     With `until_stdin_closes` there will be no next one, so they are stopped.
     """
     inherited, notifier = systemd.take_listener(), systemd.Notifier()
-    config = load_config(locations.config_path(), required=bool(os.environ.get("PINFOLD_CONFIG")))
-    systemd.add_credentials(config)
+    settings = ConfigWatch(locations.config_path(), required=bool(os.environ.get("PINFOLD_CONFIG")))
     state_dir = locations.state_dir().resolve()
     socket_path = Path(inherited.getsockname()) if inherited else locations.socket_path()
-    start_logging(state_dir, partial(_own_keys, config))
+    start_logging(state_dir, lambda: _own_keys(settings.config))
     if (length := len(os.fsencode(socket_path))) > locations.MAX_SOCKET_PATH_BYTES:
         log.warning(
             "the socket's path has %d bytes, and Linux takes at most %d; Pinfold's own clients get round that, "
@@ -56,12 +56,14 @@ def serve(idle_exit: float | None = None, until_stdin_closes: bool = False) -> N
     os.umask(0o077)
     try:
         with _owning(state_dir), inherited or listening(socket_path) as listener:
-            anyio.run(_run, state_dir, socket_path, listener, notifier, config, idle_exit, until_stdin_closes)
-    except* OSError as group:
-        cure = "check PINFOLD_STATE_DIR and PINFOLD_SOCKET"
-        raise InternalError(f"the daemon cannot run: {_first(group)}; {cure}") from None
-    except* PinfoldError as group:
-        raise _first(group) from None
+            anyio.run(_run, state_dir, socket_path, listener, notifier, settings, idle_exit, until_stdin_closes)
+    except Exception as error:
+        cause = _first(error)
+        if isinstance(cause, OSError):
+            cause = InternalError(f"the daemon cannot run: {cause}; check PINFOLD_STATE_DIR and PINFOLD_SOCKET")
+        if isinstance(cause, PinfoldError):
+            raise cause from None
+        raise
 
 
 @contextmanager
@@ -87,21 +89,23 @@ async def _run(
     socket_path: Path,
     listener: socket.socket,
     notifier: systemd.Notifier,
-    config: Config,
+    settings: ConfigWatch,
     idle_exit: float | None,
     until_stdin_closes: bool,
 ) -> None:
     with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
         async with (
             Store.open(state_dir / "pinfold.db") as store,
-            Upstream(Prices(config.prices)) as upstream,
+            Upstream(Prices(settings.config.prices)) as upstream,
             anyio.create_task_group() as writing,
         ):
             writing.start_soon(store.write_forever)
             async with anyio.create_task_group() as tasks:
-                supervisor = Supervisor(Host(state_dir, socket_path, config, store, upstream, tasks))
+                supervisor = Supervisor(Host(state_dir, socket_path, settings.config, store, upstream, tasks))
                 await supervisor.recover()
-                server, operations = Server(listener, supervisor), Operations()
+                server, operations = Server(listener, supervisor), Operations(settings)
+                tasks.start_soon(settings.run, supervisor.reconfigure)
+                tasks.start_soon(keep_tidy, supervisor)
                 log.info("Pinfold %s is listening on %s", VERSION, socket_path)
                 tasks.start_soon(notifier.report, partial(_summary, supervisor))
                 async with anyio.create_task_group() as serving:

@@ -1,25 +1,22 @@
 """The `daemon.*` methods that an operator calls."""
 
 import os
-import shutil
-import sys
 import time
-from contextlib import suppress
-from pathlib import Path
 
 import anyio
 
 from pinfold.contract import VERSION, daemon, methods
-from pinfold.contract.errors import InternalError, Unsupported
+from pinfold.contract.errors import InternalError
 from pinfold.contract.methods import NoParams
+from pinfold.daemon.config_watch import ConfigWatch
+from pinfold.daemon.disk_use import disk_use
 from pinfold.daemon.handlers import handles
+from pinfold.daemon.retention import collect
 from pinfold.daemon.store import Store
 from pinfold.daemon.supervisor import Supervisor
 
 _STATES = ("queued", "starting", "idle", "running", "ended")
 _DAY_SECONDS = 86400
-_MEASURING_SECONDS = 5
-_MEASURED_DEPTH = 200  # each level holds two descriptors
 
 _USAGE_OF_SESSIONS = """
     SELECT id, json_extract(session, '$.usage.cost_usd') AS cost,
@@ -42,12 +39,14 @@ _USAGE_OF_OLDER_SESSIONS = """
 class Operations:
     """Answers the methods that concern this process. There is one in a process."""
 
-    def __init__(self) -> None:
+    def __init__(self, settings: ConfigWatch) -> None:
+        self._settings = settings
         self._started = time.monotonic()
         self._measuring = anyio.CapacityLimiter(1)
         self._stop_asked = anyio.Event()
         self.stops_all = False
         handles(methods.DAEMON_STATUS)(self._status)
+        handles(methods.DAEMON_CONFIG)(self._config)
         handles(methods.DAEMON_STOP)(self._stop)
 
     async def wait_for_stop(self) -> None:
@@ -66,7 +65,7 @@ class Operations:
 
     async def _status(self, supervisor: Supervisor, params: NoParams) -> daemon.DaemonStatus:
         store, state_dir = supervisor.host.store, supervisor.host.state_dir
-        disk = await anyio.to_thread.run_sync(_disk_use, state_dir, limiter=self._measuring)
+        disk = await anyio.to_thread.run_sync(disk_use, state_dir, limiter=self._measuring)
         sessions, pools, spend, recent, failure = {}, [], daemon.Spend(), daemon.Spend(), store.failure
         try:
             by_state = "SELECT json_extract(session, '$.state'), count(*) FROM sessions WHERE NOT deleting GROUP BY 1"
@@ -90,15 +89,14 @@ class Operations:
             disk=disk,
         )
 
-
-@handles(methods.DAEMON_CONFIG)
-async def config(supervisor: Supervisor, params: NoParams) -> daemon.DaemonConfig:
-    raise Unsupported("daemon.config is not supported by this version")
+    async def _config(self, supervisor: Supervisor, params: NoParams) -> daemon.DaemonConfig:
+        settings = self._settings
+        return daemon.DaemonConfig(path=str(settings.path), settings=settings.config.shown(), error=settings.error)
 
 
 @handles(methods.DAEMON_GC)
 async def gc(supervisor: Supervisor, params: daemon.GcParams) -> daemon.GcResult:
-    raise Unsupported("daemon.gc is not supported by this version")
+    return await collect(supervisor, older_than=params.older_than, dry_run=params.dry_run)
 
 
 async def end_everything(supervisor: Supervisor) -> list[str]:
@@ -125,56 +123,3 @@ async def _spend_since(store: Store, since: float) -> daemon.Spend:
         output_tokens=int(output_tokens),
         unpriced_sessions=unpriced,
     )
-
-
-def _disk_use(state_dir: Path) -> daemon.DiskUse:
-    database = 0
-    for path in state_dir.glob("pinfold.db*"):
-        with suppress(FileNotFoundError):
-            database += path.lstat().st_blocks * 512
-    sessions, complete = measure_folder((state_dir / "sessions").resolve(), time.monotonic() + _MEASURING_SECONDS)
-    return daemon.DiskUse(
-        database_bytes=database,
-        sessions_bytes=sessions,
-        complete=complete,
-        free_bytes=shutil.disk_usage(state_dir).free,
-    )
-
-
-def measure_folder(folder: Path, deadline: float = sys.float_info.max) -> tuple[int, bool]:
-    """The bytes under it, and whether that is all of them. Blocks.
-
-    An agent may be changing it, so only folders are opened, by descriptor and never through a link.
-    """
-    total, complete = 0, True
-    linked: set[int] = set()
-
-    def visit(name: str | Path, parent: int | None, depth: int) -> None:
-        nonlocal total, complete
-        try:
-            here = os.open(name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=parent)
-            try:
-                device = os.fstat(here).st_dev
-                with os.scandir(here) as entries:
-                    for entry in entries:
-                        if depth > _MEASURED_DEPTH or time.monotonic() > deadline:
-                            complete = False
-                            return
-                        with suppress(FileNotFoundError):
-                            found, is_folder = entry.stat(follow_symlinks=False), entry.is_dir(follow_symlinks=False)
-                            if found.st_ino in linked or (is_folder and found.st_dev != device):
-                                continue
-                            total += found.st_blocks * 512
-                            if is_folder:
-                                visit(entry.name, here, depth + 1)
-                            elif found.st_nlink > 1:
-                                linked.add(found.st_ino)
-            finally:
-                os.close(here)
-        except FileNotFoundError:
-            pass
-        except OSError:
-            complete = False
-
-    visit(folder, None, 0)
-    return total, complete

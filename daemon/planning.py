@@ -3,56 +3,51 @@
 import os
 import secrets
 from pathlib import Path
-from typing import TypeVar
 
 import anyio
 
 from pinfold.contract.errors import InvalidParams, ProviderUnavailable, SandboxUnavailable, TooLarge, Unsupported
 from pinfold.contract.limits import MAX_PROMPT_CHARS
-from pinfold.contract.model import Params, suggest
 from pinfold.contract.options import Options
 from pinfold.contract.sessions import CreateParams
 from pinfold.contract.settings import (
     MODEL_API_VARIABLES,
     VENDOR_OF_KIND,
-    Budget,
     ModelApi,
     SandboxSettings,
     WorkspaceSettings,
 )
 from pinfold.daemon import binaries
 from pinfold.daemon.account import no_price
-from pinfold.daemon.config import Config
+from pinfold.daemon.config import DEFAULT_BUDGET, DEFAULT_SANDBOX, Config, layered
 from pinfold.daemon.host import Host
 from pinfold.daemon.mounts import binds_for, refuse_exposure, refuse_exposure_by_usr
 from pinfold.daemon.output_schema import check_schema
 from pinfold.daemon.policy import check_rules
 from pinfold.daemon.state import Plan
-from pinfold.gateway.hosts import AllowList
 from pinfold.providers.registry import PROVIDERS
 from pinfold.sandbox.backend import sandbox_user
 from pinfold.sandbox.direct import direct_user, guarded_paths
 from pinfold.sandbox.workspace.capture import check_source
-
-S = TypeVar("S", bound=Params)
-
-_DEFAULT_SANDBOX = SandboxSettings(backend="auto", memory_mb=4096, cpus=4, pids=1024, disk_mb=10240)
-_DEFAULT_BUDGET = Budget(stall=1800.0)
 
 
 async def make_plan(host: Host, params: CreateParams, origin: Plan | None) -> Plan:
     config, provider = host.config, PROVIDERS.get(params.kind)
     _check_fit(params, origin)
     resumed = origin if params.resume_session_id else None
-    policy = _layered(config.policy, params.policy)
+    policy = layered(config.policy, params.policy)
     check_rules(policy)
     if params.output_schema is not None:
         check_schema(params.output_schema)
-    budget = _layered(_DEFAULT_BUDGET, config.budget, params.budget)
-    sandbox = _layered(_DEFAULT_SANDBOX, config.sandbox, params.sandbox)
+    budget = layered(DEFAULT_BUDGET, config.budget, params.budget)
+    sandbox = layered(DEFAULT_SANDBOX, config.sandbox, params.sandbox)
     sandbox.env = {**(config.sandbox.env or {}), **(sandbox.env or {})}
-    sandbox.allow_hosts = _expand_hosts(config, sandbox.allow_hosts or [])
+    sandbox.allow_hosts = config.expand_hosts(sandbox.allow_hosts or [])
     workspace = params.workspace or WorkspaceSettings()
+    config.ceilings.lower(budget, params.budget, "budget")
+    config.ceilings.lower(sandbox, params.sandbox, "sandbox")
+    reachable = config.expand_hosts(config.ceilings.allow_hosts or [])
+    config.ceilings.check_reach(sandbox, reachable, direct=workspace.mode == "direct")
     (uid, gid), guarded = sandbox_user(), []
     cwd, private = params.cwd and os.path.normpath(params.cwd), host.private_paths()
     if params.cwd is not None and origin is None:
@@ -160,27 +155,6 @@ def _check_fit(params: CreateParams, origin: Plan | None) -> None:
         raise InvalidParams(
             f"a {origin.kind} session cannot be resumed as {kind}; keep its kind, or take its files with fromSessionId"
         )
-
-
-def _layered(base: S, *overrides: S | None) -> S:
-    for layer in overrides:
-        given = {name: value for name, value in layer or () if layer and name in layer.model_fields_set}
-        base = base.model_copy(update={name: value for name, value in given.items() if value is not None})
-    return base
-
-
-def _expand_hosts(config: Config, entries: list[str]) -> list[str]:
-    hosts = []
-    for entry in entries:
-        if not entry.startswith("@"):
-            hosts.append(entry)
-        elif entry[1:] in config.host_lists:
-            hosts += config.host_lists[entry[1:]]
-        else:
-            cure = suggest(entry[1:], config.host_lists) if config.host_lists else "add it under [host_lists]"
-            raise InvalidParams(f"the configuration has no list of hosts named {entry[1:100]!r}: {cure}")
-    AllowList(hosts)
-    return hosts
 
 
 async def _choose_backend(host: Host, settings: SandboxSettings, asked: SandboxSettings) -> tuple[str, str]:

@@ -13,6 +13,7 @@ from pinfold.contract import events
 from pinfold.contract.errors import Conflict, Overloaded, PinfoldError, SessionNotFound
 from pinfold.contract.sessions import CreateParams, Session
 from pinfold.contract.settings import ModelApi
+from pinfold.daemon.config import Config
 from pinfold.daemon.host import Host
 from pinfold.daemon.planning import make_plan, resolve_model_api
 from pinfold.daemon.session import LiveSession, has_ended
@@ -56,6 +57,11 @@ class Supervisor:
 
         self._admit()
         self.host.tasks.start_soon(clean_up)
+
+    def reconfigure(self, config: Config) -> None:
+        self.host.config = config
+        self.host.upstream.prices.overrides = config.prices
+        self._admit()
 
     async def reap(self) -> None:
         for backend in self.host.backends.values():
@@ -122,12 +128,6 @@ class Supervisor:
             await live.stop()
             await self._store.confirm()
         return await self._store.session(session_id)
-
-    async def stop_all(self) -> None:
-        for live in self.live.values():
-            live.turns.end_session("stopped")
-        while self.live:
-            await self.changed.wait()
 
     async def delete(self, session_id: str) -> None:
         await self.stop(session_id)

@@ -10,8 +10,6 @@ import anyio
 
 from pinfold.contract.errors import InvalidParams
 from pinfold.contract.settings import Vendor
-from pinfold.daemon.config import Config, ModelApiConfig
-from pinfold.daemon.config_file import _read_key_files
 
 _FIRST_DESCRIPTOR = 3
 _STATUS_SECONDS = 2.0
@@ -38,26 +36,15 @@ def take_listener() -> socket.socket | None:
     raise InvalidParams("systemd must pass one listening socket: give the unit one ListenStream=PATH, and Accept=no")
 
 
-def add_credentials(config: Config) -> None:
-    """Makes them the key files of each vendor for which the configuration has no key."""
-    if not (folder := os.environ.get("CREDENTIALS_DIRECTORY")):
-        return
-    for vendor, names in _CREDENTIALS.items():
-        api = config.model_apis.get(vendor, ModelApiConfig())
-        given = {setting: name for setting, name in names.items() if _is_given(Path(folder, name))}
-        if given and not api.secret:
-            config.model_apis[vendor] = api = api.model_copy(update=given)
-            _read_key_files(api, f"model_apis.{vendor}", Path(folder).absolute())
-
-
-def _is_given(credential: Path) -> bool:
-    """A blank one is the unit's default for a missing file."""
-    try:
-        return bool(credential.read_bytes().strip())
-    except FileNotFoundError:
-        return False
-    except OSError as error:
-        raise InvalidParams(f"cannot read the credential {credential}: {error.strerror}; check the unit") from None
+def credentials(vendor: Vendor) -> dict[str, str]:
+    """Paths of key files, by the setting that each stands for. A blank one is the unit's default for a missing file."""
+    found = {}
+    if folder := os.environ.get("CREDENTIALS_DIRECTORY"):
+        for setting, name in _CREDENTIALS[vendor].items():
+            with suppress(FileNotFoundError):
+                if (path := Path(folder, name).absolute()).read_bytes().strip():
+                    found[setting] = str(path)
+    return found
 
 
 class Notifier:

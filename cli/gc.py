@@ -1,0 +1,53 @@
+"""`pinfold gc`."""
+
+from __future__ import annotations
+
+import argparse
+
+from pinfold.cli import exits
+
+_EXAMPLES = """\
+examples:
+  pinfold gc                             apply the configured retention now
+  pinfold gc --older-than 7d --dry-run
+  pinfold gc --older-than 0              delete every ended session
+"""
+
+
+def add_parser(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
+    parser = commands.add_parser(
+        "gc",
+        help="delete old sessions",
+        description="Delete ended sessions with their events and patches, and give the space back.",
+        epilog=_EXAMPLES,
+    )
+    parser.add_argument("--older-than", type=_age, metavar="DURATION", help="in place of the configured retention")
+    parser.add_argument("--dry-run", action="store_true", help="only say what would be deleted")
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    parser.set_defaults(run=_collect)
+
+
+def _age(text: str) -> float:
+    from pinfold.contract.units import parse_duration
+
+    try:
+        return parse_duration(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+
+
+def _collect(args: argparse.Namespace) -> int:
+    import anyio
+    from rich.filesize import decimal
+
+    from pinfold.cli import output
+    from pinfold.client.control import collect_garbage
+
+    result = anyio.run(collect_garbage, args.older_than, args.dry_run)
+    if args.json:
+        output.print_json(result.to_wire())
+    else:
+        count = len(result.deleted)
+        total = f"{count} session{'' if count == 1 else 's'}, {decimal(result.freed_bytes)}"
+        output.print_text("\n".join([*result.deleted, f"{'would delete' if args.dry_run else 'deleted'} {total}"]))
+    return exits.DONE

@@ -1,0 +1,66 @@
+"""Measures the state folder."""
+
+import os
+import shutil
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from pinfold.contract import daemon
+
+_MEASURING_SECONDS = 5
+_MEASURED_DEPTH = 200  # each level holds two descriptors
+
+
+def disk_use(state_dir: Path) -> daemon.DiskUse:
+    database = 0
+    for path in state_dir.glob("pinfold.db*"):
+        with suppress(FileNotFoundError):
+            database += path.lstat().st_blocks * 512
+    sessions, complete = measure_folder((state_dir / "sessions").resolve(), time.monotonic() + _MEASURING_SECONDS)
+    return daemon.DiskUse(
+        database_bytes=database,
+        sessions_bytes=sessions,
+        complete=complete,
+        free_bytes=shutil.disk_usage(state_dir).free,
+    )
+
+
+def measure_folder(folder: Path, deadline: float = sys.float_info.max) -> tuple[int, bool]:
+    """The bytes under it, and whether that is all of them. Blocks.
+
+    An agent may be changing it, so only folders are opened, by descriptor and never through a link.
+    """
+    total, complete = 0, True
+    linked: set[int] = set()
+
+    def visit(name: str | Path, parent: int | None, depth: int) -> None:
+        nonlocal total, complete
+        try:
+            here = os.open(name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=parent)
+            try:
+                device = os.fstat(here).st_dev
+                with os.scandir(here) as entries:
+                    for entry in entries:
+                        if depth > _MEASURED_DEPTH or time.monotonic() > deadline:
+                            complete = False
+                            return
+                        with suppress(FileNotFoundError):
+                            found, is_folder = entry.stat(follow_symlinks=False), entry.is_dir(follow_symlinks=False)
+                            if found.st_ino in linked or (is_folder and found.st_dev != device):
+                                continue
+                            total += found.st_blocks * 512
+                            if is_folder:
+                                visit(entry.name, here, depth + 1)
+                            elif found.st_nlink > 1:
+                                linked.add(found.st_ino)
+            finally:
+                os.close(here)
+        except FileNotFoundError:
+            pass
+        except OSError:
+            complete = False
+
+    visit(folder, None, 0)
+    return total, complete

@@ -1,0 +1,58 @@
+import json
+import signal
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing
+
+from support.rpc import eventually
+
+
+def ended(rpc, step):
+    session = rpc.mock([step], prompt="go")
+    session.events()
+    return session
+
+
+def stored(rpc):
+    return [session["sessionId"] for session in rpc.call("sessions.list")["sessions"]]
+
+
+def gc(daemon, *args):
+    command = [sys.executable, "-m", "pinfold", "gc", "--json", *args]
+    return json.loads(subprocess.run(command, env=daemon.env, capture_output=True, check=True).stdout)
+
+
+def test_gc_deletes_the_oldest_until_the_rest_fit_and_never_a_live_one(make_daemon):
+    daemon = make_daemon({"retention": {"max_size_mb": "5m", "max_age": False}}).start()
+    rpc = daemon.rpc()
+    live = rpc.create()
+    live.sh("head -c 9M /dev/urandom > f")
+    first, second, third = (ended(rpc, {"run": "head -c 1M /dev/urandom > f"}).id for _ in range(3))  # kept twice
+    preview = gc(daemon, "--dry-run")
+    assert preview["deleted"] == [first] and preview["freedBytes"] > 2 * 1024 * 1024
+    assert len(stored(rpc)) == 4
+    assert gc(daemon)["deleted"] == [first]
+    assert gc(daemon, "--older-than", "1h")["deleted"] == []
+    assert gc(daemon, "--older-than", "0")["deleted"] == [second, third]
+    assert stored(rpc) == [path.name for path in daemon.state.glob("sessions/*")] == [live.id]
+
+
+def test_gc_gives_the_databases_space_back(make_daemon):
+    daemon = make_daemon().start()
+    ended(daemon.rpc(), {"chunks": 10_000})
+    daemon.kill(signal.SIGTERM)
+    before = (daemon.state / "pinfold.db").stat().st_size
+    gc(daemon.start(), "--older-than", "0")
+    assert (daemon.state / "pinfold.db").stat().st_size < before / 10
+
+
+def test_the_daemon_deletes_by_age_unasked(make_daemon):
+    daemon = make_daemon().start()
+    old, recent = (ended(daemon.rpc(), {"say": "hi"}).id for _ in range(2))
+    daemon.kill(signal.SIGTERM)
+    with closing(sqlite3.connect(daemon.state / "pinfold.db")) as database, database:
+        backdate = "UPDATE sessions SET session = json_set(session, '$.ended_at', '2020-01-01T00:00:00Z') WHERE id = ?"
+        database.execute(backdate, [old])
+    daemon.start()
+    assert eventually(lambda: stored(daemon.rpc()) == [recent])
