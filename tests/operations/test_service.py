@@ -205,3 +205,9 @@ def test_a_credential_is_the_daemons_key_and_a_blank_or_missing_one_is_none(make
     assert daemon.rpc().create("claude-code", prompt="go").events()[-1]["reason"] == "completed"
     daemon.kill(signal.SIGTERM)
     assert api["api_key"] not in daemon.log
+
+
+def test_a_malformed_credential_is_named_and_not_quoted(make_daemon, command, tmp_path):
+    (tmp_path / "openai-api-key").write_text("two words")
+    said = command("daemon", env=make_daemon(env={"CREDENTIALS_DIRECTORY": str(tmp_path)}).env, exit=2).stderr
+    assert "credential openai-api-key" in said and "two words" not in said
