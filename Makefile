@@ -5,7 +5,7 @@
 
 BIN := .venv/bin
 
-.PHONY: setup venv demo test soak lint bench docs
+.PHONY: setup venv demo test soak fuzz endurance lint bench docs
 .NOTPARALLEL:
 
 setup: venv
@@ -25,6 +25,13 @@ test: setup
 
 soak: setup
 	scripts/with-docker scripts/clean-env env PYTHONPATH=tests python -m support.soak $(SOAK_ARGS)
+
+fuzz: venv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python 'atheris>=3'
+	scripts/clean-env env PYTHONPATH=tests python scripts/fuzz.py $(FUZZ_SECONDS)
+
+endurance: setup
+	scripts/clean-env python benchmarks/endurance.py $(ENDURANCE_ARGS)
 
 lint: venv
 	$(BIN)/ruff check .

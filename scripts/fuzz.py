@@ -1,0 +1,135 @@
+"""fuzz.py [SECONDS]: a coverage-guided run over the parsers of untrusted bytes. No input reaches a handler.
+
+The time is shared among the targets. Inputs are kept in .cache/fuzz, where the next run goes on from them.
+`fuzz.py --replay TARGET FILE` runs one input again.
+"""
+
+import json
+import subprocess
+import sys
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from types import SimpleNamespace
+
+import atheris
+
+with atheris.instrument_imports(include=["pinfold"]):
+    from pinfold.contract.errors import PinfoldError
+    from pinfold.contract.methods import METHODS
+    from pinfold.daemon import messages
+    from pinfold.daemon.agent import AgentPipes
+    from pinfold.daemon.lines import Dropped, LineSplitter
+    from pinfold.daemon.quota import Quotas
+    from pinfold.daemon.state import AgentProcess
+    from pinfold.providers.base import Send, ToolCall
+    from pinfold.providers.registry import PROVIDERS
+    from pinfold.sandbox.guest import frames
+    from support.agent_lines import SETUP, TASK
+
+FOLDER = Path(".cache/fuzz")
+MARKER = b"<hello>"
+
+
+def parts(data):
+    """The first byte chooses how the rest arrives."""
+    size = 1 + (data[0] if data else 0)
+    return [data[start : start + size] for start in range(1, len(data), size)]
+
+
+def rpc(data):
+    quotas = Quotas()
+    splitter = LineSplitter(quotas.open(0), 2000)
+    for line in (line for part in [*parts(data), b"\n"] for line in splitter.feed(part)):
+        if isinstance(line, Dropped):
+            check_reply(messages.line_refusal(line.head, line.error))
+            continue
+        try:
+            message, _ = messages.parse(line)
+        except PinfoldError as error:
+            check_reply(messages.line_refusal(line, error))
+            continue
+        for request in message if isinstance(message, list) else [message]:
+            try:
+                messages.check_request(request)
+                messages.params_of(request)
+            except PinfoldError as error:
+                check_reply(messages.error_reply(messages.id_of(request), error))
+    assert quotas.held == 0
+
+
+def check_reply(reply):
+    def refuse(constant):
+        raise AssertionError(f"{constant} is not JSON")
+
+    assert reply.count(b"\n") == 1
+    assert json.loads(reply, parse_constant=refuse)["error"]["data"]["type"] != "internal"
+
+
+def frame_decoder(data):
+    decoder = frames.Decoder(MARKER, 4)
+    for part in parts(data):
+        with suppress(frames.FrameError):
+            for kind, channel, payload in decoder.feed(part):
+                assert kind == frames.HELLO or frames.encode(kind, channel, payload) in data
+    mended = decoder.feed(MARKER + b"0001" + frames.encode(frames.DATA, 1, b"x"))
+    assert mended == [(frames.HELLO, 0, b"0001"), (frames.DATA, 1, b"x")]
+
+
+def provider(kind, data):
+    """Through the daemon's own reading of a line. All that comes out must be fit to store or send."""
+    process = AgentProcess(kind=kind, generation=1, provider=PROVIDERS[kind]())
+    pipes = SimpleNamespace(_process=process, _setup=SETUP)
+    for line in data.split(b"\n"):
+        outputs = AgentPipes._translate(pipes, line)
+        for output in outputs:
+            if isinstance(output, ToolCall) and output.waits:
+                allowed = len(line) % 2
+                decide = process.provider.allow if allowed else process.provider.deny
+                outputs += decide(output.call_id, None if allowed else "no")
+            elif isinstance(output, Send):
+                json.dumps(output.message)
+            elif hasattr(output, "model_dump_json"):
+                output.model_dump_json(warnings="error")
+        process.provider = PROVIDERS[kind].model_validate_json(process.provider.model_dump_json(warnings="error"))
+
+
+def request_seed(method):
+    schema = method.params.model_json_schema(by_alias=True)
+    params = dict.fromkeys(schema["properties"]) | dict.fromkeys(schema.get("required", []), "mock")
+    return b"\x20" + json.dumps({"jsonrpc": "2.0", "id": 1, "method": method.name, "params": params}).encode()
+
+
+def task_seed(kind):
+    return "\n".join(map(json.dumps, TASK[kind])).encode()
+
+
+TARGETS = {
+    "rpc": (rpc, [request_seed(method) for method in METHODS.values()]),
+    "frames": (frame_decoder, [b"\x05" + MARKER + b"0001" + frames.encode(frames.OPEN, 1, b"{}") * 2]),
+    **{kind: (partial(provider, kind), [task_seed(kind)]) for kind in ("claude-code", "codex")},
+}
+
+
+def main():
+    if sys.argv[1:2] == ["--replay"]:  # also how each target is run, as libFuzzer ends its process
+        atheris.Setup([sys.argv[0], *sys.argv[3:]], TARGETS[sys.argv[2]][0])
+        atheris.Fuzz()
+    seconds = max(1, int(sys.argv[1] if sys.argv[1:] else 600) // len(TARGETS))
+    failed = False
+    for name, (_, seeds) in TARGETS.items():
+        corpus = FOLDER / name
+        corpus.mkdir(parents=True, exist_ok=True)
+        for number, seed in enumerate(seeds):
+            (corpus / f"seed-{number}").write_bytes(seed)
+        options = [f"-max_total_time={seconds}", "-max_len=8192", "-timeout=20", f"-artifact_prefix={corpus}-"]
+        command = [sys.executable, __file__, "--replay", name, *options, str(corpus)]
+        done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, errors="replace")
+        lines = done.stdout.splitlines()
+        print(f"{name}:", "\n".join(["FAILED", *lines[-40:]]) if done.returncode else lines[-1], flush=True)
+        failed |= done.returncode != 0
+    return int(failed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
