@@ -1,34 +1,136 @@
 """What a job gives back, in memory and in a folder."""
 
 import json
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import BinaryIO, Self
+from typing import BinaryIO, Literal, Self
 
 from pydantic import Field
 
+from pinfold.client.job_globs import SENSITIVE
+from pinfold.client.surface import Diff, Surface
 from pinfold.contract.errors import InternalError, InvalidParams, PinfoldError
-from pinfold.contract.events import Event
+from pinfold.contract.events import Event, LlmEndEvent, SessionEndedEvent, TurnCompletedEvent, TurnStartedEvent
 from pinfold.contract.files import ChangedFile
-from pinfold.contract.model import Result
+from pinfold.contract.model import Result, Seconds
 from pinfold.contract.usage import Usage
 
 _RESULT, _PATCH, _EVENTS = "result.json", "changes.patch", "events.jsonl"
 
 
+Verdict = Literal["fixed", "passed", "failed", "protected"]
+
+
+class CheckResult(Result):
+    """How a patch was judged."""
+
+    command: str | None = None
+    """Null when files were protected and no check was given."""
+    before: int | None = None
+    """The command's exit code on the starting files; null if it did not finish."""
+    after: int | None = None
+    """Its exit code with the patch; null if it did not run or finish."""
+    output: str = ""
+    """Of its last run, stdout and stderr together."""
+    protected_files: list[str] = []
+    """Those that the patch touches."""
+    verdict: Verdict
+    """`passed` means that it passed before too."""
+
+
+class AttemptResult(Result):
+    """One agent's try."""
+
+    session_id: str | None = None
+    agent: str
+    model: str | None = None
+    reason: str = "failed"
+    error: str | None = None
+    response: str = ""
+    verdict: Verdict | None = None
+    """Null when there was nothing to judge by."""
+    check: CheckResult | None = None
+    usage: Usage = Field(default_factory=Usage)
+    duration: Seconds = Field(default=0.0, alias="durationMs")
+    turns: int = 0
+    files: list[ChangedFile] = []
+    patch_bytes: int = 0
+    files_in_common: list[str] = []
+    """The paths that the job's own patch changes too."""
+    winner: bool = False
+    """Its patch is the job's, and the work is done. When no attempt passes, none is the winner."""
+    patch: bytes = Field(default=b"", exclude=True, repr=False)
+
+    @property
+    def passed(self) -> bool:
+        return self.reason == "completed" and self.verdict in (None, "fixed", "passed")
+
+    def note(self, event: Event) -> None:
+        match event:
+            case LlmEndEvent():  # stands in if the session's total never comes
+                self.usage += event.usage
+                self.model = self.model or event.model
+            case TurnCompletedEvent():
+                self.turns += 1
+                self.reason, self.error = event.finish_reason, event.error
+                self.response = event.response or self.response
+            case SessionEndedEvent():
+                self.usage = event.usage
+                if self.turns == 0 or event.reason != "stopped":  # to stop an idle agent undoes no work
+                    self.reason, self.error = event.reason, event.error or self.error
+
+    def take(self, diff: Diff) -> None:
+        self.files, self.patch, self.patch_bytes = diff.files, diff.patch, len(diff.patch)
+
+
 class JobResult(Result):
+    """The winner's result, or else the best attempt's, with the usage of all."""
+
     session_id: str | None = None
     backend: str | None = None
+    prompt: str = ""
     reason: str = "failed"
     response: str = ""
     usage: Usage = Field(default_factory=Usage)
     files: list[ChangedFile] = []
-    check: None = None
-    """Null when no check ran."""
+    sensitive_files: list[str] = []
+    """The tests and CI files among `files`."""
+    check: CheckResult | None = None
+    """Null when there was nothing to judge by."""
+    attempts: list[AttemptResult] = []
+    applied: bool = False
+    """The patch was applied to the host folder."""
     error: str | None = None
     error_type: str | None = None
     """Set when Pinfold refused the job or could not finish it, as opposed to the agent failing."""
     patch: bytes = Field(default=b"", exclude=True, repr=False)
+
+    @property
+    def ok(self) -> bool:
+        """The work was done, and delivered as asked."""
+        return self.error_type is None and any(attempt.winner for attempt in self.attempts)
+
+    @classmethod
+    def of_attempts(cls, attempts: Sequence[AttemptResult], best: AttemptResult, *, prompt: str, backend: str) -> Self:
+        paths = {file.path for file in best.files}
+        for attempt in attempts:
+            attempt.winner = attempt is best and attempt.passed
+            attempt.files_in_common = [file.path for file in attempt.files if file.path in paths]
+        return cls(
+            session_id=best.session_id,
+            backend=backend,
+            prompt=prompt,
+            reason=best.reason,
+            response=best.response,
+            usage=sum((attempt.usage for attempt in attempts), Usage()),
+            files=best.files,
+            sensitive_files=SENSITIVE.touched_by(best.files),
+            check=best.check,
+            attempts=list(attempts),
+            error=best.error,
+            patch=best.patch,
+        )
 
     @classmethod
     def of_error(cls, error: PinfoldError) -> Self:
@@ -37,6 +139,25 @@ class JobResult(Result):
     def add_error(self, error: PinfoldError) -> None:
         self.error = f"{self.error}\n{error}" if self.error else str(error)
         self.error_type = self.error_type or error.type
+
+
+async def read_session(client: Surface, session_id: str) -> tuple[JobResult, dict[str, list[Event]]]:
+    """Any stored session as a job of one attempt, and its events by session id. Checks are not stored.
+
+    While a session has neither ended nor finished a turn, `reason` is its state.
+    """
+    session = await client.get_session(session_id)
+    events = await client.list_events(session_id)
+    attempt = AttemptResult(session_id=session_id, agent=session.kind, reason=session.state)
+    for event in events:
+        attempt.note(event)
+    if session.state == "running":
+        attempt.reason = session.state
+    if events:
+        attempt.duration = (events[-1].timestamp - events[0].timestamp).total_seconds()
+    attempt.take(await client.workspace.diff(session_id))
+    prompt = next((event.text for event in events if isinstance(event, TurnStartedEvent)), "")
+    return JobResult.of_attempts([attempt], attempt, prompt=prompt, backend=session.backend), {session_id: events}
 
 
 class ResultFolder:
