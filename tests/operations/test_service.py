@@ -210,4 +210,4 @@ def test_a_credential_is_the_daemons_key_and_a_blank_or_missing_one_is_none(make
 def test_a_malformed_credential_is_named_and_not_quoted(make_daemon, command, tmp_path):
     (tmp_path / "openai-api-key").write_text("two words")
     said = command("daemon", env=make_daemon(env={"CREDENTIALS_DIRECTORY": str(tmp_path)}).env, exit=2).stderr
-    assert "credential openai-api-key" in said and "two words" not in said
+    assert f"{tmp_path}/openai-api-key" in said and "two words" not in said
