@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from pinfold.contract.model import OsText, Params
 from pinfold.contract.settings import Environment
@@ -62,3 +62,11 @@ class Options(Params):
     """`claude-code`, `codex`: by name."""
     script: list[list[MockStep]] = []
     """`mock`: a list of turns, each a list of steps."""
+
+    @field_validator("mcp_servers", mode="before")
+    @classmethod
+    def _check_names_first(cls, servers: object) -> object:
+        # pydantic copies a name into the error for each bad value under it, so a long one could exhaust memory.
+        if isinstance(servers, dict) and any(len(str(name)) > 48 for name in servers):
+            raise ValueError("a server's name may have 48 characters")
+        return servers

@@ -37,6 +37,7 @@ class Host:
         backends: list[Backend] = [Docker(owner, os.environ.get("DOCKER_HOST")), self.bubblewrap]
         self.backends = {backend.name: backend for backend in backends}
         self.sandboxes_in_use: set[str] = set()  # by name; any other that a backend finds is a leak
+        self.reaping = anyio.Lock(fast_acquire=True)
         self._kit: Path | None = None
         self._staging = anyio.Lock(fast_acquire=True)
 

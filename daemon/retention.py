@@ -20,7 +20,6 @@ _FIRST_SECONDS = 10  # a daemon that a command has started may not live long
 _REAP_SECONDS = 60
 _SWEEP_SECONDS = 3600
 _GRACE_SECONDS = 600  # for a client to fetch the patch before size alone takes it
-_PAGES_AT_A_TIME = 2000
 
 
 async def keep_tidy(supervisor: Supervisor) -> None:
@@ -63,7 +62,7 @@ async def collect(
                 await supervisor.delete(session_id)
         await supervisor.reap()
         await _remove_old_kits(supervisor)
-        await _shrink_database(supervisor)
+        await host.store.shrink()
     return GcResult(deleted=doomed, freed_bytes=freed)
 
 
@@ -73,13 +72,3 @@ async def _remove_old_kits(supervisor: Supervisor) -> None:
         for kit in current.parent.iterdir():
             if kit != current:
                 await anyio.to_thread.run_sync(remove_folder, kit)
-
-
-async def _shrink_database(supervisor: Supervisor) -> None:
-    store = supervisor.host.store
-    [(free_pages,)] = await store.query("PRAGMA freelist_count")
-    for _ in range(0, free_pages, _PAGES_AT_A_TIME):  # in parts, so that sessions go on
-        store.execute(f"PRAGMA incremental_vacuum({_PAGES_AT_A_TIME})")
-        await store.confirm()
-    if free_pages:
-        await store.query("PRAGMA wal_checkpoint(PASSIVE)")

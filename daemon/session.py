@@ -265,7 +265,7 @@ class LiveSession:
             if final and self.site.sandbox:  # it may be short of memory still; a fresh one is not
                 await self.site.destroy()
                 return await self._save_files(checkpoint)
-            self.turns.warn("snapshot_failed", f"the patch lacks the latest changes: {error}")
+            self.turns.note_unsaved(f"the patch lacks the latest changes: {error}")
             return []
         for problem in snapshot.skipped[:20]:
             self.turns.warn("file_skipped", problem)

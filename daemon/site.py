@@ -1,6 +1,7 @@
 """Where a session's files are: its own sandbox while that lasts, and afterwards a short-lived one over what it left."""
 
 import logging
+import os
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
@@ -17,7 +18,7 @@ from pinfold.contract.sessions import Limit
 from pinfold.daemon.host import Host
 from pinfold.daemon.state import Plan
 from pinfold.providers.registry import PROVIDERS
-from pinfold.sandbox.backend import Backend, Bind, Limits, SandboxSpec
+from pinfold.sandbox.backend import Backend, Bind, Limits, SandboxSpec, sandbox_user
 from pinfold.sandbox.direct import direct_binds
 from pinfold.sandbox.handle import Sandbox
 from pinfold.sandbox.kit import make_box, remove_folder
@@ -106,7 +107,8 @@ class Site:
         try:
             async with self._viewer_starting:
                 if self._viewer is None or self._viewer.loss:
-                    started = await self._host.tasks.start(self._keep_viewer)
+                    with anyio.CancelScope(shield=True):  # or a caller that leaves would leak it
+                        started = await self._host.tasks.start(self._keep_viewer)
                     if isinstance(started, PinfoldError):
                         raise started
             assert self._viewer
@@ -127,8 +129,9 @@ class Site:
                 with suppress(SandboxUnavailable):
                     await self._host.bubblewrap.check(None, None)
                     backend = self._host.bubblewrap
-                await self._destroy(backend, name)
-                self._host.sandboxes_in_use.add(name)
+                async with self._host.reaping:  # an earlier daemon may have left one of this name
+                    await self._destroy(backend, name)
+                    self._host.sandboxes_in_use.add(name)
                 enforced = await backend.start(await self._spec(name, [], limits))
             except (PinfoldError, OSError) as error:
                 await self._destroy(backend, name)
@@ -163,12 +166,14 @@ class Site:
 
     async def _spec(self, name: str, extra: list[Bind], limits: Limits) -> SandboxSpec:
         plan = self._plan
-        binds = make_box(self._folder / "box", plan.uid, plan.gid, extra)
+        # The folder may have been restored by another user than made it.
+        uid, gid = (plan.uid, plan.gid) if os.geteuid() == 0 else sandbox_user()
+        binds = make_box(self._folder / "box", uid, gid, extra)
         if self.is_direct and plan.cwd:
-            own = direct_binds(name, Path(plan.cwd), plan.guarded, plan.uid, plan.gid)
+            own = direct_binds(name, Path(plan.cwd), plan.guarded, uid, gid)
             binds = [*own, *(bind for bind in binds if bind.target != layout.WORKSPACE)]
         binds += [Bind(await self._host.kit(), layout.KIT), *extra]
-        return SandboxSpec(name, plan.token, plan.uid, plan.gid, limits, binds, plan.sandbox.image)
+        return SandboxSpec(name, plan.token, uid, gid, limits, binds, plan.sandbox.image)
 
     async def _destroy(self, backend: Backend, name: str) -> None:
         try:

@@ -24,6 +24,7 @@ log = logging.getLogger(__name__)
 Statement = tuple[str, Sequence[object]]
 _PAGE_BYTES = MIB
 _RETRY_SECONDS = 0.5
+_PAGES_FREED_AT_A_TIME = 2000
 
 
 @dataclass
@@ -34,6 +35,7 @@ class Batch:
     sessions: list[tuple[str, str, bool, str]] = field(default_factory=list)  # session, state, ended, id
     events: list[tuple[str, int, str, bytes]] = field(default_factory=list)  # session id, seq, type, body
     afterwards: list[Callable[[], None]] = field(default_factory=list)
+    pages_to_free: int = 0
 
 
 @dataclass(frozen=True)
@@ -113,6 +115,16 @@ class Store:
                 callback()
             self._settled.notify()
 
+    async def shrink(self) -> None:
+        """Gives the space of deleted rows back to the disk; in parts, so that sessions go on."""
+        [(free_pages,)] = await self.query("PRAGMA freelist_count")
+        for _ in range(0, free_pages, _PAGES_FREED_AT_A_TIME):
+            self._open.pages_to_free = _PAGES_FREED_AT_A_TIME
+            self._want_commit()
+            await self.confirm()
+        if free_pages:
+            await self.query("PRAGMA wal_checkpoint(PASSIVE)")
+
     async def wait_for_commit(self) -> None:
         await self._settled.wait()
 
@@ -126,8 +138,10 @@ class Store:
 
     async def _try(self, batch: Batch) -> bool:
         try:
+            if batch.pages_to_free:  # as a script, since `execute` would stop after the first page
+                await self._writer.executescript(f"PRAGMA incremental_vacuum({batch.pages_to_free})")
             for sql, values in batch.statements:
-                await self._writer.execute_fetchall(sql, values)
+                await self._writer.execute(sql, values)
             if batch.sessions:
                 update = "UPDATE sessions SET session = ?, state = ?, ended = ? WHERE id = ?"
                 await self._writer.executemany(update, batch.sessions)
@@ -184,11 +198,17 @@ class Store:
         for label in (params.labels or {}).items():
             conditions.append("EXISTS (SELECT 1 FROM json_each(session, '$.labels') WHERE key = ? AND value IS ?)")
             values += label
-        sql = f"SELECT number, session FROM sessions WHERE {' AND '.join(conditions)} ORDER BY number LIMIT ?"
-        rows = await self.query(sql, *values, params.limit + 1)
+        where = " AND ".join(conditions)
+        sql = f"""SELECT number, session, more FROM (
+                      SELECT *, SUM(length(session)) OVER by_age - length(session) AS before,
+                          lead(1) OVER by_age AS more
+                      FROM (SELECT number, session FROM sessions WHERE {where} ORDER BY number LIMIT ?)
+                      WINDOW by_age AS (ORDER BY number)
+                  ) WHERE before < {8 * _PAGE_BYTES} ORDER BY number LIMIT ?"""
+        rows = await self.query(sql, *values, params.limit + 1, params.limit)
         return SessionPage(
-            sessions=[Session.model_validate_json(session) for _, session in rows[: params.limit]],
-            next_cursor=str(rows[params.limit - 1][0]) if len(rows) > params.limit else None,
+            sessions=[Session.model_validate_json(session) for _, session, _ in rows],
+            next_cursor=str(rows[-1][0]) if rows and rows[-1][2] else None,
         )
 
     async def turn(self, session_id: str, turn_id: str) -> StoredTurn:

@@ -67,9 +67,10 @@ class Supervisor:
         for backend in self.host.backends.values():
             with suppress(PinfoldError):  # an engine that is down has nothing running
                 for name in await backend.discover():
-                    if name not in self.host.sandboxes_in_use:
-                        log.info("reaping a leaked %s sandbox", backend.name, extra={"session": name})
-                        await backend.destroy(name)
+                    async with self.host.reaping:
+                        if name not in self.host.sandboxes_in_use:
+                            log.info("reaping a leaked %s sandbox", backend.name, extra={"session": name})
+                            await backend.destroy(name)
 
     async def create(self, params: CreateParams) -> Session:
         async with self._once(params.idempotency_key) as earlier:

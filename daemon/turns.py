@@ -134,6 +134,13 @@ class Turns:
     def warn(self, error_type: str, message: str) -> None:
         self.journal.emit(events.ErrorEvent(error_type=error_type, message=message, recoverable=True))
 
+    def note_unsaved(self, message: str) -> None:
+        """Work that is not in the patch must not pass for done."""
+        self.warn("snapshot_failed", message)
+        for outcome in (self._state.turn and self._state.turn.outcome, self._state.ending):
+            if isinstance(outcome, Outcome) and outcome.reason == "completed":
+                outcome.reason, outcome.error = "failed", message
+
     def progress(self) -> None:
         self._progress_at = time.time()
 

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import anyio
@@ -75,7 +76,15 @@ class Docker:
 
             self._engine = self._engine or api.info()
             resources, enforced = _resources(spec.limits, self._engine)
-            api.create_container_from_config(self._describe(spec, resources), name)  # type: ignore[no-untyped-call]
+            create = partial(api.create_container_from_config, self._describe(spec, resources), name)
+            try:
+                create()
+            except APIError as error:
+                if error.status_code != 409:
+                    raise
+                # The engine went on making it for a daemon that died meanwhile.
+                api.remove_container(name, force=True, v=True)
+                create()
             try:
                 api.start(name)
             except APIError as error:
@@ -149,6 +158,7 @@ class Docker:
             "Hostname": "sandbox",
             "OpenStdin": True,
             "StdinOnce": False,  # the guest's stdin stays open between daemons
+            "StopSignal": "SIGKILL",  # PID 1 ignores TERM, which would hold up the engine's shutdown
             "Healthcheck": {"Test": ["NONE"]},
             "Labels": {_OWNER_LABEL: self._owner, _NAME_LABEL: spec.name},
             "HostConfig": {

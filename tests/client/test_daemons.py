@@ -161,5 +161,5 @@ events = client.stream_events(session_id)
 print(next(events).type)
 client.stop_session(session_id)
 """
-    ran = subprocess.run([sys.executable, "-X", "dev", "-c", script], capture_output=True, text=True, timeout=60)
+    ran = subprocess.run([sys.executable, "-W", "error", "-c", script], capture_output=True, text=True, timeout=60)
     assert (ran.returncode, ran.stdout, ran.stderr) == (0, "agent.session.started\n", "")

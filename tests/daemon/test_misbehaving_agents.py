@@ -63,3 +63,22 @@ def test_lines_that_we_cannot_read_are_kept_and_bounded(rpc):
     assert of_type(events, "reasoning")[0]["content"] == "a\ufffd"
     assert "7" in of_type(events, "tool.end")[0]["error"]
     assert events[-1]["reason"] == "completed"
+
+
+def test_a_turn_whose_files_cannot_be_saved_is_not_completed(rpc, daemon):
+    session = rpc.mock([{"run": "echo work > f; until [ -e go ]; do sleep 0.02; done"}], prompt="go")
+    session.wait_for("tool.start")
+    kept = daemon.state / "sessions" / session.id / "files"
+    kept.rename(kept.with_name("elsewhere"))
+    kept.touch()
+    session.call("fs.write", path="go", content="")
+    events = session.events()
+    assert of_type(events, "turn.completed")[0]["finishReason"] == events[-1]["reason"] == "failed"
+    assert "the patch lacks" in events[-1]["error"]
+
+
+def test_a_flood_of_tiny_lines_can_be_stopped_and_spares_the_neighbours(rpc):
+    flood = rpc.mock([{"run": "yes > /proc/$PPID/fd/1"}], prompt="go")
+    flood.wait_for("unrecognized")
+    assert rpc.create().sh("echo fine") == "fine\n"
+    assert flood.call("sessions.stop")["endReason"] == "stopped"

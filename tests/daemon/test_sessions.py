@@ -144,6 +144,7 @@ def test_an_event_is_on_disk_before_anyone_hears_of_it(rpc, daemon):
         ({"kind": "mock", "prompt": " \n"}, "invalid_params", "empty"),
         ({"prompt": "hello"}, "unsupported", "no agent"),
         ({"kind": "mock", "options": {"trustWorkspace": True}}, "invalid_params", "trustWorkspace"),
+        ({"options": {"mcpServers": {"x" * 2000: {"args": [1] * 1000}}}}, "invalid_params", "48 characters"),
         ({"kind": "mock", "clientTools": [{"name": "add"}]}, "unsupported", "clientTools"),
         ({"sandbox": {"backend": "kubernetes"}}, "unsupported", "kubernetes"),
     ],
