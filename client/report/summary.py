@@ -1,0 +1,109 @@
+"""summary.md. Untrusted text is only ever code, where GitHub and GitLab see no markup, mention or reference."""
+
+import re
+from collections.abc import Iterable, Iterator
+
+from pinfold.client.job_result import JobResult
+from pinfold.client.report import wording
+from pinfold.client.report.text import excerpt, one_line, visible
+
+_FILES, _NAMES, _ATTEMPTS = 30, 10, 16
+_SIGNS = {"good": "✅", "warn": "⚠️", "bad": "❌"}
+# What a CI runner obeys if the comment is printed: `::x::` after leading space, and `##[x]` or `##name[x]` anywhere.
+_COMMAND = re.compile(r"^([^\w\n!-~]*:)(?=:)|(#)(?=#\w*\[)", re.MULTILINE)
+
+
+def summary_markdown(result: JobResult) -> str:
+    """At most 32,000 characters, whatever the result holds."""
+    blocks = [*_verdict(result), *_warnings(result), *_files(result), *_attempts(result), *_folded(result)]
+    return "\n\n".join(blocks) + "\n"
+
+
+def _verdict(result: JobResult) -> Iterator[str]:
+    outcome = wording.job_outcome(result)
+    yield f"### {_SIGNS[outcome.tone]} Pinfold: {outcome.title}"
+    yield outcome.sentence
+    total = f" for {len(result.attempts)} attempts" if len(result.attempts) > 1 else ""
+    yield f"**Cost:** {wording.cost(result.usage)}{total} · {wording.tokens(result.usage)}"
+    if result.check and result.check.command:
+        yield f"**Check:** {wording.exit_codes(result.check)}"
+        yield _block(result.check.command, 600)
+    if result.error:
+        yield "**Error:**"
+        yield _block(result.error, 1500)
+
+
+def _warnings(result: JobResult) -> Iterator[str]:
+    protected = result.check.protected_files if result.check else []
+    for label, paths in (("Protected files changed", protected), ("Tests or CI files changed", result.sensitive_files)):
+        if paths:
+            more = f", and {len(paths) - _NAMES:,} more" if len(paths) > _NAMES else ""
+            yield f"> ⚠️ **{label}:** {', '.join(map(_code, paths[:_NAMES]))}{more}"
+
+
+def _files(result: JobResult) -> Iterator[str]:
+    if not result.files:
+        yield "**No files changed.**"
+        return
+    yield f"**{wording.count(len(result.files), 'file')} changed:** {wording.lines_changed(result.files)}"
+    rows = (
+        [
+            " → ".join(_code(path) for path in (file.old_path, file.path) if path),
+            _word(file.status) + (f", **{flag}**" if flag else ""),
+            wording.lines_changed([file]),
+        ]
+        for file, flag in wording.flagged_files(result.files, result.check, result.sensitive_files)[:_FILES]
+    )
+    yield _table(["File", "Change", "Lines"], rows)
+    if len(result.files) > _FILES:
+        yield f"Left out: {wording.count(len(result.files) - _FILES, 'more file')}. `result.json` lists them all."
+
+
+def _attempts(result: JobResult) -> Iterator[str]:
+    if len(result.attempts) < 2:
+        return
+    rows = (
+        [
+            f"{number}, **winner**" if attempt.winner else str(number),
+            " ".join(_code(name, 40) for name in (attempt.agent, attempt.model) if name),
+            wording.attempt_outcome(attempt).title,
+            wording.cost(attempt.usage),
+            wording.duration(attempt.duration),
+            f"{wording.count(len(attempt.files), 'file')}, {wording.lines_changed(attempt.files)}",
+        ]
+        for number, attempt in wording.best_attempts(result, _ATTEMPTS)
+    )
+    yield _table(["Attempt", "Agent", "Verdict", "Cost", "Time", "Patch"], rows)
+    if len(result.attempts) > _ATTEMPTS:
+        yield f"Left out: {wording.count(len(result.attempts) - _ATTEMPTS, 'more attempt')}."
+
+
+def _folded(result: JobResult) -> Iterator[str]:
+    output = result.check.output if result.check else ""
+    for title, text, limit in (("What the agent said", result.response, 3000), ("The check's output", output, 7000)):
+        if text.strip():
+            yield f"<details><summary>{title}</summary>\n\n{_block(text, limit)}\n\n</details>"
+
+
+def _table(heads: list[str], rows: Iterable[list[str]]) -> str:
+    return "\n".join(f"| {' | '.join(row)} |" for row in (heads, ["---"] * len(heads), *rows))
+
+
+def _word(text: str) -> str:
+    return text if re.fullmatch("[a-z]{1,12}", text) else _code(text, 20)
+
+
+def _code(text: str, limit: int = 100) -> str:
+    # Renderers disagree on how these two are quoted within a table, so neither is left.
+    text = visible(text).replace("`", "\\x60").replace("|", "\\x7c")
+    return f"`{_disarmed(one_line(text, limit)) or ' '}`"
+
+
+def _block(text: str, limit: int) -> str:
+    """Indented: there is no fence to close, and no line starts with the slash of a GitLab quick action."""
+    text = _disarmed(excerpt(visible(text.replace("\r\n", "\n")), limit, lines=limit // 40))
+    return "    " + text.replace("\n", "\n    ")
+
+
+def _disarmed(text: str) -> str:
+    return _COMMAND.sub(r"\g<0>\\", text)

@@ -1,0 +1,33 @@
+"""Untrusted text, made visible and short."""
+
+import re
+
+# Controls but tab and newline, surrogates, and what reorders text or takes no room.
+HIDDEN = re.compile(
+    "[\x00-\x08\x0b-\x1f\x7f-\x9f\xad\u061c\u115f\u1160\u180e\u200b-\u200f\u2028-\u202e\u2060-\u206f\u3164"
+    "\ud800-\udfff\ufeff\uffa0\ufff9-\ufffb\U000e0000-\U000e01ef]+"
+)
+
+
+def escaped(text: str) -> str:
+    return text.encode("unicode_escape").decode()
+
+
+def visible(text: str) -> str:
+    return HIDDEN.sub(lambda found: escaped(found[0]), text)
+
+
+def one_line(text: str, limit: int = 160) -> str:
+    """Keeps both ends, since a path's end says most."""
+    text = text.replace("\n", "\\n").replace("\t", "\\t")
+    return text if len(text) <= limit else f"{text[: limit // 2]}…{text[-(limit // 2) :]}"
+
+
+def excerpt(text: str, limit: int, lines: int = 200) -> str:
+    """Keeps the start and more of the end, where a log has its conclusion."""
+    text = text.replace("\r\n", "\n").strip("\n")
+    if len(text) <= limit and text.count("\n") < lines:
+        return text
+    head = "\n".join(text[: limit // 3].split("\n")[: lines // 3])
+    tail = "\n".join(text[len(head) :][-(limit * 2 // 3) :].split("\n")[-(lines * 2 // 3) :])
+    return f"{head}\n[… {len(text) - len(head) - len(tail):,} characters left out …]\n{tail}"
