@@ -1,0 +1,1 @@
+"""The general agent runtime: models, tools, gates, workflows, loops and exporters."""

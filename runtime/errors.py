@@ -1,0 +1,37 @@
+"""Misuse is a `ConfigError`, raised at construction. A run that could not go on raises a `RunError`."""
+
+from pinfold.contract.errors import PinfoldError
+
+
+class ConfigError(PinfoldError, ValueError):
+    type = "config_invalid"
+
+
+class RunError(PinfoldError):
+    type = "run_failed"
+
+
+class LLMError(RunError):
+    """A model call failed. `status` is the HTTP status, if an answer came."""
+
+    type = "llm_failed"
+
+    def __init__(self, message: str, *, status: int | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class AbortError(RunError):
+    """The run's `signal` was set."""
+
+    type = "aborted"
+
+
+class DeadlineError(RunError, TimeoutError):
+    type = "deadline"
+
+
+class DelegateFailedError(RunError):
+    """Every member failed. The first failure is its `__cause__`."""
+
+    type = "delegate_failed"

@@ -1,0 +1,98 @@
+"""What every runner takes and gives: the tool loop, the mock, and the sandboxed coding agents."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, Protocol, TypedDict, Unpack
+
+import anyio
+
+from pinfold.contract.usage import Usage
+from pinfold.runtime.llm import Message
+from pinfold.runtime.tools import Tool
+
+
+class AgentLike(Protocol):
+    """The least that a runner needs of an agent."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def model(self) -> str | None: ...
+
+    @property
+    def tools(self) -> Sequence[Tool]: ...
+
+    def system_prompt(self) -> str: ...
+
+
+class ToolExecutor(Protocol):
+    """Runs the tools that have no `execute` of their own."""
+
+    async def execute(self, name: str, arguments: dict[str, Any]) -> Any: ...
+
+
+@dataclass(frozen=True)
+class ToolCallRecord:
+    id: str
+    name: str
+    arguments: Any
+    result: Any = None
+    error: str | None = None
+
+
+class RunOptions(TypedDict, total=False):
+    """The keywords of `run`. A runner refuses one that it cannot honour."""
+
+    max_iterations: int
+    history: Sequence[Message]
+    tools: Sequence[Tool]
+    """Besides the agent's own, which they replace where names clash."""
+    tool_executor: ToolExecutor
+    output_schema: Any
+    """A JSON Schema or a pydantic model. The result's `output` then meets it, or the run has not succeeded."""
+    confirm: Callable[[ToolCallRecord], bool | Awaitable[bool]]
+    """Asked about each call of a tool that `requires_confirmation`. Without it such a call is refused."""
+    signal: anyio.Event
+    """Setting it raises `AbortError`. Cancelling the task works too."""
+    trace_id: str
+    from_session_id: str
+    """Start from the files that this session left. A runner that has no files ignores it."""
+
+
+@dataclass(frozen=True)
+class RunResult:
+    response: str
+    _: KW_ONLY
+    finish_reason: str = "stop"
+    """`stop` alone is success. Else `max_iterations`, `max_tokens`, `refusal`, `invalid_output`, or a session's reason."""
+    error: str | None = None
+    output: Any = None
+    usage: Usage = field(default_factory=Usage)
+    iterations: int = 0
+    tool_calls: Sequence[ToolCallRecord] = ()
+    messages: Sequence[Message] = ()
+    """The history and this run's messages, fit to be the next run's `history`."""
+    duration: float = 0.0
+    session_id: str | None = None
+    """Of a sandboxed run: where its files and its patch are."""
+
+    @property
+    def succeeded(self) -> bool:
+        return self.finish_reason == "stop"
+
+    @property
+    def input_tokens(self) -> int:
+        return self.usage.input_tokens
+
+    @property
+    def output_tokens(self) -> int:
+        return self.usage.output_tokens
+
+    @property
+    def tool_calls_count(self) -> int:
+        return len(self.tool_calls)
+
+
+class RunnerProtocol(Protocol):
+    async def run(self, agent: AgentLike, message: str, **options: Unpack[RunOptions]) -> RunResult: ...
