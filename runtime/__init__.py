@@ -1,1 +1,18 @@
-"""The general agent runtime: models, tools, gates, workflows, loops and exporters."""
+"""The general agent runtime. Importing it imports no vendor's SDK and needs no daemon.
+
+Each subpackage lists its public names in `__all__`. They are public from here, and only from here.
+"""
+
+from pinfold.runtime.agents import *
+from pinfold.runtime.budget import Budget as Budget
+from pinfold.runtime.conversations import *
+from pinfold.runtime.errors import *
+from pinfold.runtime.events import *
+from pinfold.runtime.exporters import *
+from pinfold.runtime.llm import *
+from pinfold.runtime.loop import *
+from pinfold.runtime.models import *
+from pinfold.runtime.run import *
+from pinfold.runtime.sandboxed import *
+from pinfold.runtime.tools import *
+from pinfold.runtime.workflows import *

@@ -2,6 +2,8 @@
 
 from pinfold.contract.errors import PinfoldError
 
+__all__ = ["AbortError", "ConfigError", "DeadlineError", "DelegateFailedError", "LLMError", "RunError"]
+
 
 class ConfigError(PinfoldError, ValueError):
     type = "config_invalid"

@@ -10,6 +10,22 @@ from pinfold.contract.events import Event as Event
 from pinfold.contract.events import ReasoningEvent as ReasoningEvent
 from pinfold.contract.usage import Usage
 
+__all__ = [
+    "ErrorEvent",
+    "IterationEndEvent",
+    "IterationStartEvent",
+    "LLMCallEndEvent",
+    "LLMCallStartEvent",
+    "MessageChunkEvent",
+    "MessageCompleteEvent",
+    "MessageStartEvent",
+    "ReasoningEvent",
+    "ToolCallEndEvent",
+    "ToolCallIntent",
+    "ToolCallRejectedEvent",
+    "ToolCallStartEvent",
+]
+
 
 class _Counted:
     usage: Usage

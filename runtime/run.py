@@ -10,6 +10,8 @@ from pinfold.contract.usage import Usage
 from pinfold.runtime.llm import Message
 from pinfold.runtime.tools import Tool
 
+__all__ = ["AgentLike", "RunOptions", "RunResult", "RunnerProtocol", "ToolCallRecord", "ToolExecutor"]
+
 
 class AgentLike(Protocol):
     """The least that a runner needs of an agent."""
@@ -65,7 +67,7 @@ class RunResult:
     response: str
     _: KW_ONLY
     finish_reason: str = "stop"
-    """`stop` alone is success. Else `max_iterations`, `max_tokens`, `refusal`, `invalid_output`, or a session's reason."""
+    """Only `stop` is success. Else `max_iterations`, `max_tokens`, `refusal`, `invalid_output` or a session's."""
     error: str | None = None
     output: Any = None
     usage: Usage = field(default_factory=Usage)

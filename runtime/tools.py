@@ -6,6 +6,8 @@ from typing import Any
 
 from pinfold.contract.events import ToolKind
 
+__all__ = ["Tool"]
+
 
 @dataclass(frozen=True)
 class Tool:

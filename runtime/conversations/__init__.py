@@ -1,0 +1,3 @@
+"""Conversations and their stores."""
+
+__all__: list[str] = []

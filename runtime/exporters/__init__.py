@@ -1,0 +1,3 @@
+"""Send a run's or a session's events elsewhere."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Workflows, loops and topologies."""
+
+__all__: list[str] = []
