@@ -8,21 +8,24 @@ those functions, so that `--help` stays quick.
 from __future__ import annotations
 
 import argparse
+import os
 import signal
 import sys
-from contextlib import suppress
 
-from pinfold.cli import config, daemon, doctor, exits, gc, image, run, service, status
+from pinfold.cli import completion, config, daemon, doctor, gc, image, run, service, session_flags, status
 from pinfold.contract import VERSION
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Mapping, Sequence
     from typing import Any, NoReturn
 
 _EXAMPLES = """\
 examples:
   pinfold doctor
   pinfold run "Fix the failing test" > fix.patch
+  pinfold ls -a
+  pinfold logs -f 3f2a    a unique start of a session's id is enough
   pinfold run --help
 """
 
@@ -37,51 +40,51 @@ class _Parser(argparse.ArgumentParser):
 
         raise InvalidParams(f"{message}; see `{self.prog} --help`")
 
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        """Refuses an unknown word here, so that the error points to this command's help."""
+        namespace, unknown = super().parse_known_args(args, namespace)
+        if unknown and "_ARGCOMPLETE" not in os.environ:
+            self.error(f"unrecognized arguments: {' '.join(unknown)}")
+        return namespace, unknown
 
-class _Terminated(KeyboardInterrupt):
-    pass
+    def _match_arguments_partial(self, actions: Sequence[argparse.Action], arg_strings_pattern: str) -> list[int]:
+        """Before Python 3.12.7, `send ID --wait TEXT` would take TEXT as left out on reaching the flag."""
+        counts = super()._match_arguments_partial(actions, arg_strings_pattern)
+        while counts and not counts[-1] and arg_strings_pattern[sum(counts) :].startswith("O"):
+            counts.pop()
+        return counts
 
 
-def _terminate(*_: object) -> NoReturn:
-    raise _Terminated
+def build_parser() -> tuple[argparse.ArgumentParser, Mapping[str, argparse.ArgumentParser]]:
+    """The whole, and each command's by name."""
+    parser = _Parser(prog="pinfold", description="Run coding agents in one sandbox per session.", epilog=_EXAMPLES)
+    parser.add_argument("--version", action="version", version=f"pinfold {VERSION}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", dest="command", required=True)
+    for module in (run, session_flags, status, doctor, daemon, config, gc, service, image, completion):
+        module.add_parser(commands)
+    return parser, commands.choices
 
 
 def main() -> int:
     argv = sys.argv[1:]
-    parser = _Parser(prog="pinfold", description="Run coding agents in one sandbox per session.", epilog=_EXAMPLES)
-    parser.add_argument("--version", action="version", version=f"pinfold {VERSION}")
-    commands = parser.add_subparsers(title="commands", metavar="COMMAND", dest="command", required=True)
-    for module in (run, status, doctor, daemon, config, gc, service, image):
-        module.add_parser(commands)
+    parser, commands = build_parser()
+    if "_ARGCOMPLETE" in os.environ:
+        completion.answer_shell(parser)
+    args = None
     try:
         signal.signal(signal.SIGTERM, _terminate)
-        args, unknown = parser.parse_known_args(argv)
-        if unknown:
-            commands.choices[args.command].error(f"unrecognized arguments: {' '.join(unknown)}")
+        args = parser.parse_args(argv)
         return int(args.run(args))
-    except (Exception, KeyboardInterrupt) as error:
-        return _report(error, argv, commands.choices.get(argv[0], parser) if argv else parser)
+    except (Exception, KeyboardInterrupt, BaseExceptionGroup) as error:
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, signal.SIG_IGN)
+        from pinfold.cli.failures import report
+
+        own_words = argv[: argv.index("--")] if "--" in argv else argv
+        as_json = "--json" in own_words if args is None else getattr(args, "json", False)
+        command = commands.get(argv[0], parser) if argv else parser
+        return report(error, as_json=as_json, describe=command.get_default("failure_json"))
 
 
-def _report(cause: BaseException, argv: list[str], command: argparse.ArgumentParser) -> int:
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, signal.SIG_IGN)
-    import traceback
-
-    from pinfold.cli import output
-    from pinfold.contract.errors import InternalError, PinfoldError
-
-    if isinstance(cause, KeyboardInterrupt):
-        number = signal.SIGTERM if isinstance(cause, _Terminated) else signal.SIGINT
-        error, code = PinfoldError.of_type("interrupted", f"interrupted by {number.name}"), exits.SIGNALLED + number
-    elif isinstance(cause, PinfoldError):
-        error, code = cause, exits.of_error(cause.type)
-    else:
-        output.say("".join(traceback.format_exception(cause)), end="")
-        error, code = InternalError(f"unexpected error: {cause!r}"), exits.UNAVAILABLE
-    output.say(f"pinfold: {error}")
-    if "--json" in (argv[: argv.index("--")] if "--" in argv else argv):
-        describe = command.get_default("failure_json")
-        with suppress(OSError):
-            output.print_json(describe(error) if describe else {"error": str(error), "errorType": error.type})
-    return code
+def _terminate(number: int, _: object) -> NoReturn:
+    raise KeyboardInterrupt(number)

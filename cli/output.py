@@ -16,6 +16,10 @@ _LEADING_COMMAND = re.compile(r"^([^\w\n!-~]*)::", re.MULTILINE)
 _INLINE_COMMAND = re.compile(r"##(?=\w*\[)")
 
 
+class Unwritable(OSError):
+    """The output is closed, or its disk is full."""
+
+
 def visible(text: str) -> str:
     """Control characters as their escapes."""
     return _UNSAFE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
@@ -31,15 +35,19 @@ def one_line(text: str) -> str:
     return text.replace("\n", "\\n")
 
 
-def write(descriptor: int, data: bytes | str) -> None:
-    """A reader that has left is no error."""
+def write(descriptor: int, data: bytes | str) -> bool:
+    """False if the reader has left, which is no error."""
     rest = memoryview(data.encode(encoding(), "backslashreplace") if isinstance(data, str) else data)
-    with suppress(BrokenPipeError):
-        while rest:
-            try:
-                rest = rest[os.write(descriptor, rest) :]
-            except BlockingIOError:  # whoever shares the pipe made it non-blocking
-                select.select([], [descriptor], [])
+    while rest:
+        try:
+            rest = rest[os.write(descriptor, rest) :]
+        except BlockingIOError:  # whoever shares the pipe made it non-blocking
+            select.select([], [descriptor], [])
+        except (BrokenPipeError, ConnectionResetError):
+            return False
+        except OSError as error:
+            raise Unwritable(*error.args) from None
+    return True
 
 
 def encoding() -> str:
@@ -52,14 +60,21 @@ def say(text: str, end: str = "\n") -> None:
         write(STDERR, inert(text) + end)
 
 
-def print_text(text: str) -> None:
-    write(STDOUT, inert(text) + "\n")
+def print_text(text: str) -> bool:
+    return write(STDOUT, inert(text) + "\n")
 
 
-def print_json(value: object) -> None:
-    write(STDOUT, _INLINE_COMMAND.sub(r"#\\u0023", json.dumps(value)) + "\n")
+def print_json(value: object) -> bool:
+    return write(STDOUT, _INLINE_COMMAND.sub(r"#\\u0023", json.dumps(value)) + "\n")
 
 
-def print_bytes(data: bytes) -> None:
+def print_bytes(data: bytes, descriptor: int = STDOUT) -> bool:
     """Exact, unless a terminal would show them."""
-    write(STDOUT, visible(data.decode(errors="backslashreplace")) if os.isatty(STDOUT) else data)
+    return write(descriptor, visible(data.decode(errors="backslashreplace")) if os.isatty(descriptor) else data)
+
+
+def print_result(as_json: bool, value: object, text: str | None = None) -> None:
+    if as_json:
+        print_json(value)
+    elif text is not None:
+        print_text(text)

@@ -1,12 +1,25 @@
-"""Finds what the user means by the start of an id."""
+"""Finds what the user means by the start of an id, or by a turn's number."""
 
 from collections.abc import Iterable
 
 from pinfold.client.surface import Surface
 from pinfold.contract.errors import InvalidParams, NotFound, PinfoldError, SessionNotFound
+from pinfold.contract.events import TurnCompletedEvent, TurnStartedEvent
+from pinfold.contract.limits import MAX_PAGE
+from pinfold.contract.model import Result
 
 _WHOLE_ID_CHARS = 16
+_WHOLE_APPROVAL_ID_CHARS = 25
 _MATCHES_SHOWN = 10
+_TURN_NUMBER_DIGITS = 3  # more are the start of an id
+
+
+class Turn(Result):
+    turn_id: str
+    text: str
+    finish_reason: str | None = None
+    response: str | None = None
+    error: str | None = None
 
 
 async def resolve(client: Surface, prefix: str) -> str:
@@ -18,9 +31,40 @@ async def resolve(client: Surface, prefix: str) -> str:
     return _only_match("session", prefix, ids, SessionNotFound, "`pinfold ls -a` lists them")
 
 
-def choose(noun: str, prefix: str, ids: Iterable[str], cure: str) -> str:
-    """The same for a turn or an approval."""
-    return _only_match(noun, _tidy(noun, prefix), ids, NotFound, cure)
+async def resolve_approval(client: Surface, prefix: str) -> str:
+    prefix = _tidy("approval", prefix)
+    if len(prefix) >= _WHOLE_APPROVAL_ID_CHARS:
+        return prefix
+    ids = (approval.approval_id for approval in await client.approvals.list())
+    return _only_match("open approval", prefix, ids, NotFound, "`pinfold approve` lists them")
+
+
+async def resolve_turn(client: Surface, session_id: str, name: str | None) -> str | None:
+    """From its number, or the start of its id."""
+    if name is None or len(name := _tidy("turn", name)) >= _WHOLE_ID_CHARS:
+        return name
+    ids = [turn.turn_id for turn in await list_turns(client, session_id)]
+    cure = f"`pinfold show {session_id}` lists them"
+    if not name.isdecimal() or len(name) > _TURN_NUMBER_DIGITS:
+        return _only_match("turn", name, ids, NotFound, cure)
+    if not 1 <= int(name) <= len(ids):
+        raise NotFound(f"there is no turn {name}: turns count from 1, and the session has {len(ids)}; {cure}")
+    return ids[int(name) - 1]
+
+
+async def list_turns(client: Surface, session_id: str) -> list[Turn]:
+    turns: dict[str | None, Turn] = {}
+    after = 0
+    while events := await client.list_events(session_id, after=after, limit=MAX_PAGE):
+        for event in events:
+            if isinstance(event, TurnStartedEvent) and event.turn_id:
+                turns[event.turn_id] = Turn(turn_id=event.turn_id, text=event.text)
+            elif isinstance(event, TurnCompletedEvent) and (turn := turns.get(event.turn_id)):
+                turn.finish_reason, turn.response, turn.error = event.finish_reason, event.response, event.error
+        if len(events) < MAX_PAGE:
+            break
+        after = events[-1].seq
+    return list(turns.values())
 
 
 def _tidy(noun: str, prefix: str) -> str:

@@ -28,3 +28,36 @@ def path(text: str) -> str:
     if not text:  # most likely an unset variable
         raise argparse.ArgumentTypeError("is empty; give a path")
     return text
+
+
+def count(text: str) -> int:
+    if not (text.isascii() and text.strip().isdigit() and len(text) < 19):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 0 up")
+    return int(text)
+
+
+def count_or_all(text: str) -> int | None:
+    return None if text == "all" else count(text)
+
+
+def agent(name: str) -> str:
+    return "claude-code" if name == "claude" else name
+
+
+def label(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise argparse.ArgumentTypeError(f"{text!r} has no value; write it like team=search")
+    return name, value
+
+
+def json_object(text: str) -> dict[str, object]:
+    import json
+
+    try:
+        value = json.loads(text.removeprefix("\ufeff"))
+    except (ValueError, RecursionError) as error:
+        raise argparse.ArgumentTypeError(f"is not JSON: {error}") from None
+    if not isinstance(value, dict):
+        raise argparse.ArgumentTypeError('must be a JSON object, like {"command": "ls"}')
+    return value

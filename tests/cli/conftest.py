@@ -23,9 +23,9 @@ class Command:
         (self.project / "old.txt").write_text("old\n")
         self.started = []
 
-    def start(self, *args, wrapper=(), **settings):
+    def start(self, *args, wrapper=(), program=(sys.executable, "-m", "pinfold"), **settings):
         streams = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-        command = [*wrapper, sys.executable, "-m", "pinfold", *args]
+        command = [*wrapper, *program, *args]
         self.started.append(subprocess.Popen(command, cwd=self.project, env=self.environ, **streams | settings))
         return self.started[-1]
 
@@ -34,19 +34,29 @@ class Command:
         stdout, stderr = process.communicate(input, timeout=150)
         return subprocess.CompletedProcess(args, process.returncode, stdout, stderr.decode())
 
+    def text(self, *args, **settings):
+        """What a command that must succeed prints."""
+        ran = self(*args, **settings)
+        assert ran.returncode == 0, ran.stderr
+        return ran.stdout.decode()
+
+    def json(self, *args, **settings):
+        return json.loads(self.text(*args, "--json", **settings))
+
     def mock(self, *steps):
         """The arguments that make the mock take these steps."""
         (script := self.folder / "script.json").write_text(json.dumps([steps]))
         return "run", "go", "--agent", "mock", "--script", script
 
-    def on_terminal(self, *args):
-        return Terminal(self, args)
+    def on_terminal(self, *args, **settings):
+        return Terminal(self, args, settings)
 
 
 class Terminal:
-    def __init__(self, command, args):
+    def __init__(self, command, args, settings):
         self.master, slave = pty.openpty()
-        self.process = command.start(*args, wrapper=("setsid", "--ctty"), stdin=slave, stdout=slave, stderr=slave)
+        streams = {"stdin": slave, "stdout": slave, "stderr": slave}
+        self.process = command.start(*args, wrapper=("setsid", "--ctty"), **streams | settings)
         os.close(slave)
         self.screen = b""
 
@@ -96,3 +106,28 @@ def cli(user_environ, tmp_path):
     for process in command.started:
         with process:
             process.kill()
+
+
+@pytest.fixture
+def client(cli):
+    """Of the daemon that the commands use."""
+    socket = f"{cli.environ['HOME']}/.local/state/pinfold/daemon.sock"
+    with pinfold.SyncClient(socket) as client:
+        try:
+            client.list_sessions(state="queued")
+        except pinfold.DaemonUnavailable:
+            assert cli("ls").returncode == 0
+        yield client
+        for session in client.list_sessions():
+            client.delete_session(session.session_id)
+
+
+@pytest.fixture
+def mock_session(cli, client):
+    """Makes a live session whose turns take these steps, and returns its id."""
+
+    def make(*turns, **settings):
+        options = {"script": list(turns)}
+        return client.create_session("mock", cwd=cli.project, options=options, **settings).session_id
+
+    return make

@@ -11,7 +11,7 @@ def test_version(cli):
     assert cli("--version").stdout.decode() == f"pinfold {pinfold.__version__}\n"
 
 
-@pytest.mark.parametrize("command", [[], ["run"], ["doctor"], ["daemon"]])
+@pytest.mark.parametrize("command", [[], ["run"], ["doctor"], ["daemon"], ["fs", "put"]])
 def test_help_has_examples_and_imports_nothing_heavy(cli, command):
     cli.environ["PYTHONPROFILEIMPORTTIME"] = "1"
     ran = cli(*command, "--help")

@@ -1,0 +1,34 @@
+"""What a command says, and exits with, when it ends in an error."""
+
+import signal
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+
+from pinfold.cli import exits, output
+from pinfold.contract.errors import Conflict, InternalError, PinfoldError, SessionEnded, SessionNotFound
+
+
+def exit_code(error: PinfoldError) -> int:
+    is_wrong_target = isinstance(error, SessionNotFound | SessionEnded | Conflict)
+    return exits.USAGE if is_wrong_target else exits.of_error(error.type)
+
+
+def report(cause: BaseException, *, as_json: bool, describe: Callable[[PinfoldError], object] | None) -> int:
+    while isinstance(cause, BaseExceptionGroup):
+        cause = cause.exceptions[0]
+    if isinstance(cause, KeyboardInterrupt):
+        number = signal.Signals(cause.args[0] if cause.args else signal.SIGINT)
+        error, code = PinfoldError.of_type("interrupted", f"interrupted by {number.name}"), exits.SIGNALLED + number
+    elif isinstance(cause, PinfoldError):
+        error, code = cause, exit_code(cause)
+    elif isinstance(cause, output.Unwritable):
+        error, code = InternalError(f"cannot write to stdout: {cause.strerror}"), exits.UNAVAILABLE
+    else:
+        output.say("".join(traceback.format_exception(cause)), end="")
+        error, code = InternalError(f"unexpected error: {cause!r}"), exits.UNAVAILABLE
+    output.say(f"pinfold: {error}")
+    if as_json:
+        with suppress(OSError):
+            output.print_json(describe(error) if describe else {"error": str(error), "errorType": error.type})
+    return code

@@ -1,0 +1,122 @@
+"""`pinfold send`, `interrupt`, `approve` and `fork`."""
+
+import os
+from argparse import Namespace
+from contextlib import aclosing, closing
+
+from pinfold.cli import exits, output
+from pinfold.cli.logs import narrate
+from pinfold.cli.progress import open_progress
+from pinfold.cli.run_inputs import _read_policy, _read_prompt
+from pinfold.cli.sessions import resolve, resolve_approval, resolve_turn
+from pinfold.cli.tables import local_time
+from pinfold.cli.wording import describe_question
+from pinfold.client.client import Client
+from pinfold.contract.errors import InvalidParams, SessionEnded, SessionNotFound
+from pinfold.contract.events import ApprovalRequestedEvent, SessionEndedEvent, TurnCompletedEvent
+from pinfold.contract.sessions import Approval
+from pinfold.contract.settings import VENDOR_OF_KIND, ModelApi
+
+
+async def send(client: Client, args: Namespace) -> int:
+    is_piped = args.prompt is None and args.prompt_file is None and not os.isatty(0)
+    prompt = _read_prompt("-" if is_piped else args.prompt, args.prompt_file)
+    session = await client.get_session(await resolve(client, args.session))
+    if session.state == "ended":
+        raise SessionEnded(f"the session has ended; `pinfold fork {session.session_id}` carries it on in a new one")
+    turn_id = await client.post_message(session.session_id, prompt)
+    if args.wait:
+        return await _follow_turn(client, session.session_id, turn_id, session.last_seq, args.json)
+    output.print_result(args.json, {"sessionId": session.session_id, "turnId": turn_id}, turn_id)
+    return exits.DONE
+
+
+async def interrupt(client: Client, args: Namespace) -> int:
+    session = await client.interrupt_session(await resolve(client, args.session))
+    output.print_result(args.json, session.to_wire(), session.session_id)
+    return exits.DONE
+
+
+async def approve(client: Client, args: Namespace) -> int:
+    if args.approval is None:
+        if args.deny or args.reason is not None or args.arguments is not None:
+            raise InvalidParams("name the approval to answer; `pinfold approve` lists the open ones")
+        approvals = await client.approvals.list()
+        if args.json:
+            output.print_json({"approvals": [approval.to_wire() for approval in approvals]})
+        elif approvals:
+            output.print_text("\n\n".join(map(_describe_approval, approvals)))
+        else:
+            output.say("No call waits for approval.")
+        return exits.DONE
+    if args.deny and args.arguments is not None:
+        raise InvalidParams("--arguments changes a call that runs, and --deny refuses it; drop one of the two")
+    approval_id = await resolve_approval(client, args.approval)
+    await client.approvals.respond(approval_id, not args.deny, reason=args.reason, arguments=args.arguments)
+    verdict = "denied" if args.deny else "allowed"
+    output.print_result(args.json, {"approvalId": approval_id, "allow": not args.deny}, f"{verdict} {approval_id}")
+    return exits.DONE
+
+
+async def fork(client: Client, args: Namespace) -> int:
+    has_prompt = args.prompt is not None or args.prompt_file is not None
+    prompt = _read_prompt(args.prompt, args.prompt_file) if has_prompt or args.wait else None
+    policy = _read_policy(args.policy) if args.policy else None
+    origin = await client.get_session(await resolve(client, args.session))
+    kind = args.agent or origin.kind
+    resumes = args.agent is None and kind != "none"
+    model_api = ModelApi.from_environment(VENDOR_OF_KIND[kind], os.environ) if kind in VENDOR_OF_KIND else None
+    session = await client.create_session(
+        kind,
+        prompt=prompt,
+        keep_alive=args.keep_alive,
+        resume_session_id=origin.session_id if resumes else None,
+        from_session_id=None if resumes else origin.session_id,
+        at_turn_id=await resolve_turn(client, origin.session_id, args.at),
+        model=args.model,
+        model_api=model_api if model_api and model_api.model_fields_set else None,
+        sandbox=_given(
+            backend="docker" if args.image else origin.backend, image=args.image, allow_hosts=args.allow_host
+        ),
+        policy=policy,
+        budget=_given(usd=args.budget_usd, timeout=args.timeout),
+    )
+    if args.wait:
+        return await _follow_turn(client, session.session_id, None, 0, args.json)
+    output.print_result(args.json, session.to_wire(), session.session_id)
+    return exits.DONE
+
+
+def _given(**values: object) -> dict[str, object]:
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def _describe_approval(approval: Approval) -> str:
+    question = describe_question(ApprovalRequestedEvent(**approval.model_dump()))
+    return f"{approval.approval_id}, open until {local_time(approval.expires_at)}\n{question}"
+
+
+async def _follow_turn(client: Client, session_id: str, turn_id: str | None, after: int, as_json: bool) -> int:
+    """Without `turn_id`: the first one."""
+    end = await _watch_until_end(client, session_id, turn_id, after)
+    if as_json:
+        output.print_json(end.to_wire())
+    elif end.response and not (os.isatty(output.STDOUT) and os.isatty(output.STDERR)):  # else it is on the screen
+        output.print_text(end.response)
+    output.say(narrate(end) or "")
+    return exits.of_reason(end.finish_reason)
+
+
+async def _watch_until_end(client: Client, session_id: str, turn_id: str | None, after: int) -> TurnCompletedEvent:
+    with closing(open_progress()) as progress:
+        async with aclosing(client.stream_events(session_id, after=after)) as stream:
+            async for event in stream:
+                if isinstance(event, ApprovalRequestedEvent):  # an earlier turn's holds this one up too
+                    progress.line(narrate(event) or "", "yellow")
+                elif isinstance(event, SessionEndedEvent):
+                    raise SessionEnded(f"the session ended first, as {event.reason}: {event.error or 'see its logs'}")
+                elif turn_id is None or event.turn_id in (None, turn_id):
+                    progress.show(event)
+                    if isinstance(event, TurnCompletedEvent):
+                        return event
+    raise SessionNotFound(f"session {session_id} was deleted before the turn ended")
