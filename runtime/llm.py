@@ -32,6 +32,9 @@ class Message:
     vendor_data: Mapping[str, Any] | None = field(default=None, repr=False, compare=False)
     """JSON that the model wants back with its own reply, such as the signature of its reasoning."""
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "tool_calls", tuple(self.tool_calls))  # equal, whatever sequence they came in
+
 
 @dataclass(frozen=True)
 class LLMResponse:

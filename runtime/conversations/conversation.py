@@ -1,0 +1,113 @@
+"""One conversation in a store, as the messages that a model takes."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from datetime import datetime
+
+from pydantic_core import to_json, to_jsonable_python
+
+from pinfold.contract.errors import Conflict, NotFound
+from pinfold.runtime.conversations.store import ConversationStoreProtocol, MemoryStore, MessagePart, StoredMessage, now
+from pinfold.runtime.errors import ConfigError
+from pinfold.runtime.llm import Message, ToolCall
+from pinfold.runtime.run import ToolCallRecord
+
+
+class Conversation:
+    """It is made in the store at its first write; one that is there already is carried on."""
+
+    def __init__(
+        self,
+        conversation_id: str,
+        agent_name: str,
+        *,
+        store: ConversationStoreProtocol | None = None,
+        model: str | None = None,
+    ) -> None:
+        if not isinstance(conversation_id, str) or not conversation_id:
+            raise ConfigError(f"a conversation needs an id, not {conversation_id!r}")
+        self.id = conversation_id
+        self.agent_name = agent_name
+        self.store = store or MemoryStore()
+        self._model = model
+
+    async def add_exchange(
+        self,
+        *,
+        user_message: str,
+        assistant_message: str,
+        input_tokens: int = 0,
+        output_tokens: int = 0,
+        tool_calls: Sequence[ToolCallRecord] = (),
+        timestamp: datetime | None = None,
+    ) -> None:
+        messages = [Message("user", user_message)]
+        if tool_calls:
+            calls = [ToolCall(call.id, call.name, call.arguments) for call in tool_calls]
+            messages += [Message("assistant", tool_calls=calls), *map(_result, tool_calls)]
+        reply = _stored(Message("assistant", assistant_message))
+        stored = [*map(_stored, messages), replace(reply, input_tokens=input_tokens, output_tokens=output_tokens)]
+        await self._add([replace(message, created_at=timestamp or now()) for message in stored])
+
+    async def load(self) -> list[Message]:
+        """Fit to be a run's `history`."""
+        return [message for stored in await self.store.get_messages(self.id) for message in _messages(stored)]
+
+    async def save(self, messages: Sequence[Message]) -> None:
+        """Takes a whole transcript, and adds what is new in it. What another run saved meanwhile stays."""
+        known, stored = await self.load(), [_stored(message) for message in messages]
+        same = 0
+        while same < min(len(known), len(stored)) and [known[same]] == _messages(stored[same]):
+            same += 1
+        if same < min(len(known), len(stored)):  # they have parted, so keep this exchange whole
+            same = max((index for index in range(same + 1) if messages[index].role == "user"), default=0)
+        await self._add(stored[same:])
+
+    async def clear(self) -> None:
+        with suppress(NotFound):
+            await self.store.delete_conversation(self.id)
+
+    async def _add(self, messages: list[StoredMessage]) -> None:
+        if messages:
+            with suppress(Conflict):
+                await self.store.create_conversation(self.agent_name, self._model, conversation_id=self.id)
+            await self.store.add_message(self.id, *messages)
+
+
+def _result(call: ToolCallRecord) -> Message:
+    text = call.result if isinstance(call.result, str) else to_json(call.result, fallback=str).decode()
+    return Message("tool", call.error or text, tool_call_id=call.id, is_error=call.error is not None)
+
+
+def _stored(message: Message) -> StoredMessage:
+    if message.role == "tool":
+        about = {"id": message.tool_call_id, "is_error": message.is_error}
+        return StoredMessage("request", [MessagePart("tool_result", message.content, about)])
+    parts = [MessagePart("text", message.content)]
+    for call in message.tool_calls:
+        about = {"id": call.id, "name": call.name, "input": to_jsonable_python(call.input, fallback=str)}
+        parts.append(MessagePart("tool_call", metadata=about))
+    if message.vendor_data:
+        parts.append(MessagePart("vendor_data", metadata=dict(message.vendor_data)))
+    return StoredMessage("request" if message.role == "user" else "response", parts)
+
+
+def _messages(stored: StoredMessage) -> list[Message]:
+    def parts(kind: str) -> list[MessagePart]:
+        return [part for part in stored.parts if part.type == kind]
+
+    texts = [part.content or "" for part in parts("text")]
+    if stored.kind == "response":
+        calls = [
+            ToolCall(part.metadata["id"], part.metadata["name"], part.metadata["input"]) for part in parts("tool_call")
+        ]
+        vendor_data = next((part.metadata for part in parts("vendor_data")), None)
+        return [Message("assistant", "\n".join(texts), tool_calls=calls, vendor_data=vendor_data)]
+    results = [
+        Message(
+            "tool", part.content or "", tool_call_id=part.metadata["id"], is_error=bool(part.metadata.get("is_error"))
+        )
+        for part in parts("tool_result")
+    ]
+    return [*results, Message("user", "\n".join(texts))] if texts else results
