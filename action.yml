@@ -8,10 +8,12 @@ inputs:
     description: A file that holds the prompt.
   working-directory:
     description: The folder to work on. By default the workspace.
+  include:
+    description: Globs of ignored files to bring along, one a line.
   agent:
     description: claude-code (the default), codex or mock. Several, one a line, compete.
   model:
-    description: By default the agent's own.
+    description: By default the agent's own. For several agents, one AGENT=MODEL a line.
   setup:
     description: A shell command to run in the sandbox first. What it changes is not in the patch.
   allow-hosts:
@@ -75,6 +77,7 @@ runs:
         INPUT_PROMPT: ${{ inputs.prompt }}
         INPUT_PROMPT_FILE: ${{ inputs.prompt-file }}
         INPUT_WORKING_DIRECTORY: ${{ inputs.working-directory }}
+        INPUT_INCLUDE: ${{ inputs.include }}
         INPUT_AGENT: ${{ inputs.agent }}
         INPUT_MODEL: ${{ inputs.model }}
         INPUT_SETUP: ${{ inputs.setup }}

@@ -14,8 +14,8 @@ from pinfold.client.job_result import JobResult
 from pinfold.client.report import summary_markdown
 from pinfold.contract.errors import InternalError, InvalidParams
 
-VALUES = "prompt-file model setup check retries attempts budget-usd timeout policy backend image script"
-LISTS = {"agent": "agent", "allow-hosts": "allow-host", "protect": "protect"}
+VALUES = "prompt-file setup check retries attempts budget-usd timeout policy backend image script"
+LISTS = {"agent": "agent", "model": "model", "include": "include", "allow-hosts": "allow-host", "protect": "protect"}
 SWITCHES = ("first", "apply")
 
 

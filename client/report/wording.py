@@ -19,7 +19,7 @@ class Outcome:
 
 
 _UNDER_WAY = Outcome("warn", "Not finished", "The session is still open. This is its state so far.")
-_BROKEN = Outcome("bad", "Agent failed", "The agent did not finish its work.")
+_BROKEN = Outcome("bad", "Failed", "The session ended before the work was done.")
 _OF_REASON = {
     **dict.fromkeys(("queued", "starting", "idle", "running"), _UNDER_WAY),
     **dict.fromkeys(
@@ -41,7 +41,7 @@ _OF_VERDICT = {
     "failed": Outcome("bad", "Check failed", "The check does not pass with the patch on a clean copy."),
     "protected": Outcome("bad", "Protected file changed", "The patch changes a file that it had to leave alone."),
 }
-_UNCHECKED = Outcome("good", "Done, not checked", "The agent finished. No check was run on its patch.")
+_UNCHECKED = Outcome("good", "Done, not checked", "The agent finished. No check of its patch is on record.")
 
 
 def job_outcome(result: JobResult) -> Outcome:

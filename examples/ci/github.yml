@@ -33,7 +33,6 @@ jobs:
           agent: |
             claude-code
             codex
-          attempts: 2
           check: python3 -m unittest
           protect: |
             test_*.py

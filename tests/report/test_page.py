@@ -65,6 +65,7 @@ def test_attempts_stand_side_by_side_where_they_fit(browser, width, side_by_side
     first, second = browser.each(".card", "e.offsetTop")
     assert (first == second) == side_by_side
     assert max(browser.each("body *", "e.getBoundingClientRect().right")) <= width
+    assert set(browser.each(".file summary", "e.scrollHeight - e.clientHeight")) == {0}
     assert browser.each(".card .top .pill") == ["Fixed · winner", "Protected file changed"]
     assert browser.each("#cost") == ["$0.0250"]
 

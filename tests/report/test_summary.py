@@ -52,7 +52,7 @@ def test_output_is_kept_as_written_and_hidden_characters_are_spelled_out():
     assert tokens(summary)[-2].content == "a | `b`\n  std::vector <c>\\u202e\\x1b\n"
 
 
-@pytest.mark.parametrize("piece", ["x", "\U000e0041", "a\n", "\n::", "`"])
+@pytest.mark.parametrize("piece", ["x", "\U000e0041", "a\n", "\n::", "##[", "`"])
 def test_it_fits_a_comment_and_says_what_it_left_out(piece):
     result = result_of(piece * 8000 + "END", attempts=20, files=35)
     result.check.protected_files = result.sensitive_files
@@ -66,7 +66,7 @@ def test_it_fits_a_comment_and_says_what_it_left_out(piece):
     ("change", "heading"),
     [
         ({"reason": "budget"}, "⚠️ Pinfold: Out of budget"),
-        ({"reason": "a later daemon's reason"}, "❌ Pinfold: Agent failed"),
+        ({"reason": "a later daemon's reason"}, "❌ Pinfold: Failed"),
         ({"error_type": "conflict"}, "❌ Pinfold: Not delivered"),
         ({"check": None}, "✅ Pinfold: Done, not checked"),
     ],
