@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import gc
 import signal
 
 from pinfold.cli import values
@@ -41,6 +42,7 @@ def _examples(*lines: str) -> str:
 
 
 def _perform(action: str, args: argparse.Namespace) -> int:
+    gc.disable()  # imports make no garbage, and looking for some takes much of a short command's time
     from importlib import import_module
 
     import anyio
@@ -52,6 +54,8 @@ def _perform(action: str, args: argparse.Namespace) -> int:
         signal.signal(signal.SIGINT, signal.getsignal(signal.SIGTERM))
     module, function = action.split(".")
     perform = getattr(import_module(f"pinfold.cli.{module}"), function)
+    gc.freeze()
+    gc.enable()
     return int(anyio.run(perform, Client(start_daemon=True), args))
 
 
