@@ -5,6 +5,8 @@ from pinfold.contract import VERSION as __version__
 TYPE_CHECKING = False  # even `typing` would slow `pinfold --help`
 if TYPE_CHECKING:
     from pinfold.client.client import Client
+    from pinfold.client.job import Job, run_job
+    from pinfold.client.job_result import JobResult
     from pinfold.client.private import embedded
     from pinfold.client.protocol import AgentRuntime
     from pinfold.client.sync import SyncClient
@@ -47,10 +49,13 @@ _HOMES = {
     "AgentRuntime": "client.protocol",
     "Client": "client.client",
     "Event": "contract.events",
+    "Job": "client.job",
+    "JobResult": "client.job_result",
     "Session": "contract.sessions",
     "SyncClient": "client.sync",
     "Usage": "contract.usage",
     "embedded": "client.private",
+    "run_job": "client.job",
 }
 
 __all__ = [
@@ -62,6 +67,8 @@ __all__ = [
     "InternalError",
     "InvalidParams",
     "InvalidRequest",
+    "Job",
+    "JobResult",
     "MethodNotFound",
     "NotFound",
     "OutsideWorkspace",
@@ -78,4 +85,5 @@ __all__ = [
     "Usage",
     "__version__",
     "embedded",
+    "run_job",
 ]

@@ -25,7 +25,7 @@ class TerminalApprover:
             with ExitStack() as cleanup, suppress(OSError, termios.error):
                 if (keyboard := _open_keyboard(cleanup)) is not None:
                     with self._progress.paused():
-                        return await _converse(keyboard, request)
+                        return await _converse(keyboard, request, self._progress.label(request))
             return _NOBODY
 
 
@@ -42,9 +42,9 @@ def _open_keyboard(cleanup: ExitStack) -> int | None:
     return keyboard
 
 
-async def _converse(keyboard: int, request: ApprovalRequestedEvent) -> Answer:
+async def _converse(keyboard: int, request: ApprovalRequestedEvent, label: str) -> Answer:
     termios.tcflush(keyboard, termios.TCIFLUSH)  # what was typed earlier does not answer this
-    output.say(describe_question(request))
+    output.say(label + describe_question(request))
     output.say("Allow it? [y/N, or say why not] ", end="")
     typed = b""
     try:

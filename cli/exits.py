@@ -3,6 +3,7 @@
 DONE = 0
 AGENT_FAILED = 1
 USAGE = 2
+REJECTED = 3
 OUT_OF_BUDGET = 4
 UNAVAILABLE = 5
 SIGNALLED = 128  # plus the signal's number

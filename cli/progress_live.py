@@ -33,8 +33,8 @@ class _Terminal(io.TextIOBase):
 
 
 class LiveProgress(Progress):
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, *, labelled: bool = False) -> None:
+        super().__init__(labelled=labelled)
         self._started = time.monotonic()
         self._activity = "starting"
         self._streamed = ""
@@ -57,7 +57,9 @@ class LiveProgress(Progress):
 
     def show(self, event: events.Event) -> None:
         match event:
-            case events.MessageChunkEvent():
+            case events.SessionProgressEvent(stage="check"):
+                self._activity = "checking"
+            case events.MessageChunkEvent() if not self._labelled:  # several streams at once cannot be read
                 self._streamed = (self._streamed + event.delta)[-_STREAMED_CHARS:]
             case events.MessageTextEvent() | events.TurnCompletedEvent():
                 self._streamed = ""

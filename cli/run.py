@@ -12,18 +12,22 @@ if TYPE_CHECKING:
 
 _DESCRIPTION = """\
 Give an agent a prompt and a private copy of a folder, and get back a patch and its cost.
-Progress goes to stderr. Without --out or --json, the patch goes to stdout."""
+Progress goes to stderr. Without --out, --json or --apply, the patch goes to stdout."""
 
 _EPILOG = """\
 examples:
   pinfold run "Fix the failing test" > fix.patch
+  pinfold run "Fix the failing test" --check "make test" --protect tests/ --apply
+  pinfold run "Fix the failing test" --check "make test" --agent claude --agent codex --budget-usd 5 --out results
   pinfold run --agent codex -C ~/app --prompt-file task.md --budget-usd 2 --timeout 10m --out results
   pinfold run "Upgrade requests" --allow-host pypi.org --allow-host files.pythonhosted.org --ask
   echo "Hello" | pinfold run - --agent mock --json
 
 exit codes:
-  0 done   1 the agent failed   2 wrong usage   4 budget, timeout or stall
-  5 no daemon, sandbox, agent or key   130, 143 stopped by SIGINT, SIGTERM
+  0 done   1 the agent failed   2 wrong usage, or a check that cannot start
+  3 the check failed, or a protected file changed   4 budget, timeout or stall
+  5 no daemon, sandbox, agent or key, or the results could not be written or applied
+  130, 143 stopped by SIGINT, SIGTERM
 """
 
 
@@ -37,16 +41,25 @@ def add_parser(commands: argparse._SubParsersAction[argparse.ArgumentParser]) ->
     task("prompt", nargs="?", metavar="PROMPT", help="what to do; - reads it from stdin")
     task("--prompt-file", type=values.path, metavar="FILE", help="read the prompt from a file")
     task("-C", dest="cwd", type=values.path, default=".", metavar="DIR", help="the folder to work on (default: .)")
+    task("--ref", metavar="COMMIT", help="start from this commit, not from the working tree")
+    task("--include", action="append", metavar="GLOB", help="ignored files to bring along; repeatable")
     task(
         "--agent",
+        action="append",
         type=lambda name: "claude-code" if name == "claude" else name,
         choices=("claude-code", "codex", "mock"),
-        default="claude-code",
         metavar="KIND",
-        help="claude-code (default; also claude), codex or mock",
+        help="claude-code (default; also claude), codex or mock; repeat it to have them compete",
     )
-    task("--model", help="default: the agent's own")
+    task("--model", action="append", metavar="[KIND=]MODEL", help="default: the agent's own; repeatable, one an agent")
     task("--script", type=values.path, metavar="FILE", help="what the mock does: a JSON list of turns")
+
+    checks = parser.add_argument_group("checks and attempts").add_argument
+    checks("--check", action="append", metavar="CMD", help="a shell command that must pass on a clean, patched copy")
+    checks("--protect", action="append", metavar="GLOB", help="files that the patch may not touch; repeatable")
+    checks("--retries", type=int, default=2, metavar="N", help="how often a rejected patch goes back (default: 2)")
+    checks("--attempts", type=int, metavar="N", help="how many run in parallel (default: one for each --agent)")
+    checks("--first", action="store_true", help="stop the other attempts at the first pass")
 
     sandbox = parser.add_argument_group("sandbox").add_argument
     sandbox("--backend", metavar="NAME", help="auto (default), docker or bubblewrap")
@@ -55,13 +68,14 @@ def add_parser(commands: argparse._SubParsersAction[argparse.ArgumentParser]) ->
     sandbox("--setup", metavar="CMD", help="a shell command to run first; what it changes is not in the patch")
 
     limits = parser.add_argument_group("limits").add_argument
-    limits("--budget-usd", type=values.dollars, metavar="USD", help="stop when this much is spent")
-    limits("--timeout", type=values.duration, metavar="DURATION", help="stop after this long, such as 90s or 10m")
+    limits("--budget-usd", type=values.dollars, metavar="USD", help="stop when this much is spent, by all attempts")
+    limits("--timeout", type=values.duration, metavar="DURATION", help="for the whole job, such as 90s or 10m")
     limits("--policy", type=values.path, metavar="FILE", help="rules for tool calls, as JSON or TOML")
     limits("--ask", action="store_true", help="ask before every command and edit")
 
     results = parser.add_argument_group("results").add_argument
-    results("--out", type=values.path, metavar="DIR", help="write result.json, changes.patch and events.jsonl there")
+    results("--out", type=values.path, metavar="DIR", help="write the result, patch, events, summary and report there")
+    results("--apply", action="store_true", help="apply the patch to the folder, if it passed")
     results("--json", action="store_true", help="print one JSON object on stdout, whatever happens")
     results("--detach", action="store_true", help="print the session's id, and leave it running")
 

@@ -11,13 +11,15 @@ from pinfold.client.job import Detached, Job, detach_job
 from pinfold.contract.errors import InvalidParams
 from pinfold.contract.settings import VENDOR_OF_KIND
 
-_NEED_A_WAITING_COMMAND = ("out", "ask")
+_NEED_A_WAITING_COMMAND = ("out", "ask", "check", "protect", "apply")
 
 
 def detach(args: argparse.Namespace) -> int:
     for name in _NEED_A_WAITING_COMMAND:
         if getattr(args, name):
             raise InvalidParams(f"--{name} needs this command to stay, and --detach leaves; drop one of the two")
+    if len(args.agent or ()) > 1 or (args.attempts or 1) > 1:
+        raise InvalidParams("several attempts need this command to stay, and --detach leaves; drop one of the two")
     detached = anyio.run(_start, read_job(args))
     session, warning = detached.session, None
     if detached.key == "caller":

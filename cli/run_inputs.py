@@ -14,7 +14,7 @@ from pinfold.contract.errors import InvalidParams, NotFound
 from pinfold.contract.limits import MAX_LINE_BYTES
 from pinfold.contract.model import Params
 from pinfold.contract.options import Options
-from pinfold.contract.settings import Budget, Policy, Rule, SandboxSettings
+from pinfold.contract.settings import Budget, Policy, Rule, SandboxSettings, WorkspaceSettings
 
 P = TypeVar("P", bound=Params)
 
@@ -22,21 +22,31 @@ _ASKED_KINDS = ("execute", "edit")
 
 
 def read_job(args: argparse.Namespace) -> Job:
-    if args.script and args.agent != "mock":
+    agents = args.agent or ["claude-code"]
+    if len(args.check or ()) > 1:  # to keep only the last would pass work that fails the others
+        raise InvalidParams("give --check once; join several commands with &&")
+    if args.script and "mock" not in agents:
         raise InvalidParams("--script is for the mock; add --agent mock")
     if not os.path.isdir(cwd := os.path.expanduser(args.cwd)):
         raise NotFound(f"-C: there is no folder at {cwd}; name the folder to work on")
     policy = _read_policy(args.policy) if args.policy else None
     return Job(
-        agent=args.agent,
+        agent=agents,
         cwd=cwd,
-        model=args.model,
+        check=args.check[0] if args.check else None,
+        protect=args.protect or (),
+        retries=args.retries,
+        attempts=args.attempts,
+        first=args.first,
+        apply=args.apply,
+        model=_read_models(args.model or []),
+        workspace=_given(WorkspaceSettings, ref=args.ref, include=args.include),
         sandbox=_given(
             SandboxSettings, backend=args.backend, image=args.image, allow_hosts=args.allow_host, setup=args.setup
         ),
         policy=_asking(policy or Policy()) if args.ask else policy,
         budget=_given(Budget, usd=args.budget_usd, timeout=args.timeout),
-        options=_read_script(args.script) if args.script else None,
+        options={"mock": _read_script(args.script)} if args.script else None,
         prompt=_read_prompt(args.prompt, args.prompt_file),  # last, since it may wait for someone to type
     )
 
@@ -44,6 +54,19 @@ def read_job(args: argparse.Namespace) -> Job:
 def _given(model: type[P], **values: object) -> P | None:
     given = {name: value for name, value in values.items() if value is not None}
     return model.from_python(given) if given else None
+
+
+def _read_models(values: list[str]) -> str | dict[str, str] | None:
+    if len(values) == 1 and "=" not in values[0]:
+        return values[0]
+    models: dict[str, str] = {}
+    for value in values:
+        kind, separator, model = value.partition("=")
+        kind = "claude-code" if kind == "claude" else kind
+        if not separator or kind in models:
+            raise InvalidParams(f"--model {value}: give one model for each agent, as in --model codex=MODEL")
+        models[kind] = model
+    return models or None
 
 
 def _read_prompt(prompt: str | None, file: str | None) -> str:

@@ -25,6 +25,7 @@ async def _watch(job: Job, out: Path | None, as_json: bool) -> int:
     stopping = [signal.SIGINT, signal.SIGTERM]
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as `nohup` sets it
         stopping.append(signal.SIGHUP)
+    is_contest = (job.attempts or (1 if isinstance(job.agent, str) else len(job.agent))) > 1
     received: list[int] = []
     stop = anyio.Event()
 
@@ -32,11 +33,11 @@ async def _watch(job: Job, out: Path | None, as_json: bool) -> int:
         # A second signal does not abandon the patch: `timeout` and other wrappers deliver each one twice.
         async for number in signals:
             received.append(number)
-            progress.line(f"{number.name}: stopping the session and keeping its patch", "yellow")
+            progress.line(f"{number.name}: stopping the job and keeping its patch", "yellow")
             stop.set()
 
     with anyio.open_signal_receiver(*stopping) as signals:
-        with closing(open_progress()) as progress:
+        with closing(open_progress(labelled=is_contest)) as progress:
             async with Client(start_daemon=True) as client, anyio.create_task_group() as tasks:
                 tasks.start_soon(stop_on, signals, progress)
                 approver = TerminalApprover(progress)
@@ -54,18 +55,24 @@ async def _watch(job: Job, out: Path | None, as_json: bool) -> int:
 
 
 def _deliver(result: JobResult, out: Path | None, as_json: bool) -> int:
-    code = exits.of_reason(result.reason)
-    if result.session_id is None:
-        code = exits.of_error(result.error_type or "")
-    elif result.error_type:
-        code = exits.UNAVAILABLE
+    code = _exit_code(result)
     try:
         if as_json:
             output.print_json(result.to_wire())
-        elif out is None or result.error_type:
+        elif not result.applied and (out is None or result.error_type):
             output.print_bytes(result.patch)
     except OSError as error:
         output.say(f"pinfold: cannot write to stdout: {error.strerror}; the session still has its patch")
         code = code or exits.UNAVAILABLE
-    output.say(summarize(result, out) if result.session_id else f"pinfold: {result.error}")
+    output.say(summarize(result, out) if result.session_id else f"pinfold: {result.error or result.reason}")
     return code
+
+
+def _exit_code(result: JobResult) -> int:
+    if result.ok:
+        return exits.DONE
+    if result.error_type:
+        return exits.UNAVAILABLE if result.session_id else exits.of_error(result.error_type)
+    if result.reason == "completed" or (result.check and result.check.protected_files):
+        return exits.REJECTED
+    return exits.of_reason(result.reason)

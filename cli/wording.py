@@ -4,12 +4,13 @@ import json
 from pathlib import Path
 
 from pinfold.cli.output import one_line
-from pinfold.client.job_result import JobResult
+from pinfold.client.job_result import AttemptResult, CheckResult, JobResult
 from pinfold.contract import events
 from pinfold.contract.files import ChangedFile
 from pinfold.contract.usage import Usage
 
 _LINES_SHOWN = 6
+_CHECK_LINES_SHOWN = 30
 _CHARS_SHOWN = 200
 _FILES_SHOWN = 50
 
@@ -75,14 +76,54 @@ def describe_usage(usage: Usage) -> str:
 
 def summarize(result: JobResult, out: Path | None) -> str:
     count = len(result.files)
-    lines = ["", f"{result.reason}: {count} file{'' if count == 1 else 's'} changed, {describe_usage(result.usage)}"]
+    lines = ["", *_compare(result.attempts), ""] if len(result.attempts) > 1 else [""]
+    lines += [f"{result.reason}: {count} file{'' if count == 1 else 's'} changed, {describe_usage(result.usage)}"]
     lines += map(_describe_file, result.files[:_FILES_SHOWN])
     if count > _FILES_SHOWN:
         lines.append(f"  and {count - _FILES_SHOWN} more")
+    if result.check:
+        lines += _describe_check(result.check)
+    if result.sensitive_files:
+        lines.append(f"tests or CI files changed: {_list_paths(result.sensitive_files)}")
+    if result.applied:
+        lines.append("the patch is applied")
     if result.error:
         lines.append(_labelled("error: ", result.error))
     lines.append(f"session {result.session_id} on {result.backend}" + (f"; results in {out}" if out else ""))
     return "\n".join(lines)
+
+
+def attempt_name(agent: str, session_id: str | None) -> str:
+    return f"{agent} {session_id[:6]}" if session_id else agent
+
+
+def _compare(attempts: list[AttemptResult]) -> list[str]:
+    rows = [["attempt", "verdict", "ended", "turns", "cost", "time", "patch", "files", "in common", ""]]
+    for each in attempts:
+        cost = "unknown" if each.usage.cost_usd is None else f"${each.usage.cost_usd:.4f}"
+        outcome = [attempt_name(each.agent, each.session_id), each.verdict or "-", each.reason, str(each.turns)]
+        size = [f"{each.patch_bytes:,} B", str(len(each.files)), str(len(each.files_in_common))]
+        rows.append([*outcome, cost, f"{each.duration:.0f}s", *size, "winner" if each.winner else ""])
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+
+
+def _describe_check(check: CheckResult) -> list[str]:
+    line = f"verdict: {check.verdict}"
+    if check.command is not None:
+        after = "no result" if check.after is None else f"exit {check.after}"
+        line += f"; `{one_line(check.command)}` gave exit {check.before} before, and {after} after"
+    lines = [line]
+    if check.protected_files:
+        lines.append(f"protected files changed: {_list_paths(check.protected_files)}")
+    if check.after != 0 and check.output.strip():
+        lines.append(_indented("  | ", _excerpt(check.output, _CHECK_LINES_SHOWN)))
+    return lines
+
+
+def _list_paths(paths: list[str]) -> str:
+    more = f" and {len(paths) - _FILES_SHOWN} more" if len(paths) > _FILES_SHOWN else ""
+    return one_line(", ".join(paths[:_FILES_SHOWN])) + more
 
 
 def _describe_file(file: ChangedFile) -> str:
@@ -101,10 +142,10 @@ def _indented(margin: str, text: str) -> str:
     return margin + text.replace("\n", "\n" + margin)
 
 
-def _excerpt(text: str) -> str:
+def _excerpt(text: str, shown: int = _LINES_SHOWN) -> str:
     lines = [
         line if len(line) <= _CHARS_SHOWN else line[:_CHARS_SHOWN] + "..." for line in text.strip("\n").split("\n")
     ]
-    if (hidden := len(lines) - _LINES_SHOWN) > 1:
-        lines[_LINES_SHOWN // 2 : -(_LINES_SHOWN // 2)] = [f"... {hidden} more lines"]
+    if (hidden := len(lines) - shown) > 1:
+        lines[shown // 2 : -(shown // 2)] = [f"... {hidden} more lines"]
     return "\n".join(lines)

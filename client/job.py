@@ -1,64 +1,35 @@
-"""One prompt from start to patch: what `pinfold run` does, without a terminal."""
+"""One prompt from start to verified patch: what `pinfold run` does, without a terminal."""
 
 import os
-from collections.abc import Awaitable, Callable
-from contextlib import ExitStack, closing, suppress
+from collections.abc import Callable
+from contextlib import AsyncExitStack, ExitStack, closing, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
 import anyio
+import anyio.to_thread
 
-from pinfold.client.job_result import JobResult, ResultFolder
-from pinfold.client.surface import AnyPath, Group, Surface
-from pinfold.contract.errors import (
-    Conflict,
-    DaemonUnavailable,
-    NotFound,
-    PinfoldError,
-    ProviderUnavailable,
-    SessionEnded,
-)
-from pinfold.contract.events import (
-    ApprovalRequestedEvent,
-    ApprovalResolvedEvent,
-    Event,
-    LlmEndEvent,
-    SessionEndedEvent,
-    TurnCompletedEvent,
-)
+from pinfold.client.apply import AlreadyApplied, apply_patch
+from pinfold.client.job_attempt import Answer, Approver, Attempt, Shared, out_of_time
+from pinfold.client.job_check import Checker
+from pinfold.client.job_folder import ResultFolder
+from pinfold.client.job_halt import Halt
+from pinfold.client.job_plan import Job, Plan
+from pinfold.client.job_result import AttemptResult, JobResult
+from pinfold.client.surface import AnyPath, Surface
+from pinfold.contract.errors import PinfoldError, ProviderUnavailable
+from pinfold.contract.events import ApprovalRequestedEvent, Event
 from pinfold.contract.sessions import Session
 from pinfold.contract.settings import VENDOR_OF_KIND, ModelApi
 
-_STOP_PATIENCE = 60
+__all__ = ["Answer", "Detached", "Job", "detach_job", "run_job"]
+
+_DAEMON_FIRST_SECONDS = 0.5  # so that sessions end as `timeout`, not as `stopped`
 
 
-@dataclass(frozen=True, kw_only=True)
-class Job:
-    """The fields are those of `Client.create_session`."""
-
-    prompt: str
-    agent: str = "claude-code"
-    cwd: AnyPath | None = None
-    model: str | None = None
-    model_api: Group | None = None
-    """By default from this process's environment, else the daemon's own."""
-    sandbox: Group | None = None
-    policy: Group | None = None
-    budget: Group | None = None
-    options: Group | None = None
-
-
-@dataclass(frozen=True)
-class Answer:
-    allow: bool
-    reason: str | None = None
-
-
-Approver = Callable[[ApprovalRequestedEvent], Awaitable[Answer]]
-
-
-async def deny_unattended(request: ApprovalRequestedEvent) -> Answer:
+async def _deny_unattended(request: ApprovalRequestedEvent) -> Answer:
     return Answer(False, "this call needs approval, and the job has nobody to ask")
 
 
@@ -66,27 +37,133 @@ async def run_job(
     client: Surface,
     job: Job,
     *,
-    out: Path | None = None,
+    out: AnyPath | None = None,
     on_event: Callable[[Event], None] | None = None,
-    approve: Approver = deny_unattended,
+    approve: Approver = _deny_unattended,
     stop: anyio.Event | None = None,
 ) -> JobResult:
-    """Raises only while there is no session; later trouble is in the result, which `out` gets either way.
+    """Raises only while no agent has started; later trouble is in the result, which `out` gets either way.
 
-    Setting `stop` ends the session and keeps its patch. `approve` is cancelled when its question lapses.
+    Setting `stop` ends the attempts and keeps their patches. `approve` is cancelled when its question lapses.
     """
     with ExitStack() as cleanup:
-        folder = None if out is None else cleanup.enter_context(closing(ResultFolder(out)))
-        observers = [observer for observer in (folder.add_event if folder else None, on_event) if observer]
+        folder = None if out is None else cleanup.enter_context(closing(ResultFolder(_path(out))))
+        stop = stop or anyio.Event()
+
+        def tell(event: Event) -> None:
+            if folder and event.seq:
+                folder.add_event(event)
+            if on_event:
+                on_event(event)
+
         try:
-            result = await _Attempt(client, observers, approve).run(job, stop or anyio.Event())
+            plan = Plan(job)
+            shared = Shared(client, plan, Checker(client, plan), Halt(), tell, approve)
+            attempts = await _compete(shared, stop)
+            result = _conclude(shared, attempts)
         except PinfoldError as error:
             if folder:
-                folder.save(JobResult.of_error(error))
+                folder.save(JobResult.of_error(error), [])
             raise
+        if job.apply and job.cwd is not None and result.ok:
+            await _apply(result, _path(job.cwd), stop)
         if folder:
-            folder.save(result)
+            folder.save(result, [attempt.session_ids for attempt in attempts])
         return result
+
+
+async def _compete(shared: Shared, stop: anyio.Event) -> list[Attempt]:
+    plan, halt = shared.plan, shared.halt
+
+    async def halt_on_stop() -> None:
+        await stop.wait()
+        halt.call("stopped")
+
+    async def halt_on_time(seconds: float) -> None:
+        await anyio.sleep_until(plan.deadline + _DAEMON_FIRST_SECONDS)
+        halt.call("timeout", out_of_time(seconds))
+
+    async with anyio.create_task_group() as watchers:
+        watchers.start_soon(halt_on_stop)
+        if plan.budget.timeout:
+            watchers.start_soon(halt_on_time, plan.budget.timeout)
+        try:
+            return await _run_attempts(shared)
+        except PinfoldError as error:
+            refusal = error  # raised in here, it would reach the caller inside a group
+        finally:
+            watchers.cancel_scope.cancel()
+    raise refusal
+
+
+async def _run_attempts(shared: Shared) -> list[Attempt]:
+    plan, halt, checker = shared.plan, shared.halt, shared.checker
+    origin = plan.source
+
+    async def run(attempt: Attempt) -> None:
+        await attempt.run(origin)
+        if plan.job.first and attempt.result.passed and attempt.result.patch:
+            halt.call("stopped", "another attempt passed first")
+
+    async with AsyncExitStack() as helpers:
+        if plan.is_staged:
+            await checker.try_agents()
+            start_id = await helpers.enter_async_context(checker.frozen_start())
+            origin = {"from_session_id": start_id}
+            with halt.cuts_short():
+                await checker.freeze(start_id, shared.tell)
+                if plan.job.check is not None:
+                    await checker.run_before(start_id, shared.tell)
+        if halt.reason:
+            return []
+        attempts = [Attempt(shared, kind, number) for number, kind in enumerate(plan.kinds, 1)]
+        async with anyio.create_task_group() as tasks:
+            for attempt in attempts:
+                tasks.start_soon(run, attempt)
+    return attempts
+
+
+def _conclude(shared: Shared, attempts: list[Attempt]) -> JobResult:
+    prompt = shared.plan.job.prompt
+    started = [attempt for attempt in attempts if attempt.session_ids]
+    if not started:
+        if trouble := next((attempt.trouble for attempt in attempts if attempt.trouble), None):
+            raise trouble
+        return JobResult(prompt=prompt, reason=shared.halt.reason or "stopped", error=shared.halt.error)
+    best = min(started, key=lambda attempt: _rank(attempt.result))
+    results = [attempt.result for attempt in attempts]
+    result = JobResult.of_attempts(results, best.result, prompt=prompt, backend=best.backend)
+    result.error_type = best.trouble.type if best.trouble else None
+    return result
+
+
+def _rank(attempt: AttemptResult) -> tuple[float, ...]:
+    """Least is best. An empty patch is the smallest, but must not beat work where the check passed all along."""
+    cost = attempt.usage.cost_usd
+    return (
+        not attempt.passed,
+        not attempt.patch,
+        attempt.verdict == "protected",
+        attempt.reason != "completed",
+        attempt.patch_bytes,
+        float("inf") if cost is None else cost,
+    )
+
+
+async def _apply(result: JobResult, folder: Path, stop: anyio.Event) -> None:
+    try:
+        if stop.is_set():
+            raise PinfoldError.of_type("interrupted", "the job was stopped, so its patch was not applied")
+        if result.patch:
+            with suppress(AlreadyApplied):
+                await anyio.to_thread.run_sync(partial(apply_patch, folder, result.patch, message=result.prompt))
+            result.applied = True
+    except PinfoldError as error:
+        result.add_error(error)
+
+
+def _path(path: AnyPath) -> Path:
+    return Path(os.path.expanduser(os.fsdecode(path)))
 
 
 @dataclass(frozen=True)
@@ -97,105 +174,21 @@ class Detached:
 
 
 async def detach_job(client: Surface, job: Job) -> Detached:
-    """Starts a job and leaves it running. The daemon's key is preferred to this process's, since it lasts."""
-    if job.agent not in VENDOR_OF_KIND:
-        return Detached(await _create(client, job, None), None)
-    api = ModelApi.from_python(job.model_api) if job.model_api else _own_model_api(job.agent)
+    """Starts a job's first attempt, unjudged, and leaves it running. The daemon's key is preferred, since it lasts."""
+    plan = Plan(job)
+    kind = plan.kinds[0]
+    settings = plan.settings(kind, attempt="1") | plan.source
+
+    async def create(model_api: ModelApi | None) -> Session:
+        settings["model_api"] = model_api
+        return await client.create_session(kind, prompt=job.prompt, **settings)
+
+    if kind not in VENDOR_OF_KIND:
+        return Detached(await create(None), None)
+    api = ModelApi.from_python(settings["model_api"]) if settings["model_api"] else None
     if not api or not api.secret:
-        return Detached(await _create(client, job, api), "daemon")
+        return Detached(await create(api), "daemon")
     if not job.model_api:
         with suppress(ProviderUnavailable):  # it has none, or none for this address
-            return Detached(await _create(client, job, ModelApi(base_url=api.base_url)), "daemon")
-    return Detached(await _create(client, job, api), "caller")
-
-
-async def _create(client: Surface, job: Job, model_api: Group | None) -> Session:
-    return await client.create_session(
-        job.agent,
-        cwd=job.cwd,
-        prompt=job.prompt,
-        model=job.model,
-        model_api=model_api,
-        sandbox=job.sandbox,
-        policy=job.policy,
-        budget=job.budget,
-        options=job.options,
-    )
-
-
-class _Attempt:
-    """One session of a job."""
-
-    def __init__(self, client: Surface, observers: list[Callable[[Event], None]], approve: Approver) -> None:
-        self._client = client
-        self._observers = observers
-        self._approve = approve
-        self._result = JobResult()
-        self._questions: dict[str, anyio.CancelScope] = {}
-        self._ended = False
-
-    async def run(self, job: Job, stop: anyio.Event) -> JobResult:
-        session = await _create(self._client, job, job.model_api or _own_model_api(job.agent))
-        self._session_id = self._result.session_id = session.session_id
-        self._result.backend = session.backend
-        try:
-            async with anyio.create_task_group() as self._tasks:
-                self._tasks.start_soon(self._stop_when, stop)
-                await self._follow()
-                await self._fetch_patch()
-                self._tasks.cancel_scope.cancel()
-        except* PinfoldError as errors:
-            for error in errors.exceptions:
-                if isinstance(error, PinfoldError):
-                    self._result.add_error(error)
-        finally:
-            if not self._ended:  # nobody would watch it spend
-                with anyio.move_on_after(_STOP_PATIENCE / 10, shield=True), suppress(PinfoldError):
-                    await self._client.stop_session(self._session_id)
-        return self._result
-
-    async def _follow(self) -> None:
-        async for event in self._client.stream_events(self._session_id):
-            for observer in self._observers:
-                observer(event)
-            match event:
-                case ApprovalRequestedEvent():
-                    scope = self._questions[event.approval_id] = anyio.CancelScope()
-                    self._tasks.start_soon(self._answer, event, scope)
-                case ApprovalResolvedEvent() if event.approval_id in self._questions:
-                    self._questions.pop(event.approval_id).cancel()
-                case LlmEndEvent():  # stands in if the session's total never comes
-                    self._result.usage += event.usage
-                case TurnCompletedEvent():
-                    self._result.response, self._result.error = event.response, event.error
-                case SessionEndedEvent():
-                    self._ended = True
-                    self._result.reason, self._result.usage = event.reason, event.usage
-                    self._result.error = event.error or self._result.error
-
-    async def _fetch_patch(self) -> None:
-        diff = await self._client.workspace.diff(self._session_id)
-        self._result.files, self._result.patch = diff.files, diff.patch
-
-    async def _answer(self, request: ApprovalRequestedEvent, scope: anyio.CancelScope) -> None:
-        with scope, suppress(NotFound, Conflict, SessionEnded):  # it lapsed, or another client answered
-            answer = await self._approve(request)
-            while True:
-                try:
-                    return await self._client.approvals.respond(request.approval_id, answer.allow, reason=answer.reason)
-                except DaemonUnavailable:  # the event stream decides when to give up
-                    await anyio.sleep(0.5)
-
-    async def _stop_when(self, stop: anyio.Event) -> None:
-        await stop.wait()
-        with anyio.move_on_after(_STOP_PATIENCE):
-            await self._client.stop_session(self._session_id)
-            await anyio.sleep_forever()  # cancelled once the patch is here
-        raise DaemonUnavailable(f"the daemon gave no result {_STOP_PATIENCE} s after the stop; see its log")
-
-
-def _own_model_api(kind: str) -> ModelApi | None:
-    if kind not in VENDOR_OF_KIND:
-        return None
-    found = ModelApi.from_environment(VENDOR_OF_KIND[kind], os.environ)
-    return found if found.model_fields_set else None
+            return Detached(await create(ModelApi(base_url=api.base_url)), "daemon")
+    return Detached(await create(api), "caller")

@@ -1,19 +1,26 @@
 """Which files of a patch match a list of globs."""
 
+import os
+import re
 from collections.abc import Iterable
 
-from pathspec import PathSpec
+from pathspec import PathSpec, Pattern
 
+from pinfold.client.surface import AnyPath
 from pinfold.contract.errors import InvalidParams
 from pinfold.contract.files import ChangedFile
 from pinfold.contract.layout import WORKSPACE
 
 
 class Globs:
-    """Patterns as in `.gitignore`; a leading `./` means the top folder."""
+    """Patterns as in `.gitignore`; a leading `./`, or the path of `folder`, means the top."""
 
-    def __init__(self, globs: Iterable[str]) -> None:
-        self._spec = PathSpec([pattern for glob in globs for pattern in _compile(glob).patterns])
+    def __init__(self, globs: Iterable[str], folder: AnyPath | None = None) -> None:
+        tops = [".", WORKSPACE]
+        if folder is not None:
+            path = os.path.expanduser(os.fsdecode(folder))
+            tops = [os.path.abspath(path), os.path.realpath(path), *tops]
+        self._spec = PathSpec([pattern for glob in globs for pattern in _compile(glob, tops).patterns])
 
     def touched_by(self, files: Iterable[ChangedFile]) -> list[str]:
         """Both names of a renamed file count."""
@@ -25,15 +32,19 @@ class Globs:
         return self._spec.match_file(path) or self._spec.match_file(path + "/")
 
 
-def _compile(glob: str) -> PathSpec:
+def _compile(glob: str, tops: list[str]) -> PathSpec[Pattern]:
     text = glob.strip().removeprefix("\ufeff")
     negation, text = ("!", text[1:]) if text.startswith("!") else ("", text)
-    if text.startswith(("./", f"{WORKSPACE}/")):
-        text = text[text.index("/", 1) :]
+    if top := next((top for top in tops if f"{text}/".startswith(f"{top}/")), None):
+        text = text.removeprefix(top) or "/"
+    text = re.sub("^#", r"\\#", text)  # or it would be a comment
+    text = re.sub(r"/\*$", "/**", text)  # as in git, the folders that it matches are covered whole
+    if re.search(r"\{.*,.*\}", text):
+        raise InvalidParams(f"cannot protect {glob!r}: braces are not expanded; give each glob on its own")
     try:
         if not text or ".." in text.split("/") or "\n" in text:
             raise ValueError
-        return PathSpec.from_lines("gitignore", [negation + ("**" if text in (".", "/") else text)])
+        return PathSpec.from_lines("gitignore", [negation + ("**" if text == "/" else text)])
     except ValueError:
         raise InvalidParams(f"cannot protect {glob!r}; give one glob within the folder, such as 'tests/**'") from None
 

@@ -188,3 +188,64 @@ def test_with_no_terminal_asking_denies_and_loosens_no_policy(cli):
     ran = cli(*cli.mock({"run": "touch a"}, {"run": "touch b"}), "--ask", "--policy", "../policy")
     assert (ran.returncode, ran.stdout) == (0, b"")
     assert (ran.stderr.count("denied shell"), ran.stderr.count("no terminal")) == (2, 1)
+
+
+@pytest.mark.parametrize(
+    ("flags", "verdict", "code"),
+    [
+        (["--check", "test -e new"], "fixed", 0),
+        (["--check", "echo '::error::x'; false"], "failed", 3),
+        (["--protect", "./new"], "protected", 3),
+    ],
+)
+def test_only_a_patch_that_passes_is_green_and_applied(cli, flags, verdict, code):
+    ran = cli(*cli.mock({"run": "touch new"}), "--json", "--retries=0", "--attempts=2", "--apply", *flags)
+    result = json.loads(ran.stdout)
+    assert (result["check"]["verdict"], ran.returncode) == (verdict, code)
+    assert result["applied"] == (cli.project / "new").exists() == (code == 0)
+    for attempt in result["attempts"]:
+        assert f"[mock {attempt['sessionId'][:6]}] check: {verdict}" in ran.stderr
+    assert not re.search(r"^\s*::", ran.stderr, re.M)
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        (["--check", "no-such-runner"], "no-such-runner: not found"),
+        (["--check", "a", "--check", "b"], "&&"),
+        (["--check", "true", "--detach"], "--detach"),
+        (["--model", "a", "--model", "b"], "codex=MODEL"),
+    ],
+)
+def test_a_job_that_cannot_work_is_wrong_usage(cli, flags, words):
+    ran = cli(*cli.mock(), "--json", *flags)
+    result = json.loads(ran.stdout)
+    assert (ran.returncode, result["errorType"], result["attempts"]) == (2, "invalid_params", [])
+    assert words in result["error"]
+
+
+HANGS = {  # the check, what the agent does last, and the line that tells that it hangs
+    "before": ("sleep 999", {"say": "done"}, b"on the starting files"),
+    "agent": ("false", {"sleep": 999}, b"written"),
+    "after": ("test -e new && sleep 999", {"say": "done"}, b"on a clean copy"),
+}
+
+
+@pytest.mark.parametrize("stage", HANGS)
+@pytest.mark.parametrize("ending", ["signal", "timeout"])
+def test_an_ending_at_any_stage_gives_a_result_and_the_patch_so_far(cli, stage, ending):
+    check, last_step, cue = HANGS[stage]
+    flags = ["--json", "--out=../out", "--apply", "--check", check, *(["--timeout=5s"] if ending == "timeout" else [])]
+    process = cli.start(*cli.mock({"run": "echo kept > new"}, {"say": "written"}, last_step), *flags)
+    reached = any(cue in line for line in process.stderr)
+    if ending == "signal":
+        process.terminate()
+    result = json.loads(process.communicate()[0])
+    assert (process.returncode, result["reason"]) == ((143, "stopped") if ending == "signal" else (4, "timeout"))
+    out = cli.folder / "out"
+    assert json.loads((out / "result.json").read_text()) == result and not (cli.project / "new").exists()
+    assert (out / "summary.md").read_text() and (out / "report.html").read_text()
+    if reached or ending == "signal":  # on a slow machine the time may run out at an earlier stage
+        assert (out / "changes.patch").read_bytes().endswith(b"+kept\n") == (stage != "before")
+    with pinfold.SyncClient(cli.environ["HOME"] + "/.local/state/pinfold/daemon.sock") as client:
+        assert not [session for session in client.list_sessions() if "helper" in session.labels]

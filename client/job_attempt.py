@@ -1,0 +1,242 @@
+"""One agent's try at a job: a turn, a verdict, and again while the patch is rejected."""
+
+from collections.abc import Awaitable, Callable
+from contextlib import aclosing, suppress
+from dataclasses import dataclass
+from typing import Any
+
+import anyio
+
+from pinfold.client.job_check import Checker, Outcome, Tell, note
+from pinfold.client.job_halt import PATIENCE, Halt, uninterrupted
+from pinfold.client.job_plan import Plan
+from pinfold.client.job_result import AttemptResult, CheckResult, Verdict
+from pinfold.client.surface import Surface
+from pinfold.contract import events
+from pinfold.contract.errors import Conflict, DaemonUnavailable, NotFound, PinfoldError, SessionEnded
+from pinfold.contract.usage import Usage
+
+_PATHS_TOLD = 50
+
+
+@dataclass(frozen=True)
+class Answer:
+    allow: bool
+    reason: str | None = None
+
+
+Approver = Callable[[events.ApprovalRequestedEvent], Awaitable[Answer | bool]]
+
+
+@dataclass(frozen=True)
+class Shared:
+    """What the attempts of one job have in common."""
+
+    client: Surface
+    plan: Plan
+    checker: Checker
+    halt: Halt
+    tell: Tell
+    approve: Approver
+
+
+class Attempt:
+    def __init__(self, shared: Shared, kind: str, number: int) -> None:
+        self._shared = shared
+        self._client, self._plan, self._halt = shared.client, shared.plan, shared.halt
+        self._number = number
+        self._questions: dict[str, anyio.CancelScope] = {}
+        self._session_id = ""
+        self._is_open = False
+        self._seq = 0
+        self._earlier_usage = Usage()
+        self.session_ids: list[str] = []
+        """Several only if it gave up its sandbox to a check, and was resumed."""
+        self.backend = ""
+        self.trouble: PinfoldError | None = None
+        self.result = AttemptResult(agent=kind, model=self._plan.settings(kind)["model"])
+
+    async def run(self, origin: dict[str, Any]) -> None:
+        began, result = anyio.current_time(), self.result
+        try:
+            async with anyio.create_task_group() as self._tasks:
+                await self._work(origin)
+                self._tasks.cancel_scope.cancel()
+        except* PinfoldError as errors:
+            self.trouble = next(error for error in errors.exceptions if isinstance(error, PinfoldError))
+            result.reason = "failed" if result.reason == "completed" else result.reason
+            result.error = "\n".join(filter(None, (result.error, str(self.trouble))))
+        finally:
+            if self._is_open:  # nobody would watch it spend
+                with anyio.move_on_after(PATIENCE / 10, shield=True), suppress(PinfoldError):
+                    await self._client.stop_session(self._session_id)
+        result.duration = anyio.current_time() - began
+        self._explain_ending()
+
+    async def _work(self, origin: dict[str, Any]) -> None:
+        message, result = self._plan.job.prompt, self.result
+        for retries_left in range(self._plan.job.retries if self._plan.is_judged else 0, -1, -1):
+            if self._halt.reason:
+                result.reason = "stopped"
+                break
+            turn_id = await self._take_turn(message, origin, keep_alive=retries_left > 0)
+            await self._fetch_patch(turn_id)
+            if turn_id is None or not self._plan.is_judged:
+                break
+            await self._judge(turn_id)
+            if result.passed or result.reason != "completed":
+                break
+            assert result.check
+            message, origin = _feedback(result.check), {"resume_session_id": self._session_id, "at_turn_id": turn_id}
+        await self._close()
+
+    async def _take_turn(self, message: str, origin: dict[str, Any], *, keep_alive: bool) -> str | None:
+        """Returns the turn's id if it completed. Otherwise the session has ended."""
+        if self._is_open:
+            with suppress(SessionEnded):  # its events say why
+                await self._client.post_message(self._session_id, message)
+        else:
+            await self._open(prompt=message, keep_alive=keep_alive, **origin)
+        self.result.reason = "stopped"  # unless a turn or the session says otherwise
+        turn_id = await self._follow(one_turn=keep_alive or self._seq > 0)
+        if self.result.reason == "completed":
+            return turn_id
+        await self._close()
+        return None
+
+    async def _open(self, **arguments: Any) -> None:
+        kind = self.result.agent
+        with uninterrupted():
+            session = await self._client.create_session(
+                kind, **self._plan.settings(kind, attempt=str(self._number)), **arguments
+            )
+        self._session_id = self.result.session_id = session.session_id
+        self._is_open, self._seq, self._earlier_usage = True, 0, self.result.usage
+        self.backend = session.backend
+        self.session_ids.append(session.session_id)
+        self._tasks.start_soon(self._stop_when_halted, session.session_id)
+
+    async def _close(self) -> None:
+        """How an idle session ends says nothing of its work."""
+        if self._is_open:
+            ending = self.result.reason, self.result.error
+            await self._client.stop_session(self._session_id)
+            await self._follow(one_turn=False)
+            self.result.reason, self.result.error = ending
+
+    async def _follow(self, *, one_turn: bool) -> str | None:
+        turn_id = None
+        async with aclosing(self._client.stream_events(self._session_id, after=self._seq)) as stream:
+            async for event in stream:
+                self._seq = event.seq
+                self.result.note(event)
+                self._shared.tell(event)
+                match event:
+                    case events.ApprovalRequestedEvent():
+                        scope = self._questions[event.approval_id] = anyio.CancelScope()
+                        self._tasks.start_soon(self._answer, event, scope)
+                    case events.ApprovalResolvedEvent() if event.approval_id in self._questions:
+                        self._questions.pop(event.approval_id).cancel()
+                    case events.TurnCompletedEvent():
+                        turn_id = event.turn_id
+                        if one_turn:
+                            break
+                    case events.SessionEndedEvent():
+                        self._is_open = False
+                        self.result.usage += self._earlier_usage
+        return turn_id
+
+    async def _fetch_patch(self, turn_id: str | None) -> None:
+        """As of the turn's end, so that what the agent left running cannot change a patch that has been judged."""
+        diff = await self._client.workspace.diff(self._session_id, turn_id=turn_id)
+        is_judged_already = self.result.check is not None and diff.patch == self.result.patch
+        self.result.take(diff)
+        if self._plan.is_judged and not is_judged_already:
+            self._record(Outcome(None, ""))
+
+    async def _judge(self, turn_id: str) -> None:
+        if self._plan.job.check is not None:
+            outcome = None
+            with self._halt.cuts_short():
+                outcome = await self._shared.checker.run_after(self._session_id, turn_id, self._tell, self._close)
+            if outcome is None:
+                self.result.reason = "stopped"
+                return
+            self._record(outcome)
+        assert self.result.check
+        self._tell(note(_describe(self.result.check)))
+
+    def _record(self, outcome: Outcome) -> None:
+        command, before = self._plan.job.check, self._shared.checker.before
+        protected = self._plan.protected.touched_by(self.result.files)
+        verdict: Verdict = "fixed" if before else "passed"
+        if protected:
+            verdict = "protected"
+        elif self.result.reason != "completed" or (command is not None and outcome.exit_code != 0):
+            verdict = "failed"
+        self.result.verdict = verdict
+        self.result.check = CheckResult(
+            command=command,
+            before=before,
+            after=outcome.exit_code,
+            output=outcome.output,
+            protected_files=protected,
+            verdict=verdict,
+        )
+
+    def _explain_ending(self) -> None:
+        """In the job's terms: its sessions know only their share of the time and the money."""
+        result, budget = self.result, self._plan.budget
+        if result.reason == "stopped" and self._halt.reason:
+            result.reason, result.error = self._halt.reason, self._halt.error
+        if result.reason == "timeout" and budget.timeout:
+            result.error = out_of_time(budget.timeout)
+        elif result.reason == "budget" and budget.usd and "has spent its" in (result.error or ""):
+            result.error = f"the job has spent its ${budget.usd:g}; raise --budget-usd"
+
+    def _tell(self, event: events.Event) -> None:
+        self._shared.tell(event.model_copy(update={"session_id": self._session_id}))
+
+    async def _answer(self, request: events.ApprovalRequestedEvent, scope: anyio.CancelScope) -> None:
+        with scope, suppress(NotFound, Conflict, SessionEnded):  # it lapsed, or another client answered
+            given = await self._shared.approve(request)
+            answer = given if isinstance(given, Answer) else Answer(given is True)
+            while True:
+                try:
+                    return await self._client.approvals.respond(request.approval_id, answer.allow, reason=answer.reason)
+                except DaemonUnavailable:  # the event stream decides when to give up
+                    await anyio.sleep(0.5)
+
+    async def _stop_when_halted(self, session_id: str) -> None:
+        await self._halt.wait()
+        with anyio.move_on_after(PATIENCE):
+            await self._client.stop_session(session_id)
+            await anyio.sleep_forever()  # cancelled once the patch is here
+        raise DaemonUnavailable(f"the daemon gave no result {PATIENCE} s after the stop; see its log")
+
+
+def out_of_time(seconds: float) -> str:
+    return f"the job has used its {seconds:g} s; raise --timeout"
+
+
+def _describe(check: CheckResult) -> str:
+    if check.protected_files:
+        return f"protected: the patch touches {', '.join(check.protected_files[:_PATHS_TOLD])}"
+    return check.verdict if check.after is None else f"{check.verdict} (exit {check.after})"
+
+
+def _feedback(check: CheckResult) -> str:
+    parts = []
+    if check.protected_files:
+        paths = "\n".join(check.protected_files[:_PATHS_TOLD])
+        parts.append(
+            "Your changes were rejected, because they touch protected files. Put these back as they were at the start, "
+            f"remove any that you added, and do the task without changing them:\n\n{paths}"
+        )
+    if check.command is not None and check.after != 0:
+        how = "could not finish" if check.after is None else f"exited with {check.after}"
+        parts.append(
+            f"The check `{check.command}` {how}. It ran on a clean copy of the project with your changes, so ignored "
+            f"files and anything outside the workspace were not there. Make it pass. Its output:\n\n{check.output}"
+        )
+    return "\n\n".join(parts)
