@@ -45,3 +45,5 @@ bench: setup
 
 docs: venv
 	$(BIN)/python scripts/protocol_page.py docs/protocol.md
+	$(BIN)/python -c 'import json, pinfold.patterns as p; print(json.dumps(p.pattern_json_schema(), indent=1))' \
+		>docs/pattern.schema.json

@@ -14,5 +14,6 @@ from pinfold.runtime.loop import *
 from pinfold.runtime.models import *
 from pinfold.runtime.run import *
 from pinfold.runtime.sandboxed import *
+from pinfold.runtime.teams import *
 from pinfold.runtime.tools import *
 from pinfold.runtime.workflows import *

@@ -1,0 +1,110 @@
+"""Patterns made in code."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Self
+
+from pinfold.contract.model import suggest
+from pinfold.patterns.definitions import Pattern
+from pinfold.patterns.findings import Finding, PatternError
+from pinfold.patterns.inputs import checked_input
+from pinfold.patterns.loading import load
+from pinfold.patterns.validation import validate_pattern
+
+
+class PatternBuilder:
+    """Each method sets one part. Options are the fields of that part's class, and times are seconds."""
+
+    def __init__(self, name: str) -> None:
+        self._parts: dict[str, Any] = {"name": name}
+
+    def version(self, version: str) -> Self:
+        return self._set(version=version)
+
+    def description(self, description: str) -> Self:
+        return self._set(description=description)
+
+    def author(self, author: str) -> Self:
+        return self._set(author=author)
+
+    def tags(self, tags: Sequence[str]) -> Self:
+        return self._set(tags=tags)
+
+    def metadata(self, metadata: Mapping[str, Any]) -> Self:
+        return self._set(metadata=metadata)
+
+    def input(self, fields: Mapping[str, Any]) -> Self:
+        """Each a bare type or the fields of `InputField`."""
+        return self._set(input=fields)
+
+    def agents(self, **options: Any) -> Self:
+        """`AgentConfig`."""
+        return self._set(agents=options)
+
+    def parallel(self, **options: Any) -> Self:
+        """`timeout`, `wait_for_all`, `min_results`."""
+        return self._set(execution={"strategy": "parallel", **options})
+
+    def sequential(self, **options: Any) -> Self:
+        """`steps`, `stop_on_error`, `timeout`."""
+        return self._set(execution={"strategy": "sequential", **options})
+
+    def race(self, **options: Any) -> Self:
+        """`timeout`, `min_confidence`."""
+        return self._set(execution={"strategy": "race", **options})
+
+    def voting(self, **options: Any) -> Self:
+        """`VotingConfig`."""
+        return self._set(aggregation={"strategy": "voting", **options})
+
+    def consensus(self, **options: Any) -> Self:
+        """`ConsensusConfig`."""
+        return self._set(aggregation={"strategy": "consensus", **options})
+
+    def merge(self, **options: Any) -> Self:
+        """`MergeConfig`."""
+        return self._set(aggregation={"strategy": "merge", **options})
+
+    def first(self, **options: Any) -> Self:
+        """`min_confidence`."""
+        return self._set(aggregation={"strategy": "first", **options})
+
+    def validation(self, **options: Any) -> Self:
+        """`ValidationConfig`."""
+        return self._set(validation=options)
+
+    def output(self, output: Mapping[str, Any]) -> Self:
+        return self._set(output=output)
+
+    def steps(self, steps: Sequence[Any]) -> Self:
+        """Each the fields of `PatternStep`."""
+        return self._set(steps=steps)
+
+    def switch(self, *, value: Any, cases: Mapping[str, Any]) -> Self:
+        return self._set(switch={"value": value, "cases": cases})
+
+    def build(self) -> Pattern:
+        """It may be partial or wrong; `validate_pattern` says."""
+        return load(self._parts)
+
+    def _set(self, **part: Any) -> Self:
+        self._parts.update(part)
+        return self
+
+
+class PatternTemplate:
+    """Makes patterns from parameters, which are declared and checked like a pattern's input."""
+
+    def __init__(self, name: str, parameters: Mapping[str, Any], build: Callable[[dict[str, Any]], Pattern]) -> None:
+        declared = load({"input": parameters})
+        if errors := [error for error in validate_pattern(declared).errors if error.path.startswith("input")]:
+            raise PatternError(*errors)
+        self.name = name
+        self._fields = declared.input or {}
+        self._build = build
+
+    def create(self, parameters: Mapping[str, Any] | None = None, /, **more: Any) -> Pattern:
+        given = {**(parameters or {}), **more}
+        for name in given.keys() - self._fields.keys():
+            cure = suggest(name, self._fields)
+            raise PatternError(Finding(f"parameters.{name}", f"{self.name} has no such one: {cure}", "UNKNOWN_KEY"))
+        return self._build(checked_input(self._fields, given, "parameters"))

@@ -1,0 +1,289 @@
+"""Finds all that would stop a pattern from running as its author meant."""
+
+import difflib
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+from pydantic import JsonValue
+from pydantic.alias_generators import to_camel
+
+from pinfold.contract.model import suggest
+from pinfold.patterns import definitions as parts
+from pinfold.patterns.definitions import InputField, Pattern, PatternStep, Work
+from pinfold.patterns.findings import Path, ValidationResult
+from pinfold.patterns.inputs import faults
+from pinfold.patterns.library import cycle_through, find_pattern, steps_of
+from pinfold.patterns.references import AGGREGATE_ROOTS, COMMON_ROOTS, NAME, find_references, split_reference
+
+Roots = dict[str, tuple[str, ...] | None]
+
+_PATTERN_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9-]*\Z")
+_CAPABILITY = re.compile(r"[A-Za-z0-9][A-Za-z0-9._:-]*\Z")
+_VERSION = re.compile(r"(0|[1-9]\d*)(\.(0|[1-9]\d*)){2}(-[0-9A-Za-z.-]+)?(\+[0-9A-Za-z.-]+)?\Z")
+_OPTIONS_OF = {"wait_for_all": "parallel", "min_results": "parallel", "steps": "sequential", "min_confidence": "race"}
+
+
+def validate_pattern(pattern: Pattern, patterns: Sequence[Pattern] | None = None) -> ValidationResult:
+    """With `patterns`, also that those which it runs are among them, valid, and never lead back to it."""
+    result = _Checker(pattern, patterns).check()
+    pending, seen = [pattern], {id(pattern)}
+    while pending and patterns:
+        for _, step in steps_of(pending.pop()):
+            if (inner := find_pattern(step.pattern or "", patterns)) and id(inner) not in seen:
+                seen.add(id(inner))
+                pending.append(inner)
+                found = _Checker(inner, patterns).check().errors
+                result.errors.extend(replace(error, path=f"{inner.name}: {error.path}") for error in found)
+    return result
+
+
+def strategy_of(work: Work) -> str:
+    """Of execution. A step with no aggregation is a race."""
+    strategy = work.execution.strategy if work.execution else None
+    if strategy == "first" or (strategy != "sequential" and work.aggregation is None):
+        return "race"
+    return strategy or "parallel"
+
+
+class _Checker:
+    def __init__(self, pattern: Pattern, patterns: Sequence[Pattern] | None) -> None:
+        self._pattern = pattern
+        self._patterns = patterns
+        self._origin = pattern._origin
+        self._result = ValidationResult(list(self._origin.rejected))
+        self._inputs_named: set[str] = set()
+        self._passes_whole_input = False
+
+    def check(self) -> ValidationResult:
+        pattern = self._pattern
+        self._check_keys(pattern, ())
+        self._require(pattern, (), "name")
+        if pattern.name is not None and not _PATTERN_NAME.match(pattern.name):
+            self._error(("name",), "INVALID_NAME", "must be letters, digits and hyphens")
+        if not _VERSION.match(pattern.version):
+            self._error(("version",), "INVALID_VERSION", "must be a semantic version, such as 1.0.0")
+        for name, field in (pattern.input or {}).items():
+            self._check_field(field, ("input", name))
+        roots = self._check_body({**COMMON_ROOTS, "input": None if pattern.input is None else tuple(pattern.input)})
+        if not pattern.switch:
+            self._require(pattern, (), "output")
+        self._check_references(pattern.output, ("output",), roots)
+        for name in pattern.input or () if not self._passes_whole_input else ():
+            if name not in self._inputs_named:
+                self._warn(("input", name), "UNUSED_INPUT", "no step and no output uses it")
+        return self._result
+
+    def _check_body(self, roots: Roots) -> Roots:
+        """Returns what the output may refer to."""
+        pattern = self._pattern
+        if not (pattern.steps or pattern.switch or self._was_rejected(("steps",)) or self._was_rejected(("switch",))):
+            self._require(pattern, (), "execution")
+            if pattern.execution and pattern.execution.strategy == "parallel":
+                self._require(pattern, (), "aggregation")
+            self._passes_whole_input = True
+            return self._check_work(pattern, (), roots)
+        for name in ("agents", "execution", "aggregation", *(["switch"] if pattern.steps else [])):
+            if getattr(pattern, name):
+                self._error((name,), "INVALID_VALUE", f"has no effect beside {'steps' if pattern.steps else 'switch'}")
+        self._check_validation(pattern, ())
+        if pattern.switch:
+            self._require(pattern.switch, ("switch",), "value", "cases")
+            self._check_references(pattern.switch.value, ("switch", "value"), roots)
+        for path, step in steps_of(pattern):
+            self._check_step(step, path)
+            if path[0] == "switch":
+                self._check_input(step.input, path, roots)
+            else:
+                self._require(step, path, "id")
+        named = self._check_sequence(pattern.steps or (), ("steps",), roots)
+        return {**named, "switch": None} if pattern.switch else named
+
+    def _check_step(self, step: PatternStep, path: Path) -> None:
+        if step.pattern is None:
+            self._check_work(step, path, COMMON_ROOTS)
+            return
+        if step.agents or step.execution or step.aggregation:
+            self._error((*path, "pattern"), "INVALID_VALUE", "a step runs either a pattern or agents of its own")
+        self._check_validation(step, path)
+        if cycle := cycle_through(self._pattern, step.pattern, self._patterns or ()):
+            self._error((*path, "pattern"), "CIRCULAR_DEPENDENCY", f"it leads back here: {' -> '.join(cycle)}")
+        elif self._patterns is not None and not find_pattern(step.pattern, self._patterns):
+            known = [f"{other.name}@{other.version}" for other in self._patterns]
+            cure = suggest(step.pattern, known) if known else "none was given"
+            self._error((*path, "pattern"), "UNKNOWN_PATTERN", f"there is no pattern {step.pattern!r}: {cure}")
+
+    def _check_work(self, work: Work, path: Path, roots: Roots) -> Roots:
+        execution, aggregation, strategy = work.execution, work.aggregation, strategy_of(work)
+        self._check_validation(work, path)
+        if execution:
+            self._require(execution, (*path, "execution"), "strategy")
+            for name, owner in _OPTIONS_OF.items():
+                if (
+                    name in execution.model_fields_set
+                    and execution.strategy
+                    and owner not in (strategy, execution.strategy)
+                ):
+                    self._error((*path, "execution", to_camel(name)), "INVALID_VALUE", f"is only for {owner} execution")
+            if not execution.wait_for_all:
+                self._require(execution, (*path, "execution"), "min_results")
+        if execution and execution.steps:
+            for index, step in enumerate(execution.steps):
+                self._require(step, (*path, "execution", "steps", index), "capability")
+                self._check_capability(step.capability, (*path, "execution", "steps", index, "capability"))
+            roots = self._check_sequence(execution.steps, (*path, "execution", "steps"), roots)
+        else:
+            self._require(work, path, "agents")
+        if work.agents:
+            self._check_agents(work, work.agents, path)
+        if aggregation and aggregation.strategy != "first" and strategy == "race":
+            message = f"a race leaves one answer, too few for {aggregation.strategy}; use parallel execution, or first"
+            self._error((*path, "aggregation", "strategy"), "INCOMPATIBLE_AGGREGATION", message)
+        if isinstance(aggregation, parts.VotingConfig) and aggregation.weights and aggregation.method != "weighted":
+            self._error((*path, "aggregation", "weights"), "INVALID_VALUE", "have no effect unless method is weighted")
+        for index, field in (
+            enumerate(aggregation.fields or ()) if isinstance(aggregation, parts.ConsensusConfig) else ()
+        ):
+            self._require(field, (*path, "aggregation", "fields", index), "name")
+        if aggregation is None and self._was_rejected((*path, "aggregation")):
+            return roots | dict(AGGREGATE_ROOTS.values())
+        own = aggregation.strategy if aggregation else "first" if strategy == "race" else None
+        return roots | dict([AGGREGATE_ROOTS[own]] if own else [])
+
+    def _check_agents(self, work: Work, agents: parts.AgentConfig, path: Path) -> None:
+        for index, capability in enumerate(agents.capabilities):
+            self._check_capability(capability, (*path, "agents", "capabilities", index))
+        if agents.min < 1:
+            self._error((*path, "agents", "min"), "INVALID_AGENT_RANGE", "must be at least 1")
+        if agents.max is not None:
+            needs = {
+                ("agents", "min"): agents.min,
+                ("execution", "minResults"): work.execution and work.execution.min_results,
+                ("aggregation", "minVotes"): getattr(work.aggregation, "min_votes", None),
+            }
+            for place, needed in needs.items():
+                if isinstance(needed, int) and needed > agents.max:
+                    self._error((*path, *place), "INVALID_AGENT_RANGE", f"is above agents.max, {agents.max}")
+        voting = work.aggregation if isinstance(work.aggregation, parts.VotingConfig) else None
+        if voting and voting.method in ("majority", "plurality") and (agents.max or agents.min) % 2 == 0:
+            self._warn((*path, "agents"), "TIE_POSSIBLE", "an even number of agents can tie; use an odd one")
+
+    def _check_capability(self, capability: str | None, path: Path) -> None:
+        if capability is not None and not _CAPABILITY.match(capability):
+            self._error(path, "INVALID_CAPABILITY", f"{capability!r} must be one word, such as code-review")
+
+    def _check_validation(self, work: Work, path: Path) -> None:
+        if work.validation and work.validation.on_failure == "fallback":
+            self._require(work.validation, (*path, "validation"), "fallback")
+
+    def _check_sequence(self, steps: Sequence[PatternStep | parts.SequentialStep], path: Path, roots: Roots) -> Roots:
+        """Each step may refer to those before it."""
+        names = [{key: name for key in ("id", "output") if (name := getattr(step, key, None))} for step in steps]
+        index_of = {name: index for index, own in reversed(list(enumerate(names))) for name in own.values()}
+        needs = [
+            {index_of[root] for _, text, _ in find_references(step.input, ()) if (root := _root(text)) in index_of}
+            for step in steps
+        ]
+        for index, step in enumerate(steps):
+            if index in _reachable(needs, index):
+                self._error((*path, index, "input"), "CIRCULAR_DEPENDENCY", "it depends on this step's own answer")
+            else:
+                self._check_input(step.input, (*path, index), roots)
+            for key, name in names[index].items():
+                if not NAME.match(name) or name in COMMON_ROOTS:
+                    cure = f"a word that begins with a letter, and none of: {', '.join(COMMON_ROOTS)}"
+                    self._error((*path, index, key), "INVALID_NAME", f"must be {cure}")
+                elif index_of[name] != index:
+                    self._error((*path, index, key), "DUPLICATE_STEP_ID", f"step {index_of[name]} has that name too")
+            roots = dict.fromkeys(names[index].values()) | roots
+        return roots
+
+    def _check_input(self, value: JsonValue, path: Path, roots: Roots) -> None:
+        self._passes_whole_input |= value is None
+        before_answers = {name: fields for name, fields in roots.items() if name == "input" or name not in COMMON_ROOTS}
+        self._check_references(value, (*path, "input"), before_answers)
+
+    def _check_references(self, value: JsonValue, path: Path, roots: Roots) -> None:
+        for place, text, siblings in find_references(value, path):
+            root, *steps = split_reference(text) or [""]
+            fields = roots.get(root)
+            if siblings and root in siblings:
+                continue
+            if root == "input":
+                self._inputs_named.update(steps[:1])
+                self._passes_whole_input |= not steps
+            if not root:
+                message = f"{text[:80]!r} is no reference: nothing is evaluated, and `$$` gives a plain dollar"
+            elif root not in roots:
+                message = f"there is no ${root} at this point: {suggest(root, [*roots, *(siblings or ())])}"
+            elif steps and fields is not None and steps[0] not in fields and not self._was_rejected((root,)):
+                message = f"${root} has no {steps[0]!r}: {suggest(steps[0], fields)}"
+            else:
+                continue
+            # A placeholder that names nothing stays in the text as it is.
+            (self._error if siblings is None else self._warn)(place, "UNKNOWN_REFERENCE", message)
+
+    def _check_field(self, field: InputField, path: Path) -> None:
+        errors_before = len(self._result.errors)
+        self._require(field, path, "type")
+        for name, inner in (field.properties or {}).items():
+            self._check_field(inner, (*path, "properties", name))
+        if field.items:
+            self._check_field(field.items, (*path, "items"))
+        for low, high in (("min_length", "max_length"), ("minimum", "maximum"), ("min_items", "max_items")):
+            if None not in (bounds := (getattr(field, low), getattr(field, high))) and bounds[0] > bounds[1]:
+                self._error((*path, to_camel(low)), "INVALID_VALUE", f"is above {to_camel(high)}")
+        try:
+            re.compile(field.pattern or "")
+        except (re.error, OverflowError, RecursionError) as error:
+            self._error((*path, "pattern"), "INVALID_VALUE", f"is not a regular expression: {error}")
+        if field.default is not None and len(self._result.errors) == errors_before:
+            for _, message in faults(field, field.default)[:1]:
+                self._error((*path, "default"), "INVALID_TYPE" if "type" in message else "INVALID_VALUE", message)
+
+    def _check_keys(self, value: object, path: Path) -> None:
+        if isinstance(value, dict | list):
+            for key, inner in value.items() if isinstance(value, dict) else enumerate(value):
+                self._check_keys(inner, (*path, key))
+        elif isinstance(value, parts.Part):
+            known = {to_camel(name): name for name in type(value).model_fields}
+            for alias, name in known.items():
+                self._check_keys(value.__dict__[name], (*path, alias))
+            for key in value.model_extra or ():
+                # A near miss is a setting that its author believes to be in force.
+                if nearest := difflib.get_close_matches(key[:100], known, n=1, cutoff=0.75):
+                    self._error((*path, key), "UNKNOWN_KEY", f"unknown key; did you mean {nearest[0]!r}?")
+                else:
+                    self._warn(
+                        (*path, key), "UNKNOWN_KEY", f"unknown key, which has no effect; known: {', '.join(known)}"
+                    )
+
+    def _require(self, part: parts.Part, path: Path, *names: str) -> None:
+        for name in names:
+            place = (*path, to_camel(name))
+            if part.__dict__[name] in (None, {}) and not self._was_rejected(place) and not self._was_rejected(path, 0):
+                self._error(place, "REQUIRED_FIELD", "is required")
+
+    def _was_rejected(self, path: Path, below: int = 1) -> bool:
+        """It was given, and has an error of its own already."""
+        text = ".".join(map(str, path))
+        return any(each.path == text or (below and each.path.startswith(f"{text}.")) for each in self._origin.rejected)
+
+    def _error(self, path: Path, code: str, message: str) -> None:
+        self._result.errors.append(self._origin.finding(path, code, message))
+
+    def _warn(self, path: Path, code: str, message: str) -> None:
+        self._result.warnings.append(self._origin.finding(path, code, message))
+
+
+def _root(reference: str) -> str:
+    return (split_reference(reference) or [""])[0]
+
+
+def _reachable(needs: list[set[int]], start: int) -> set[int]:
+    found, pending = set(), list(needs[start])
+    while pending:
+        if (index := pending.pop()) not in found:
+            found.add(index)
+            pending += needs[index]
+    return found

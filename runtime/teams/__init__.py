@@ -1,0 +1,3 @@
+"""Teams of agents that message each other."""
+
+__all__: list[str] = []
