@@ -145,7 +145,7 @@ class LiveSession:
         await self._host.store.committed()  # or a crash could leave a sandbox that no session names
         if plan.kind in VENDOR_OF_KIND:
             self._tasks.start_soon(self._guarded, self._host.upstream.prepare)
-        if plan.cwd:
+        if plan.cwd and not plan.inherited:
             self.progress("workspace", f"{'reading' if site.is_direct else 'copying'} {plan.cwd}")
         enforced = await site.start()
         sandbox = self._connect()
