@@ -1,12 +1,24 @@
 """Tools, and the decorator that makes one from a function."""
 
+import inspect
+import re
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any
+from functools import cached_property
+from typing import Any, Generic, ParamSpec, TypedDict, TypeVar, Unpack, overload
+
+from pydantic import PydanticUserError
 
 from pinfold.contract.events import ToolKind
+from pinfold.runtime.errors import ConfigError
+from pinfold.runtime.schemas import Parser, json_parser, signature_schema
 
-__all__ = ["Tool"]
+__all__ = ["Tool", "tool"]
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")  # what every vendor takes
 
 
 @dataclass(frozen=True)
@@ -23,3 +35,68 @@ class Tool:
     """Runs before its first use in a run."""
     dispose: Callable[[], Any] | None = None
     """Runs at the end of a run in which it was used."""
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.name, str) or not _NAME.fullmatch(self.name):
+            raise ConfigError(f"a tool's name is 1 to 64 ASCII letters, digits, _ and -, not {self.name!r}")
+        if not isinstance(self.description, str):
+            raise ConfigError(f"{self.name}'s description must be text; give a function as execute=...")
+        for hook in ("execute", "init", "dispose"):
+            if (value := getattr(self, hook)) is not None and not callable(value):
+                raise ConfigError(f"{self.name}'s {hook} must be a function, not {type(value).__name__}")
+        _ = self._parser  # a bad schema fails here, not in a run
+
+    def parse_arguments(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        """The keywords for `execute`, or a ValueError that says what is wrong."""
+        keywords: dict[str, Any] = self._parser(arguments)
+        return keywords
+
+    @cached_property
+    def _parser(self) -> Parser:
+        return json_parser(self.input_schema, f"{self.name}'s input_schema")
+
+
+@dataclass(frozen=True, kw_only=True)
+class FunctionTool(Tool, Generic[P, R]):
+    """Can still be called as the function that it was made from."""
+
+    execute: Callable[P, R]
+    parser: Parser = field(repr=False, compare=False)
+
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        return self.execute(*args, **kwargs)
+
+    @cached_property
+    def _parser(self) -> Parser:
+        return self.parser
+
+
+class ToolOptions(TypedDict, total=False):
+    name: str
+    description: str
+    kind: ToolKind
+    requires_confirmation: bool
+    init: Callable[[], Any]
+    dispose: Callable[[], Any]
+
+
+@overload
+def tool(function: Callable[P, R], /, **options: Unpack[ToolOptions]) -> FunctionTool[P, R]: ...
+@overload
+def tool(**options: Unpack[ToolOptions]) -> Callable[[Callable[P, R]], FunctionTool[P, R]]: ...
+def tool(function: Any = None, /, **options: Unpack[ToolOptions]) -> Any:
+    """The signature gives the schema and the docstring the description. Arguments arrive as their annotated types."""
+    if function is None:
+        return lambda decorated: tool(decorated, **options)
+    if not callable(function):
+        raise ConfigError(f"@tool goes above a function, not {function!r}; give a name as @tool(name=...)")
+    name = options.pop("name", getattr(function, "__name__", ""))
+    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        raise ConfigError(f"the tool {name} must return its result, not yield it")
+    try:
+        schema, parser = signature_schema(function)
+    except (PydanticUserError, NameError, TypeError, ValueError) as error:
+        raise ConfigError(f"the parameters of the tool {name} have no JSON Schema: {error}") from None
+    options.setdefault("description", inspect.getdoc(function) or "")
+    described: dict[str, Any] = dict(options)
+    return FunctionTool(name, input_schema=schema, execute=function, parser=parser, **described)

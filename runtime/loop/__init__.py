@@ -1,3 +1,28 @@
 """The tool loop, its events and its gates."""
 
-__all__: list[str] = []
+from pinfold.runtime.loop.bus import AgentEventBus, EventBus, EventProfile, subscribe_profile
+from pinfold.runtime.loop.gates import (
+    AuditGate,
+    Gate,
+    GateCategory,
+    GateResult,
+    HumanApprovalGate,
+    RateLimitGate,
+    SafetyGate,
+)
+from pinfold.runtime.loop.stream import RunStream
+
+__all__ = [
+    "AgentEventBus",
+    "AuditGate",
+    "EventBus",
+    "EventProfile",
+    "Gate",
+    "GateCategory",
+    "GateResult",
+    "HumanApprovalGate",
+    "RateLimitGate",
+    "RunStream",
+    "SafetyGate",
+    "subscribe_profile",
+]

@@ -1,0 +1,66 @@
+"""Calls the user's functions, which may be async or not, and ends work on a signal."""
+
+import inspect
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Any, TypeVar
+
+import anyio
+import anyio.to_thread
+
+from pinfold.runtime.errors import AbortError, ConfigError
+
+T = TypeVar("T")
+
+
+async def settled(value: T | Awaitable[T]) -> T:
+    return await value if inspect.isawaitable(value) else value
+
+
+async def unblocked(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """One that is not async runs on a thread. Nothing can stop a thread, so cancelling drops its result."""
+    if inspect.iscoroutinefunction(function):
+        return await function(*args, **kwargs)
+    return await settled(await anyio.to_thread.run_sync(partial(function, *args, **kwargs), abandon_on_cancel=True))
+
+
+async def until_signal(signal: anyio.Event | None, work: Callable[[], Awaitable[T]]) -> T:
+    """Setting the signal cancels the work, and raises AbortError once it has wound up."""
+    if signal is None:
+        return await work()
+
+    async def watch() -> None:
+        await signal.wait()
+        group.cancel_scope.cancel()
+
+    outcome: list[T] = []
+    failure: Exception | None = None
+    if not signal.is_set():
+        async with anyio.create_task_group() as group:
+            group.start_soon(watch)
+            try:
+                outcome.append(await work())
+            except Exception as error:
+                failure = error  # raised outside, or it would come wrapped in a group
+            group.cancel_scope.cancel()
+    if failure is not None:
+        raise failure
+    if not outcome:
+        raise AbortError("the run was aborted by its signal")
+    return outcome[0]
+
+
+def describe(error: BaseException) -> str:
+    while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
+        error = error.exceptions[0]
+    return f"{type(error).__name__}: {error}".removesuffix(": ")
+
+
+def require_function(value: object, what: str) -> None:
+    if not callable(value):
+        raise ConfigError(f"{what} must be a function, not {value!r}")
+
+
+def require_count(value: object, what: str, least: int = 1) -> None:
+    if isinstance(value, bool) or not isinstance(value, int) or value < least:
+        raise ConfigError(f"{what} must be a whole number of at least {least}, not {value!r}")

@@ -1,0 +1,178 @@
+"""Serves the tools of one run."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import anyio
+import anyio.to_thread
+from anyio.lowlevel import RunVar
+from pydantic_core import to_json
+
+from pinfold.contract.model import suggest
+from pinfold.runtime.errors import ConfigError
+from pinfold.runtime.llm import ToolCall
+from pinfold.runtime.loop.calling import describe, settled, unblocked
+from pinfold.runtime.run import ToolCallRecord, ToolExecutor
+from pinfold.runtime.tools import Tool
+
+Confirm = Callable[[ToolCallRecord], bool | Awaitable[bool]]
+
+_log = logging.getLogger("pinfold.runtime")
+
+
+class _Refused(Exception):
+    """The call did not reach the tool."""
+
+
+@dataclass
+class _Lifetime:
+    """Runs that overlap share one, or the first to end would dispose of what the others still use."""
+
+    tool: Tool
+    users: int = 0
+    ready: bool = False
+    changing: anyio.Lock = field(default_factory=anyio.Lock)
+
+
+_lifetimes = RunVar[dict[int, _Lifetime]]("tool lifetimes")
+
+
+class Toolbox:
+    """Of tools with one name, the last counts. `call` may be used concurrently."""
+
+    def __init__(self, tools: Iterable[Tool], executor: ToolExecutor | None = None, confirm: Confirm | None = None):
+        self.tools = by_name(tools)
+        self._executor = executor
+        self._confirm = confirm
+        self._confirming: anyio.Lock | None = None
+        self._used: dict[str, _Lifetime] = {}
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        if self._used:
+            await _to_its_end(self._release)
+
+    async def call(self, call: ToolCall) -> ToolCallRecord:
+        """Whatever goes wrong is the record's `error`. Only cancellation is raised."""
+        try:
+            return ToolCallRecord(call.id, call.name, call.input, await self._result(call))
+        except _Refused as refusal:
+            problem = str(refusal)
+        except (Exception, SystemExit) as error:
+            problem = describe(error)
+        except asyncio.CancelledError:
+            if (task := asyncio.current_task()) is None or task.cancelling():
+                raise
+            problem = "something that the tool waited for was cancelled"
+        return ToolCallRecord(call.id, call.name, call.input, error=problem)
+
+    async def _result(self, call: ToolCall) -> Any:
+        if (tool := self.tools.get(call.name)) is None:
+            raise _Refused(f"there is no tool {call.name!r}; {suggest(call.name, self.tools)}")
+        if not isinstance(call.input, dict):
+            raise _Refused(f"the arguments of {tool.name} must be one JSON object, not {call.input!r:.200}")
+        try:
+            arguments = tool.parse_arguments(call.input)
+        except ValueError as error:
+            raise _Refused(f"invalid arguments for {tool.name}: {error}") from None
+        if tool.requires_confirmation:
+            await self._ask(call)
+        if tool.init or tool.dispose:
+            await self._prepare(tool)
+        if tool.execute is not None:
+            return await unblocked(tool.execute, **arguments)
+        if self._executor is None:
+            raise _Refused(f"{tool.name} cannot run: it has no `execute`, and the run has no tool_executor")
+        return await unblocked(self._executor.execute, tool.name, arguments)
+
+    async def _ask(self, call: ToolCall) -> None:
+        if self._confirm is None:
+            raise _Refused(f"{call.name} needs confirmation, and there is nobody to ask")
+        self._confirming = self._confirming or anyio.Lock()
+        async with self._confirming:
+            if await unblocked(self._confirm, ToolCallRecord(call.id, call.name, call.input)) is not True:
+                raise _Refused(f"the call of {call.name} was declined")
+
+    async def _prepare(self, tool: Tool) -> None:
+        if tool.name not in self._used:
+            _lifetimes.set(_lifetimes.get({}))
+            self._used[tool.name] = _lifetimes.get().setdefault(id(tool), _Lifetime(tool))
+            self._used[tool.name].users += 1
+        lifetime = self._used[tool.name]
+        async with lifetime.changing:
+            if lifetime.ready:
+                return
+            pending: Any = None
+
+            async def begin() -> None:
+                nonlocal pending
+                pending = await anyio.to_thread.run_sync(tool.init) if tool.init else None
+                lifetime.ready = not isinstance(pending, Awaitable)
+
+            await _to_its_end(begin)  # a blocking init cannot be stopped, and what it opens must be disposed of
+            await settled(pending)
+            lifetime.ready = True
+
+    async def _release(self) -> None:
+        while self._used:
+            _, lifetime = self._used.popitem()
+            async with lifetime.changing:
+                if lifetime.users == 1 and lifetime.ready:
+                    lifetime.ready = False
+                    await _dispose(lifetime.tool)
+                lifetime.users -= 1
+                if not lifetime.users:
+                    del _lifetimes.get()[id(lifetime.tool)]
+
+
+def by_name(tools: Iterable[Tool]) -> dict[str, Tool]:
+    if not isinstance(tools, Iterable):
+        raise ConfigError(f"tools must be a list, not {type(tools).__name__}")
+    named = {}
+    for tool in tools:
+        if not isinstance(tool, Tool):
+            raise ConfigError(f"{tool!r} is not a tool; put @tool above a function, and * before a list of tools")
+        named[tool.name] = tool
+    return named
+
+
+def result_text(record: ToolCallRecord) -> str:
+    """What the model is told: the error, text as it is, and anything else as JSON."""
+    value = record.result if record.error is None else record.error
+    if not isinstance(value, str):
+        try:
+            return to_json(value, fallback=str).decode()
+        except ValueError:  # binary, circular, or not Unicode
+            value = repr(value)
+    return value if value.isascii() else value.encode(errors="backslashreplace").decode()
+
+
+async def _dispose(tool: Tool) -> None:
+    try:
+        if tool.dispose:
+            await unblocked(tool.dispose)
+    except Exception:
+        _log.exception("The tool %s could not be disposed of", tool.name)
+
+
+async def _to_its_end(work: Callable[[], Awaitable[None]]) -> None:
+    """In a task of its own, since a shield alone does not hold against `Task.cancel`."""
+    failures: list[Exception | SystemExit] = []
+
+    async def shielded() -> None:
+        with anyio.CancelScope(shield=True):
+            try:
+                await work()
+            except (Exception, SystemExit) as error:
+                failures.append(error)
+
+    with anyio.CancelScope(shield=True):
+        async with anyio.create_task_group() as group:
+            group.start_soon(shielded)
+    if failures:
+        raise failures[0]

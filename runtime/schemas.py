@@ -1,0 +1,94 @@
+"""Checks what a model wrote against a JSON Schema, a pydantic model or a function's signature."""
+
+import functools
+import inspect
+import json
+from collections.abc import Callable, Iterable
+from itertools import islice
+from typing import Any, get_type_hints
+
+from pydantic import BaseModel, TypeAdapter, ValidationError
+from pydantic.json_schema import GenerateJsonSchema
+
+from pinfold.runtime.errors import ConfigError
+
+Parser = Callable[[Any], Any]
+"""Takes parsed JSON. Returns the value to use, or raises a ValueError in words that a model can act on."""
+
+
+class _Untitled(GenerateJsonSchema):
+    """Titles only repeat the names, and cost tokens in every call."""
+
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+
+def signature_schema(function: Callable[..., Any]) -> tuple[dict[str, Any], Parser]:
+    """The parser gives the keywords to call it with."""
+    signature = inspect.signature(function)
+    hints = get_type_hints(function.func if isinstance(function, functools.partial) else function, include_extras=True)
+    parameters = []
+    for name, parameter in signature.parameters.items():
+        if parameter.kind in (parameter.POSITIONAL_ONLY, parameter.VAR_POSITIONAL):
+            raise TypeError(f"a model names every argument, so '{name}' cannot be positional only")
+        kind = parameter.kind if parameter.kind is parameter.VAR_KEYWORD else parameter.KEYWORD_ONLY
+        parameters.append(parameter.replace(kind=kind, annotation=hints.get(name, Any)))
+
+    def keywords(**given: Any) -> dict[str, Any]:
+        return given
+
+    # pydantic validates a call by making it, so it gets a double with the same signature.
+    keywords.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    keywords.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    adapter: TypeAdapter[Any] = TypeAdapter(keywords)
+    return adapter.json_schema(schema_generator=_Untitled), _pydantic_parser(adapter.validate_python)
+
+
+def output_schema(given: object) -> tuple[dict[str, Any], Parser]:
+    if isinstance(given, type) and issubclass(given, BaseModel):
+        # As JSON, in which a strict model too takes a date or an enum from text.
+        return given.model_json_schema(), _pydantic_parser(lambda value: given.model_validate_json(json.dumps(value)))
+    if not isinstance(given, dict):
+        raise ConfigError(f"output_schema must be a JSON Schema or a pydantic model's class, not {given!r}")
+    return given, json_parser(given, "output_schema")
+
+
+def json_parser(schema: dict[str, Any], owner: str) -> Parser:
+    from jsonschema import Draft202012Validator, SchemaError, validators
+    from referencing import Registry
+    from referencing.exceptions import Unresolvable
+
+    if not isinstance(schema, dict):
+        raise ConfigError(f"{owner} must be a JSON Schema as a dict, not {type(schema).__name__}")
+    cls = validators.validator_for(schema, default=Draft202012Validator)
+    try:
+        cls.check_schema(schema)
+    except SchemaError as error:
+        raise ConfigError(f"{owner} is not a JSON Schema: {_listed([(error.path, error.message)])}") from None
+    validator = cls(schema, registry=Registry())  # an empty registry fetches nothing
+
+    def parse(value: Any) -> Any:
+        try:
+            problems = _listed((error.absolute_path, error.message) for error in validator.iter_errors(value))
+        except Unresolvable as error:
+            raise ConfigError(f"{owner} refers to {error.ref!r}, which is not in it") from None
+        if problems:
+            raise ValueError(problems)
+        return value
+
+    return parse
+
+
+def _pydantic_parser(validate: Parser) -> Parser:
+    def parse(value: Any) -> Any:
+        try:
+            return validate(value)
+        except ValidationError as error:
+            raise ValueError(_listed((problem["loc"], problem["msg"]) for problem in error.errors())) from None
+
+    return parse
+
+
+def _listed(problems: Iterable[tuple[Iterable[object], str]]) -> str:
+    located = ((".".join(map(str, path)), message[:500]) for path, message in islice(problems, 5))
+    return "; ".join(f"{path}: {message}" if path else message for path, message in located)
