@@ -68,6 +68,10 @@ class Surface(ABC):
     def approvals(self) -> "Approvals":
         return Approvals(self._request)
 
+    @property
+    def tools(self) -> "Tools":
+        return Tools(self._request)
+
     async def info(self) -> DaemonInfo:
         """The daemon's version, backends, agents and limits."""
         return await self._request(methods.DAEMON_INFO)
@@ -94,6 +98,7 @@ class Surface(ABC):
         model_api: Group | None = None,
         policy: Group | None = None,
         budget: Group | None = None,
+        client_tools: Sequence[Group] | None = None,
         options: Group | None = None,
         idempotency_key: str | None = None,
     ) -> Session:
@@ -119,6 +124,7 @@ class Surface(ABC):
             model_api=model_api,
             policy=policy,
             budget=budget,
+            client_tools=client_tools,
             options=options,
             idempotency_key=_or_fresh(idempotency_key),
         )
@@ -330,6 +336,21 @@ class Approvals:
     ) -> None:
         await self._request(
             methods.APPROVALS_RESPOND, approval_id=approval_id, allow=allow, reason=reason, arguments=arguments
+        )
+
+
+@dataclass(frozen=True)
+class Tools:
+    """Calls of a session's `client_tools`."""
+
+    _request: Request
+
+    async def respond(
+        self, session_id: str, tool_call_id: str, result: Any = None, *, error: str | None = None
+    ) -> None:
+        """Answer an `agent.tool.start` that has `client_tool`, with a JSON value or with why the call failed."""
+        await self._request(
+            methods.TOOLS_RESPOND, session_id=session_id, tool_call_id=tool_call_id, result=result, error=error
         )
 
 

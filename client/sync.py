@@ -10,7 +10,7 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 from anyio.from_thread import BlockingPortal, start_blocking_portal
 
 from pinfold.client.client import Client
-from pinfold.client.surface import AnyPath, Approvals, Files, Processes, Workspace
+from pinfold.client.surface import AnyPath, Approvals, Files, Processes, Tools, Workspace
 from pinfold.contract.events import Event
 
 A = ParamSpec("A")
@@ -79,6 +79,10 @@ class SyncApprovals(_Group):
     respond = _blocking(Approvals.respond)
 
 
+class SyncTools(_Group):
+    respond = _blocking(Tools.respond)
+
+
 class SyncClient:
     """`Client` without `await`. Threads may share one, and `with` is optional."""
 
@@ -88,6 +92,7 @@ class SyncClient:
         self.fs = SyncFiles(self._inner.fs)
         self.workspace = SyncWorkspace(self._inner.workspace)
         self.approvals = SyncApprovals(self._inner.approvals)
+        self.tools = SyncTools(self._inner.tools)
 
     def __enter__(self) -> Self:
         return self

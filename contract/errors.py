@@ -72,7 +72,7 @@ class SessionEnded(PinfoldError):
 
 
 class NotFound(PinfoldError):
-    """No such file, folder, process, turn, approval or subscription."""
+    """No such file, folder, process, turn, approval, tool call or subscription."""
 
     type, code = "not_found", -32002
 

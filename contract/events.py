@@ -119,6 +119,8 @@ class ToolEvent(Event):
     """`execute`, `read`, `edit`, `search`, `fetch`, `delegate` or `other`."""
     arguments: dict[str, Any]
     """Has `command` for execute, and `paths` for read and edit."""
+    client_tool: bool = Field(default=False, exclude_if=lambda is_ours: not is_ours)
+    """Present for one of `clientTools`. Its start waits for `tools.respond`."""
 
 
 class ToolIntentEvent(ToolEvent):

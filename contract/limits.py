@@ -19,6 +19,8 @@ MAX_PROMPT_CHARS = 1_000_000  # codex refuses a little more
 MAX_QUEUED_TURNS = 1000
 MAX_CHUNK_BYTES = 4 * MIB  # of one `fs.read` or `workspace.diff` answer
 MAX_OUTPUT_BYTES = 1 * MIB  # of each stream of `processes.run`
+MAX_CLIENT_TOOLS = 128
+MAX_TOOL_RESULT_CHARS = 1 * MIB  # of `tools.respond`
 MAX_PAGE = 10_000
 
 

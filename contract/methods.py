@@ -79,6 +79,9 @@ EVENTS_LIST = Method("events.list", sessions.ListEventsParams, sessions.EventPag
 
 APPROVALS_LIST = Method("approvals.list", sessions.ListApprovalsParams, sessions.ApprovalList, "Open approvals.")
 APPROVALS_RESPOND = Method("approvals.respond", sessions.RespondParams, Empty, "Answers an approval, once.")
+TOOLS_RESPOND = Method(
+    "tools.respond", sessions.RespondToolParams, Empty, "Answers the `agent.tool.start` of one of `clientTools`, once."
+)
 
 PROCESSES_LIST = Method(
     "processes.list", sessions.SessionParams, processes.ProcessList, "Every process, the agent's children too."

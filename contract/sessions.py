@@ -1,11 +1,11 @@
-"""Parameters and results of `sessions.*`, `events.*` and `approvals.*`."""
+"""Parameters and results of `sessions.*`, `events.*`, `approvals.*` and `tools.*`."""
 
 from datetime import datetime
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from pinfold.contract.limits import MAX_PAGE
+from pinfold.contract.limits import MAX_CLIENT_TOOLS, MAX_PAGE
 from pinfold.contract.model import OsText, Params, Result
 from pinfold.contract.options import Options
 from pinfold.contract.settings import Budget, ClientTool, ModelApi, Policy, SandboxSettings, WorkspaceSettings
@@ -75,7 +75,8 @@ class CreateParams(Params):
     """By default the daemon's configuration, else its `ANTHROPIC_*` or `OPENAI_*` variables."""
     policy: Policy | None = None
     budget: Budget | None = None
-    client_tools: list[ClientTool] | None = None
+    client_tools: list[ClientTool] | None = Field(default=None, max_length=MAX_CLIENT_TOOLS)
+    """`claude-code`, `codex`: tools that the client runs. The agent is offered them over MCP."""
     options: Options | None = None
     idempotency_key: Tag | None = None
     """Repeating it returns the same session."""
@@ -203,3 +204,17 @@ class RespondParams(Params):
     """On a denial, the model is told this."""
     arguments: dict[str, Any] | None = None
     """Run the call with these changed. Refused where the agent does not allow it."""
+
+
+class RespondToolParams(SessionParams):
+    tool_call_id: str
+    result: Any = None
+    """The model is given a string as it is, and any other value as JSON."""
+    error: str | None = Field(default=None, min_length=1)
+    """In place of `result`: why the call failed."""
+
+    @model_validator(mode="after")
+    def _check_one_outcome(self) -> Self:
+        if self.result is not None and self.error is not None:
+            raise ValueError("give 'result' or 'error', not both")
+        return self

@@ -166,7 +166,7 @@ class Budget(Params):
     timeout: TimeLimit | None = Field(default=None, alias="timeoutMs")
     """For the whole session, from when it leaves the queue."""
     stall: TimeLimit | None = Field(default=None, alias="stallMs")
-    """How long a turn may show no progress. Waiting for an approval does not count."""
+    """How long a turn may show no progress. Waiting for an approval or a client tool does not count."""
     pool: Pool | None = None
 
 
@@ -176,3 +176,4 @@ class ClientTool(Params):
     name: str = Field(pattern=r"^[A-Za-z0-9_-]{1,48}$")
     description: str = ""
     input_schema: dict[str, Any] = {"type": "object"}
+    """A JSON Schema of type `object`. It guides the model; checking the arguments is up to the client."""

@@ -14,6 +14,7 @@ from pinfold.contract.limits import KIB, MAX_AGENT_LINE_BYTES, MIB
 from pinfold.daemon.state import AgentProcess, Record
 from pinfold.daemon.store import Store
 from pinfold.daemon.turns import Turns
+from pinfold.providers import client_tools
 from pinfold.providers.base import AgentSetup, Output, Send
 from pinfold.providers.registry import PROVIDERS
 from pinfold.sandbox.handle import Sandbox
@@ -40,7 +41,9 @@ class Exit:
 
 def agent_setup(record: Record) -> AgentSetup:
     plan = record.plan
-    return AgentSetup(plan.program, plan.model, plan.system_prompt, plan.output_schema, plan.options, plan.oauth)
+    return AgentSetup(
+        plan.program, plan.model, plan.system_prompt, plan.output_schema, plan.options, plan.oauth, plan.client_tools
+    )
 
 
 def new_process(record: Record) -> AgentProcess:
@@ -161,7 +164,8 @@ class AgentPipes:
     def _translate(self, line: bytes) -> list[Output]:
         try:
             if isinstance(message := _parse(line), dict):
-                return self._process.provider.read(self._setup, message)
+                call = client_tools.read_call(message, self._process.generation)
+                return [call] if call else self._process.provider.read(self._setup, message)
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError, OverflowError):
             pass  # agents ship faster than we do; keep what we cannot read
         raw = line[: 4 * _RAW_CHARS + 4].decode(errors="replace")

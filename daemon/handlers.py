@@ -164,6 +164,29 @@ async def respond(supervisor: Supervisor, params: sessions.RespondParams) -> Emp
     raise NotFound(f"there is no approval {params.approval_id[:80]!r}; approvals.list shows the open ones")
 
 
+@handles(methods.TOOLS_RESPOND)
+async def respond_to_tool(supervisor: Supervisor, params: sessions.RespondToolParams) -> Empty:
+    store, live = supervisor.host.store, supervisor.live.get(params.session_id)
+    store.require_healthy()
+    answered = live and live.turns.tools.answer(params)
+    if live and answered:
+        live.turns.progress()
+        live.turns.changed.notify()
+    await store.confirm()
+    if answered:
+        return Empty()
+    await store.session(params.session_id)
+    sql = """SELECT 1 FROM events WHERE session_id = ? AND type = 'agent.tool.intent'
+             AND json_extract(CAST(body AS TEXT), '$.toolCallId') = ?
+             AND json_extract(CAST(body AS TEXT), '$.clientTool') LIMIT 1"""
+    if await store.query(sql, params.session_id, params.tool_call_id):
+        raise Conflict(f"call {params.tool_call_id} was already answered, was denied, or ended with its turn")
+    raise NotFound(
+        f"there is no call {params.tool_call_id[:80]!r} of a client tool; "
+        "give the 'toolCallId' of an agent.tool.start that has 'clientTool'"
+    )
+
+
 @handles(methods.PROCESSES_LIST)
 async def list_processes(supervisor: Supervisor, params: sessions.SessionParams) -> processes.ProcessList:
     return await _in_live_sandbox(supervisor, params, lambda sandbox: sandbox.list_processes())

@@ -13,6 +13,7 @@ from pinfold.contract.sessions import CreateParams
 from pinfold.contract.settings import (
     MODEL_API_VARIABLES,
     VENDOR_OF_KIND,
+    ClientTool,
     ModelApi,
     SandboxSettings,
     WorkspaceSettings,
@@ -25,6 +26,7 @@ from pinfold.daemon.mounts import binds_for, refuse_exposure, refuse_exposure_by
 from pinfold.daemon.output_schema import check_schema
 from pinfold.daemon.policy import check_rules
 from pinfold.daemon.state import Plan
+from pinfold.providers import client_tools
 from pinfold.providers.registry import PROVIDERS
 from pinfold.sandbox.backend import sandbox_user
 from pinfold.sandbox.direct import direct_user, guarded_paths
@@ -95,6 +97,7 @@ async def make_plan(host: Host, params: CreateParams, origin: Plan | None) -> Pl
         token=secrets.token_hex(32),
         uid=uid,
         gid=gid,
+        client_tools=params.client_tools or [],
     )
 
 
@@ -139,7 +142,9 @@ def _check_fit(params: CreateParams, origin: Plan | None) -> None:
     if len(params.system_prompt or "") > MAX_PROMPT_CHARS:
         raise TooLarge(f"'systemPrompt' may have {MAX_PROMPT_CHARS} characters; put the bulk in a file")
     if params.client_tools:
-        raise Unsupported("'clientTools' is not supported by this version; use 'options.mcpServers'")
+        if not provider or "mcp_servers" not in provider.option_names:
+            raise Unsupported(f"a session of kind '{kind}' cannot call 'clientTools'; use claude-code or codex")
+        _check_client_tools(params.client_tools, params.options or Options())
     for name in sorted(params.options.model_fields_set if params.options else ()):
         if not provider or name not in provider.option_names:
             raise InvalidParams(f"'options.{Options.model_fields[name].alias}' is not an option of kind '{kind}'")
@@ -155,6 +160,28 @@ def _check_fit(params: CreateParams, origin: Plan | None) -> None:
         raise InvalidParams(
             f"a {origin.kind} session cannot be resumed as {kind}; keep its kind, or take its files with fromSessionId"
         )
+
+
+def _check_client_tools(tools: list[ClientTool], options: Options) -> None:
+    # Codex spells a hyphen as an underscore. A server named like ours would have its calls pass as ours, unjudged.
+    for name in options.mcp_servers:
+        if f"{name.replace('-', '_')}__".startswith(f"{client_tools.SERVER}__"):
+            raise InvalidParams(f"the name '{name}' in 'options.mcpServers' is taken by 'clientTools'; choose another")
+    if sum(len(tool.model_dump_json()) for tool in tools) > MAX_PROMPT_CHARS:
+        raise TooLarge(f"'clientTools' may have {MAX_PROMPT_CHARS} characters in all; shorten the descriptions")
+    seen: dict[str, str] = {}
+    for number, tool in enumerate(tools):
+        if (spelling := tool.name.replace("-", "_")) in seen:
+            raise InvalidParams(
+                f"an agent cannot tell the client tools '{seen[spelling]}' and '{tool.name}' apart; rename one"
+            )
+        seen[spelling], where = tool.name, f"'clientTools.{number}.inputSchema'"
+        try:
+            check_schema(tool.input_schema)
+        except InvalidParams as error:
+            raise InvalidParams(str(error).replace("'outputSchema'", where, 1)) from None
+        if tool.input_schema.get("type") != "object":
+            raise InvalidParams(f'{where} must have "type": "object", since arguments go by name')
 
 
 async def _choose_backend(host: Host, settings: SandboxSettings, asked: SandboxSettings) -> tuple[str, str]:

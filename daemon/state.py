@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field, SerializeAsAny, model_validator
 from pinfold.contract.events import Reason
 from pinfold.contract.options import Options
 from pinfold.contract.sessions import Limit, Session
-from pinfold.contract.settings import Budget, Policy, SandboxSettings, WorkspaceSettings
+from pinfold.contract.settings import Budget, ClientTool, Policy, SandboxSettings, WorkspaceSettings
 from pinfold.contract.usage import Usage
 from pinfold.providers.base import Provider
 from pinfold.providers.registry import PROVIDERS
@@ -40,6 +40,7 @@ class Plan(BaseModel):
     token: str
     uid: int
     gid: int
+    client_tools: list[ClientTool] = []
 
     @property
     def limits(self) -> Limits:
@@ -64,6 +65,7 @@ class OpenTool(BaseModel):
     size: int  # of the arguments, in bytes
     since: float
     approval_id: str | None = None  # set while it waits for one
+    ask_id: int | None = None  # set for a client's tool
 
 
 class Turn(BaseModel):

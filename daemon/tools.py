@@ -8,12 +8,13 @@ from datetime import UTC, datetime
 from typing import Any
 
 from pinfold.contract import events
-from pinfold.contract.errors import InvalidParams
-from pinfold.contract.limits import MIB
-from pinfold.contract.sessions import Approval, RespondParams
+from pinfold.contract.errors import Conflict, InvalidParams, TooLarge
+from pinfold.contract.limits import KIB, MAX_EVENT_FIELD_CHARS, MAX_TOOL_RESULT_CHARS, MIB
+from pinfold.contract.sessions import Approval, RespondParams, RespondToolParams
 from pinfold.daemon.journal import Journal, clip
 from pinfold.daemon.policy import judge
 from pinfold.daemon.state import OpenTool, Record
+from pinfold.providers import client_tools
 from pinfold.providers.base import Output, Provider, ToolCall, ToolResult
 
 _MAX_OPEN_CALLS = 1000
@@ -31,11 +32,16 @@ class ToolCalls:
         turn = self._record.state.turn
         if turn is None or turn.outcome or call.call_id in turn.tools:
             if call.waits:
-                self._tell_agent(self._provider.deny(call.call_id, "no turn is running that could make this call"))
+                self._tell_denied(call.call_id, call.ask_id, "no turn is running that could make this call")
+            return
+        if self._record.plan.client_tools and client_tools.is_carrier(call):
+            self._tell_agent(self._provider.allow(call.call_id, None))
             return
         arguments = clip(call.arguments)
         size = len(json.dumps(arguments)) + len(call.name) + len(call.call_id)
-        tool = OpenTool(name=call.name, kind=call.kind, arguments=arguments, size=size, since=time.time())
+        tool = OpenTool(
+            name=call.name, kind=call.kind, arguments=arguments, size=size, since=time.time(), ask_id=call.ask_id
+        )
         crowded = (
             len(turn.tools) >= _MAX_OPEN_CALLS or size + sum(t.size for t in turn.tools.values()) > _MAX_OPEN_BYTES
         )
@@ -44,6 +50,8 @@ class ToolCalls:
         action, reason = judge(self._policy, call) if call.waits else ("allow", None)
         if crowded:
             action, reason = "deny", "too many tool calls are open at once"
+        elif call.ask_id is not None and (fault := self._unfit_for_client(call.name, call.arguments)):
+            action, reason = "deny", fault
         elif call.waits and action != "deny" and not self._within_rate():
             action, reason = "deny", f"over {self._policy.calls_per_minute} tool calls a minute; wait, then try again"
         if action == "deny":
@@ -53,7 +61,7 @@ class ToolCalls:
             self._emit(events.ApprovalRequestedEvent, call.call_id, approval_id=tool.approval_id, reason=reason)
         else:
             self._emit(events.ToolStartEvent, call.call_id, truncated=arguments != call.arguments)
-            if call.waits:
+            if call.waits and call.ask_id is None:
                 self._tell_agent(self._provider.allow(call.call_id, None))
 
     def finish(self, result: ToolResult) -> None:
@@ -64,9 +72,22 @@ class ToolCalls:
             self._resolve(result.call_id, False, "the agent gave up waiting")
             self._reject(result.call_id, "the agent gave up waiting", tell=False)
             return
-        duration = max(0.0, time.time() - tool.since)
-        self._emit(events.ToolEndEvent, result.call_id, result=result.result, error=result.error, duration=duration)
-        del self._open[result.call_id]
+        self._end(result.call_id, result.result, result.error)
+
+    def answer(self, params: RespondToolParams) -> bool:
+        """Takes the result of a client's tool. False if no such call is open."""
+        tool = self._open.get(params.tool_call_id)
+        if tool is None or tool.ask_id is None:
+            return False
+        if tool.approval_id:
+            raise Conflict(f"this call has not started: it waits for the approval {tool.approval_id}")
+        if (size := len(params.error or _as_text(params.result))) > MAX_TOOL_RESULT_CHARS:
+            raise TooLarge(f"an answer may have {MAX_TOOL_RESULT_CHARS} characters, not {size}; put the bulk in a file")
+        self._end(params.tool_call_id, params.result, params.error)
+        return True
+
+    def client_is_working(self) -> bool:
+        return any(tool.ask_id is not None for tool in self._open.values())
 
     def approvals(self) -> list[Approval]:
         turn = self._record.state.turn
@@ -97,7 +118,11 @@ class ToolCalls:
             return True
         tool = self._open[call_id]
         changes = {name: value for name, value in (params.arguments or {}).items() if tool.arguments.get(name) != value}
-        answer = self._provider.allow(call_id, changes or None)  # first, as it may refuse the changes
+        answer: list[Output] = []
+        if tool.ask_id is None:
+            answer = self._provider.allow(call_id, changes or None)  # first, as it may refuse the changes
+        elif fault := self._unfit_for_client(tool.name, tool.arguments | changes):
+            raise TooLarge(fault)
         self._resolve(call_id, True, params.reason)
         tool.arguments, tool.since = clip({**tool.arguments, **changes}), time.time()
         self._emit(events.ToolStartEvent, call_id)
@@ -136,6 +161,19 @@ class ToolCalls:
         recent.append(now)
         return True
 
+    def _unfit_for_client(self, name: str, arguments: dict[str, Any]) -> str | None:
+        if all(tool.name != name for tool in self._record.plan.client_tools):
+            return "the client has no tool of that name"
+        # The client learns the arguments from an event, and must never run on a part of them.
+        room = KIB if self._record.state.log_full else MAX_EVENT_FIELD_CHARS
+        return f"the arguments are over {room} characters; send less" if clip(arguments, room) != arguments else None
+
+    def _end(self, call_id: str, result: Any, error: str | None) -> None:
+        duration = max(0.0, time.time() - self._open[call_id].since)
+        self._emit(events.ToolEndEvent, call_id, result=result, error=error, duration=duration)
+        if (ask_id := self._open.pop(call_id).ask_id) is not None:
+            self._tell_agent([client_tools.answer(ask_id, error or _as_text(result), is_error=bool(error))])
+
     def _deny(self, call_id: str, reason: str) -> None:
         self._resolve(call_id, False, reason)
         self._reject(call_id, reason, tell=True)
@@ -151,13 +189,24 @@ class ToolCalls:
 
     def _reject(self, call_id: str, reason: str, *, tell: bool) -> None:
         self._emit(events.ToolRejectedEvent, call_id, reason=reason)
-        del self._open[call_id]
-        if tell:
+        ask_id = self._open.pop(call_id).ask_id
+        if tell or ask_id is not None:
+            self._tell_denied(call_id, ask_id, reason)
+
+    def _tell_denied(self, call_id: str, ask_id: int | None, reason: str) -> None:
+        if ask_id is None:
             self._tell_agent(self._provider.deny(call_id, reason))
+        else:
+            self._tell_agent([client_tools.answer(ask_id, reason, is_error=True)])
 
     def _emit(self, event_class: type[events.ToolEvent], call_id: str, **fields: Any) -> None:
         tool = self._open[call_id]
+        fields["client_tool"] = tool.ask_id is not None
         event = event_class(
             tool_call_id=call_id, tool_name=tool.name, tool_kind=tool.kind, arguments=tool.arguments, **fields
         )
         self._journal.emit(event, span=call_id)
+
+
+def _as_text(result: Any) -> str:
+    return result if isinstance(result, str) else json.dumps(result, ensure_ascii=False)

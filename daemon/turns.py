@@ -153,7 +153,8 @@ class Turns:
             self.end_session("timeout", f"the session has used its {budget.timeout:g} s; raise 'budget.timeoutMs'")
         self.tools.expire_approvals()
         deadlines = [approval.expires_at.timestamp() for approval in self.tools.approvals()]
-        if state.turn and not state.turn.outcome and budget.stall is not None and not deadlines:
+        waits_for_client = bool(deadlines) or self.tools.client_is_working()
+        if state.turn and not state.turn.outcome and budget.stall is not None and not waits_for_client:
             patience = budget.stall if state.turn.unsent is None else _AGENT_START_SECONDS
             if now >= self._progress_at + patience:
                 self.cut("stalled", f"the agent showed no progress for {patience:g} s; raise 'budget.stallMs'")

@@ -13,6 +13,7 @@ from pydantic import BaseModel
 
 from pinfold.contract.events import Event, Reason, ToolKind
 from pinfold.contract.options import Options
+from pinfold.contract.settings import ClientTool
 
 Json = dict[str, Any]
 
@@ -38,6 +39,7 @@ class AgentSetup:
     output_schema: Json | None = None
     options: Options = field(default_factory=Options)
     oauth: bool = False  # the gateway holds an OAuth token, not an API key
+    client_tools: list[ClientTool] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -70,6 +72,7 @@ class ToolCall:
     kind: ToolKind
     arguments: Json  # with `command` for execute, and workspace-relative `paths` for read and edit
     waits: bool = True
+    ask_id: int | None = None  # of a client's tool: the question at the guest's door that waits for its result
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 import json
 
 from pinfold.contract import layout
+from pinfold.providers import client_tools
 from pinfold.providers.base import AgentSetup, Json, Launch
 from pinfold.providers.claude_tools import BUILT_IN_TOOLS
 from pinfold.providers.common import FOREVER_SECONDS, instructions
@@ -36,6 +37,8 @@ _ENVIRONMENT = {
     "CLAUDE_CODE_EAGER_FLUSH": "1",  # the transcript is on disk before the result is printed
     "CLAUDE_CODE_MAX_RETRIES": "8",  # about 100 s of back-off
     "API_TIMEOUT_MS": _FOREVER_MS,
+    "MCP_TOOL_TIMEOUT": _FOREVER_MS,
+    "CLAUDE_CODE_MCP_TOOL_IDLE_TIMEOUT": "0",
     "API_FORCE_IDLE_TIMEOUT": "0",  # its HTTP client's own five minutes
     "CLAUDE_STREAM_FIRST_BYTE_TIMEOUT_MS": _FOREVER_MS,
     "CLAUDE_ENABLE_BYTE_WATCHDOG": "0",
@@ -47,8 +50,9 @@ def launch(setup: AgentSetup, conversation_id: str | None) -> Launch:
     key_name = "CLAUDE_CODE_OAUTH_TOKEN" if setup.oauth else "ANTHROPIC_API_KEY"
     env = _ENVIRONMENT | _ALIASES | {"ANTHROPIC_BASE_URL": layout.MODEL_URL, key_name: layout.PLACEHOLDER_KEY}
     argv = [setup.program, *_FLAGS, f"--mcp-config={layout.HOME}/{_MCP_FILE}"]
-    servers = {name: server.model_dump() for name, server in setup.options.mcp_servers.items()}
+    servers = {name: server.model_dump() for name, server in client_tools.mcp_servers(setup).items()}
     home_files = {
+        **client_tools.home_files(setup),
         _MCP_FILE: json.dumps({"mcpServers": servers}),
         f"{_NOTES_FOLDER}/CLAUDE.md": f"@{layout.WORKSPACE}/AGENTS.md\n",  # it is read only through an import
     }

@@ -4,6 +4,7 @@ import json
 import shlex
 
 from pinfold.contract import layout
+from pinfold.providers import client_tools
 from pinfold.providers.base import AgentSetup, Json, Launch
 from pinfold.providers.common import FOREVER_SECONDS, instructions, program_argv
 
@@ -29,14 +30,18 @@ def launch(setup: AgentSetup) -> Launch:
     argv = [setup.program, "app-server"]
     for name, value in _settings().items():
         argv += ["-c", f"{name}={_toml(value)}"]
-    home_files = {".codex/config.toml": config if setup.options.trust_workspace else ""}
+    home_files = {
+        ".codex/config.toml": config if setup.options.trust_workspace else "",
+        **client_tools.home_files(setup),
+    }
     return Launch(argv, {_KEY_NAME: layout.PLACEHOLDER_KEY}, home_files)
 
 
 def thread_params(setup: AgentSetup) -> Json:
     """Without `cwd`, which would make codex trust the repository."""
     servers = {
-        name: server.model_dump(exclude={"type"}) | _MCP_SETTINGS for name, server in setup.options.mcp_servers.items()
+        name: server.model_dump(exclude={"type"}) | _MCP_SETTINGS
+        for name, server in client_tools.mcp_servers(setup).items()
     }
     return {
         "model": setup.model,

@@ -18,6 +18,7 @@ def test_the_examples_run(make_daemon, model, tmp_path):
         Reply(shell="git push origin", when="Push, then build."),
         Reply(shell="make", when="Push, then build."),
         Reply(calls=[("mcp__docs__where", {})], when="Look it up."),
+        Reply(calls=[("mcp__pinfold__ticket", {"number": 7})], when="Read ticket 7."),
         Reply(shell="true", output_tokens=60_000, times=None, when="Audit it."),
         Reply(output={"bugs": 2}, when="Count the bugs."),
     )
@@ -32,6 +33,7 @@ def test_the_examples_run(make_daemon, model, tmp_path):
         "['plan.md']",
         "A person pushes.",
         "mcp__docs__where",
+        "Ticket 7: slow login",
         "['budget', 'budget']",
         "{'bugs': 2}",
     ]
