@@ -1,3 +1,5 @@
-"""The vendors' models. Each imports its SDK when it is made."""
+"""The vendors' models. Each imports its SDK when it is constructed."""
 
-__all__: list[str] = []
+from pinfold.runtime.models.anthropic import AnthropicLLM
+
+__all__ = ["AnthropicLLM"]

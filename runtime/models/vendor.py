@@ -1,0 +1,269 @@
+"""What the vendors' adapters share: settings, the call's lifetime, cost and errors."""
+
+import importlib
+import inspect
+import json
+import math
+import os
+import ssl
+import uuid
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+from functools import cache
+from typing import TYPE_CHECKING, Any, ClassVar
+from urllib.parse import urlsplit
+
+import anyio
+
+from pinfold.runtime.errors import ConfigError, LLMError
+from pinfold.runtime.llm import LLMResponse, LLMUsageEvent, Message, OnDelta, StopReason, TokenCount, ToolCall
+from pinfold.runtime.models.price import Price, checked_rates, priced_usage
+from pinfold.runtime.tools import Tool
+
+if TYPE_CHECKING:
+    import httpx2
+
+Json = dict[str, Any]
+
+_NO_KEY = "unused"  # the SDKs insist on one
+_SHORTEST_SECRET = 8  # masking a stand-in such as "x" would garble the message
+_LONGEST_ERROR = 2000
+
+
+@dataclass(frozen=True)
+class Request:
+    model: str
+    messages: Sequence[Message]
+    tools: Sequence[Tool]
+    system: str | None
+    temperature: float | None
+    output_schema: Json | None
+    on_delta: OnDelta | None
+
+    @property
+    def system_with_schema(self) -> str:
+        """For a schema that the vendor cannot enforce."""
+        ask = f"Give your final answer as JSON alone, meeting this JSON Schema:\n{json.dumps(self.output_schema)}"
+        return f"{self.system}\n\n{ask}" if self.system else ask
+
+
+@dataclass
+class Answer:
+    text: str = ""
+    reasoning: str = ""
+    tool_calls: list[ToolCall] = field(default_factory=list)
+    stop: str | None = None
+    """In the vendor's word. None: the reply never said that it was over."""
+    model: str | None = None
+    report: Json = field(default_factory=dict)
+    """The part of the reply that has its usage."""
+    vendor_data: Json | None = None
+
+
+class VendorLLM(ABC):
+    provider_name: ClassVar[str]
+    """As OpenTelemetry names it."""
+    _sdk: ClassVar[str]
+    _extra: ClassVar[str]
+    _key_variables: ClassVar[tuple[str, ...]]
+    _price_list: ClassVar[tuple[str, str]]
+    _stop_reasons: ClassVar[Mapping[str, StopReason]]
+
+    def __init__(
+        self,
+        model: str,
+        *,
+        api_key: str | None = None,
+        base_url: str | None = None,
+        max_tokens: int | None = None,
+        timeout: float = 600,
+        max_retries: int = 2,
+        price: Price | None = None,
+        extra_body: Mapping[str, Any] | None = None,
+        on_usage: Callable[[LLMUsageEvent], Awaitable[None] | None] | None = None,
+    ) -> None:
+        """The key in the environment is used only without `base_url`: it is not for any server that you name."""
+        _require(isinstance(model, str) and model.strip(), "model is the name of a model", model)
+        _require(base_url is None or _is_http_url(base_url), "base_url is an http:// or https:// address", base_url)
+        _require(
+            max_tokens is None or (type(max_tokens) is int and max_tokens > 0), "max_tokens is 1 or more", max_tokens
+        )
+        _require(type(timeout) in (int, float) and 0 < timeout < math.inf, "timeout is seconds above zero", timeout)
+        _require(type(max_retries) is int and max_retries >= 0, "max_retries is 0 or more", max_retries)
+        _require(extra_body is None or isinstance(extra_body, Mapping), "extra_body is a mapping", extra_body)
+        _require(on_usage is None or callable(on_usage), "on_usage is a function", on_usage)
+        self.model = model
+        self._api_key = self._find_key(api_key, base_url)
+        self._base_url = base_url
+        self._max_tokens = max_tokens
+        self._timeout = timeout
+        self._max_retries = max_retries
+        self._rates = None if price is None else checked_rates(price)
+        self._extra_body = dict(extra_body or {})
+        self._on_usage = on_usage
+        try:
+            importlib.import_module(self._sdk)
+        except ImportError as error:
+            raise ConfigError(f"{type(self).__name__} needs its SDK: pip install 'pinfold[{self._extra}]'") from error
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.model!r})"
+
+    async def invoke(
+        self,
+        messages: Sequence[Message],
+        *,
+        tools: Sequence[Tool] = (),
+        system: str | None = None,
+        model: str | None = None,
+        temperature: float | None = None,
+        output_schema: Any = None,
+        on_delta: OnDelta | None = None,
+    ) -> LLMResponse:
+        """Raises `LLMError` if the call fails or its reply is cut off."""
+        _check_messages(messages)
+        if hasattr(output_schema, "model_json_schema"):
+            output_schema = output_schema.model_json_schema()
+        model = model or self.model
+        relay = None if on_delta is None else _relay(on_delta)
+        answer = await self._answer(Request(model, messages, tools, system, temperature, output_schema, relay))
+        stop_reason = self._stop_reason(model, answer)
+        rates = self._rates if model == self.model else None
+        usage = await anyio.to_thread.run_sync(priced_usage, *self._price_list, answer.report, model, rates)
+        response = LLMResponse(
+            answer.text,
+            tuple(answer.tool_calls) if stop_reason == "tool_use" else (),  # a call that was cut short must not run
+            stop_reason,
+            usage=usage,
+            model=answer.model or model,
+            reasoning=answer.reasoning,
+            vendor_data=answer.vendor_data,
+        )
+        if self._on_usage:
+            tokens = TokenCount(usage.input_tokens, usage.output_tokens)
+            event = LLMUsageEvent(
+                tokens, response.model, stop_reason, provider_name=self.provider_name, cost_usd=usage.cost_usd
+            )
+            if inspect.isawaitable(pending := self._on_usage(event)):
+                await pending
+        return response
+
+    @abstractmethod
+    async def _ask(self, request: Request, http: "httpx2.AsyncClient") -> Answer:
+        """One call through the vendor's SDK, streamed if the request has `on_delta`."""
+
+    async def _answer(self, request: Request) -> Answer:
+        failure: BaseException
+        try:
+            async with _http_client(self._timeout) as http:
+                return await self._ask(request, http)
+        except _CallersError as error:
+            failure = error.args[0]
+        except Exception as error:
+            status = getattr(error, "status_code", None) or getattr(error, "code", None)
+            cause = f" ({error.__cause__!r})" if error.__cause__ else ""
+            failure = self._error(request.model, f"{type(error).__name__}: {error}{cause}", status)
+        raise failure  # out here it has no context: the SDK's exception holds the request, and so the key
+
+    def _stop_reason(self, model: str, answer: Answer) -> StopReason:
+        if answer.stop is None:
+            raise self._error(model, "the reply was cut off before its end")
+        if (reason := self._stop_reasons.get(answer.stop)) is None:
+            raise self._error(model, f"the reply stopped for the reason {answer.stop!r}")
+        if reason in ("end", "tool_use"):  # Gemini and some local servers say "stop" after a tool call
+            return "tool_use" if answer.tool_calls else "end"
+        return reason
+
+    def _error(self, model: str, problem: str, status: object = None) -> LLMError:
+        if len(self._api_key) >= _SHORTEST_SECRET:
+            problem = problem.replace(self._api_key, "[key]")
+        if status == 401 and self._api_key == _NO_KEY:
+            problem = f"the server wants a key: pass api_key, as the environment's is not sent to a base_url. {problem}"
+        message = f"the call to {model} failed: {problem[:_LONGEST_ERROR]}"
+        return LLMError(message, status=status if isinstance(status, int) else None)
+
+    def _find_key(self, given: str | None, base_url: str | None) -> str:
+        if given is None and base_url is not None:
+            return _NO_KEY
+        key = given if given is not None else next(filter(None, map(os.environ.get, self._key_variables)), None)
+        if key is None:
+            raise ConfigError(f"{type(self).__name__} needs a key: pass api_key or set {self._key_variables[0]}")
+        key = key.lstrip("\ufeff").strip() if isinstance(key, str) else ""
+        if not (key and key.isascii() and key.isprintable()):
+            raise ConfigError("the API key is empty or is not one line of ASCII text: copy it again")
+        return key
+
+
+def tool_call(call_id: str | None, name: str, arguments: Any) -> ToolCall:
+    """Makes up an id where the server gave none. Text that is not JSON stays as it is, for the model to hear of."""
+    if isinstance(arguments, str):
+        try:
+            arguments = json.loads(arguments) if arguments.strip() else {}
+        except (ValueError, RecursionError):
+            arguments = arguments.strip()
+    return ToolCall(call_id or f"call_{uuid.uuid4().hex[:24]}", name, {} if arguments is None else arguments)
+
+
+def object_arguments(call: ToolCall) -> Json:
+    """Servers refuse a history in which a call's arguments are not an object."""
+    return dict(call.input) if isinstance(call.input, Mapping) else {"INVALID_JSON": call.input}
+
+
+class _CallersError(Exception):
+    """Carries what `on_delta` raised past the code that blames the vendor."""
+
+
+def _relay(on_delta: OnDelta) -> OnDelta:
+    async def relay(text: str) -> None:
+        try:
+            if text:
+                await on_delta(text)
+        except Exception as error:
+            raise _CallersError(error) from None
+
+    return relay
+
+
+@asynccontextmanager
+async def _http_client(timeout: float) -> AsyncIterator["httpx2.AsyncClient"]:
+    """One for each call, so that a model belongs to no event loop and needs no closing."""
+    import httpx2
+
+    http = httpx2.AsyncClient(verify=tls_context(), timeout=timeout)
+    try:
+        yield http
+    finally:
+        with anyio.CancelScope(shield=True):
+            await http.aclose()
+
+
+@cache
+def tls_context() -> ssl.SSLContext:
+    import httpx2
+
+    return httpx2.create_ssl_context()
+
+
+def _require(holds: object, rule: str, value: object) -> None:
+    if not holds:
+        raise ConfigError(f"{rule}, not {value!r}")
+
+
+def _is_http_url(url: object) -> bool:
+    try:
+        parts = urlsplit(url if isinstance(url, str) else "")
+        return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        return False
+
+
+def _check_messages(messages: Sequence[Message]) -> None:
+    if not messages or not all(isinstance(message, Message) for message in messages):
+        raise ConfigError('messages is a list of one or more Message, such as [Message("user", "Hello")]')
+    for message in messages:
+        rule = "a message's role is user, assistant or tool (instructions go in `system`)"
+        _require(message.role in ("user", "assistant", "tool"), rule, message.role)
+        if message.role == "tool" and not message.tool_call_id:
+            raise ConfigError("a tool message needs the tool_call_id of the call that it answers")
