@@ -10,10 +10,13 @@ from pinfold.runtime.loop.gates import (
     RateLimitGate,
     SafetyGate,
 )
+from pinfold.runtime.loop.mock import MockRunner
+from pinfold.runtime.loop.runner import AgentRunner
 from pinfold.runtime.loop.stream import RunStream
 
 __all__ = [
     "AgentEventBus",
+    "AgentRunner",
     "AuditGate",
     "EventBus",
     "EventProfile",
@@ -21,6 +24,7 @@ __all__ = [
     "GateCategory",
     "GateResult",
     "HumanApprovalGate",
+    "MockRunner",
     "RateLimitGate",
     "RunStream",
     "SafetyGate",

@@ -1,0 +1,211 @@
+"""The tool loop."""
+
+import time
+from functools import partial
+from typing import Any, Unpack
+
+import anyio.lowlevel
+
+from pinfold.contract.usage import Usage
+from pinfold.runtime import events
+from pinfold.runtime.budget import charge, remaining_usd
+from pinfold.runtime.errors import ConfigError
+from pinfold.runtime.llm import LLM, LLMResponse, Message
+from pinfold.runtime.loop.bus import EventBus
+from pinfold.runtime.loop.calling import until_signal
+from pinfold.runtime.loop.model import Model, json_in
+from pinfold.runtime.loop.options import check_run
+from pinfold.runtime.loop.reporter import Reporter, Span, bus_or_new
+from pinfold.runtime.loop.stream import Listener, RunStream
+from pinfold.runtime.loop.toolbox import Toolbox, by_name, result_text
+from pinfold.runtime.loop.turn import run_tools
+from pinfold.runtime.run import AgentLike, RunOptions, RunResult, ToolCallRecord
+from pinfold.runtime.schemas import Parser, output_schema
+
+MAX_ITERATIONS = 10
+_CUT_SHORT = {"max_tokens": "the reply was cut off at the model's limit of tokens", "refusal": "the model refused"}
+
+
+class AgentRunner:
+    """Calls the model, runs the tools that it asks for, and repeats until it answers. One serves many runs at once."""
+
+    def __init__(self, llm: LLM, bus: EventBus | None = None) -> None:
+        self._model = Model(llm)
+        self.bus = bus_or_new(bus)
+
+    async def run(self, agent: AgentLike, message: str, **options: Unpack[RunOptions]) -> RunResult:
+        return await Run(self._model, self.bus, agent, message, options).execute()
+
+    def stream(self, agent: AgentLike, message: str, **options: Unpack[RunOptions]) -> RunStream:
+        """The events of this run alone. The bus gets them too."""
+        return RunStream(Run(self._model, self.bus, agent, message, options).execute)
+
+
+class Run:
+    def __init__(self, model: Model, bus: EventBus, agent: AgentLike, message: str, options: RunOptions) -> None:
+        check_run(agent, message, options)
+        self._model, self._bus, self._agent, self._options = model, bus, agent, options
+        self._limit = options.get("max_iterations", MAX_ITERATIONS)
+        self._messages = [*(options.get("history") or ()), Message("user", message)]
+        for each in self._messages:
+            if not isinstance(each, Message):
+                raise ConfigError(f"history holds {each!r:.80}, not a Message; convert_history takes stored ones")
+        tools = by_name(agent.tools) | by_name(options.get("tools") or ())
+        self._box = Toolbox(tools.values(), options.get("tool_executor"), options.get("confirm"))
+        keywords: dict[str, Any] = {
+            "tools": list(tools.values()),
+            "system": agent.system_prompt() or None,
+            "model": agent.model,
+            "temperature": getattr(agent, "temperature", None),
+        }
+        self._parse_output: Parser | None = None
+        if options.get("output_schema") is not None:
+            keywords["output_schema"], self._parse_output = output_schema(options["output_schema"])
+        self._keywords = {name: value for name, value in keywords.items() if value is not None}
+        self._model_name = model.name(self._keywords)
+        self._records: list[ToolCallRecord] = []
+        self._usage = Usage()
+        self._iterations = self._chunks = 0
+        self._response = ""
+        self._output: Any = None
+        self._ending: tuple[str, str | None] = ("stop", None)  # the finish reason and the error, were it to end now
+
+    async def execute(self, listener: Listener | None = None) -> RunResult:
+        began = time.perf_counter()
+        self._reporter = reporter = Reporter(self._bus, listener, self._options.get("trace_id"))
+        config = {"model": self._model_name, "tools": list(self._box.tools), "max_iterations": self._limit}
+        try:
+            await reporter.emit(
+                events.MessageStartEvent, reporter.root, agent_name=self._agent.name, agent_config=config
+            )
+            await until_signal(self._options.get("signal"), self._loop)
+        except BaseException as error:
+            await reporter.fail(error)
+            raise
+        reason, problem = self._ending
+        await reporter.emit(
+            events.MessageCompleteEvent,
+            reporter.root,
+            agent_name=self._agent.name,
+            response=self._response,
+            usage=self._usage,
+            model=self._model_name,
+            finish_reason=reason,
+        )
+        return RunResult(
+            self._response,
+            finish_reason=reason,
+            error=problem,
+            output=self._output,
+            usage=self._usage,
+            iterations=self._iterations,
+            tool_calls=self._records,
+            messages=self._messages,
+            duration=time.perf_counter() - began,
+        )
+
+    async def _loop(self) -> None:
+        async with self._box:
+            going = True
+            while going:
+                await anyio.lowlevel.checkpoint()  # a model and tools that never wait must not hold up cancellation
+                if remaining_usd() == 0:
+                    self._ending = ("budget", "the budget is spent")
+                    return
+                going = await self._iterate()
+
+    async def _iterate(self) -> bool:
+        """Whether another iteration follows."""
+        reporter, span, number = self._reporter, self._reporter.root.child(), self._iterations
+        self._iterations += 1
+        known = len(self._records)
+        try:
+            await reporter.emit(events.IterationStartEvent, span, iteration=number, max_iterations=self._limit)
+            going = await self._act_on(await self._ask_model(span.child()), span) and self._iterations < self._limit
+        except BaseException:
+            await reporter.emit_last(
+                events.IterationEndEvent, span, iteration=number, tool_calls_count=0, has_more=False
+            )
+            raise
+        count = len(self._records) - known
+        await reporter.emit(events.IterationEndEvent, span, iteration=number, tool_calls_count=count, has_more=going)
+        return going
+
+    async def _act_on(self, reply: LLMResponse, span: Span) -> bool:
+        """Whether the model has more to do."""
+        if reply.stop_reason in _CUT_SHORT:  # its tool calls may be cut too, so none is run or kept
+            self._response = reply.text
+            self._messages.append(Message("assistant", reply.text))
+            self._ending = (reply.stop_reason, _CUT_SHORT[reply.stop_reason])
+            return False
+        self._messages.append(
+            Message("assistant", reply.text, tool_calls=reply.tool_calls, vendor_data=reply.vendor_data)
+        )
+        if reply.tool_calls:
+            self._response = reply.text or self._response
+            for record in await run_tools(reply.tool_calls, self._box, self._reporter, span):
+                self._records.append(record)
+                failed = record.error is not None
+                self._messages.append(Message("tool", result_text(record), tool_call_id=record.id, is_error=failed))
+            self._ending = ("max_iterations", f"the model had not finished after {self._limit} iterations")
+            return True
+        self._response, self._ending = reply.text, ("stop", None)
+        return self._parse_output is not None and not self._accept_output(self._parse_output)
+
+    def _accept_output(self, parse: Parser) -> bool:
+        try:
+            self._output = parse(json_in(self._response))
+        except ConfigError:
+            raise
+        except ValueError as error:
+            self._ending = ("invalid_output", f"the answer does not meet the schema: {error}")
+            if self._iterations < self._limit:
+                again = f"Your answer does not meet the schema: {error}\nAnswer again, with the JSON alone."
+                self._messages.append(Message("user", again))
+            return False
+        return True
+
+    async def _ask_model(self, span: Span) -> LLMResponse:
+        reporter, keywords, chunks_before = self._reporter, self._keywords, self._chunks
+        if streaming := reporter.is_heard(events.MessageChunkEvent):
+            keywords = {**keywords, "on_delta": partial(self._emit_chunk, span)}
+        began = time.perf_counter()
+        try:
+            await reporter.emit(
+                events.LLMCallStartEvent,
+                span,
+                model=self._model_name,
+                provider_name=self._model.provider_name,
+                message_count=len(self._messages),
+                has_tools=bool(self._box.tools),
+            )
+            began = time.perf_counter()
+            reply = await self._model.invoke(self._messages, keywords)
+            duration = time.perf_counter() - began
+            self._usage += reply.usage
+            charge(reply.usage)
+            if reply.reasoning:
+                await reporter.emit(events.ReasoningEvent, span, content=reply.reasoning)
+            if streaming and self._chunks == chunks_before:  # a model that cannot stream
+                await self._emit_chunk(span, reply.text)
+        except BaseException:
+            failed = {"usage": Usage(), "duration": time.perf_counter() - began, "finish_reason": "error"}
+            await reporter.emit_last(events.LLMCallEndEvent, span, model=self._model_name, **failed)
+            raise
+        self._model_name = reply.model or self._model_name
+        reason = reply.stop_reason if reply.stop_reason in _CUT_SHORT else "tool_calls" if reply.tool_calls else "stop"
+        await reporter.emit(
+            events.LLMCallEndEvent,
+            span,
+            model=self._model_name,
+            usage=reply.usage,
+            duration=duration,
+            has_tool_calls=bool(reply.tool_calls),
+            finish_reason=reason,
+        )
+        return reply
+
+    async def _emit_chunk(self, span: Span, delta: str) -> None:
+        if delta:
+            index, self._chunks = self._chunks, self._chunks + 1
+            await self._reporter.emit(events.MessageChunkEvent, span, block_id=span.id, delta=delta, chunk_index=index)
