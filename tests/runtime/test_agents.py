@@ -4,6 +4,7 @@ import pytest
 
 from pinfold import runtime
 from pinfold.runtime import Agent, Budget, Capability, ConfigError, Judgment, Mission, Persona, Role, Tool
+from support.manual import examples, run_example
 
 
 def headings(prompt):
@@ -59,3 +60,8 @@ def test_preset_roles(role, parts):
 def test_wrong_configuration_fails_at_construction(make, phrase):
     with pytest.raises(ConfigError, match=phrase):
         make()
+
+
+@pytest.mark.parametrize("example", examples("runtime/agents.md"), ids=lambda _: "example")
+def test_the_manual(example, tmp_path):
+    assert "assert " in example and run_example(example, tmp_path) == ""
