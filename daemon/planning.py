@@ -76,10 +76,13 @@ async def make_plan(host: Host, params: CreateParams, origin: Plan | None) -> Pl
     backend, note = await _choose_backend(host, sandbox, params.sandbox or SandboxSettings())
     if backend == "bubblewrap":
         refuse_exposure_by_usr(private)
+    if (remote := host.backends[backend].remote) and workspace.mode == "direct":
+        raise Unsupported(f"direct mode needs a sandbox on this machine, and this {backend} one is not; use 'copy'")
     return Plan(
         kind=params.kind,
         backend=backend,
         backend_note=note,
+        remote=remote,
         cwd=origin.cwd if origin else cwd,
         inherited=origin is not None,
         model=model,

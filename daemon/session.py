@@ -35,6 +35,7 @@ log = logging.getLogger(__name__)
 
 _INTERRUPT_GRACE_SECONDS = 1  # for the agent to save its conversation
 _KILL_SECONDS = 10
+_REMOTE_SAVE_SECONDS = 10
 
 
 class LiveSession:
@@ -113,6 +114,8 @@ class LiveSession:
         state = self._state
         if state.phase == "live":
             self._watch_limits(self._connect())
+        if self._plan.remote:
+            self._tasks.start_soon(self._guarded, self._save_often)
         with self._until_ending:
             await self._until(lambda: state.phase != "queued")
             if state.phase == "starting" and not state.ending:
@@ -147,7 +150,7 @@ class LiveSession:
             self._tasks.start_soon(self._guarded, self._host.upstream.prepare)
         if plan.cwd and not plan.inherited:
             self.progress("workspace", f"{'reading' if site.is_direct else 'copying'} {plan.cwd}")
-        enforced = await site.start()
+        enforced = await site.start(self.progress)
         sandbox = self._connect()
         if not plan.inherited:
             private = list(self._host.private_paths()) if plan.cwd else []
@@ -290,6 +293,16 @@ class LiveSession:
         session.ended_at, session.end_reason = datetime.now(UTC), state.ending.reason
         log.info("ended: %s", state.ending.reason, extra={"session": self.id})
         self.turns.changed.notify()
+
+    async def _save_often(self) -> None:
+        """A remote sandbox can vanish with its disk in the middle of a turn."""
+        state = self._state
+        while not state.ending:
+            await self._until(lambda: state.turn is not None)
+            await anyio.sleep(_REMOTE_SAVE_SECONDS)
+            if not state.ending:
+                with suppress(PinfoldError):  # the turn's own end reports trouble
+                    await self.site.snapshot(None)
 
     async def _watch_clock(self) -> None:
         while True:

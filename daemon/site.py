@@ -56,14 +56,14 @@ class Site:
             max_bytes=(plan.sandbox.disk_mb or 0) * MIB,
         )
 
-    async def start(self) -> dict[str, Limit]:
+    async def start(self, report: Callable[[str, str], None]) -> dict[str, Limit]:
         """A fresh sandbox, in place of any that an interrupted start has left."""
         if (self._folder / "box").exists():
             await self.destroy()
             await anyio.to_thread.run_sync(remove_folder, self._folder / "box")
         self._host.sandboxes_in_use.add(self._name)
         spec = await self._spec(self._name, self._plan.binds, self._plan.limits)
-        return await self.backend.start(replace(spec, runtime=self._plan.sandbox.runtime))
+        return await self.backend.start(replace(spec, runtime=self._plan.sandbox.runtime, report=report))
 
     def attach(self) -> Sandbox:
         self.sandbox = Sandbox(self.backend, self._name, self._plan.token)
@@ -132,6 +132,8 @@ class Site:
                 async with self._host.reaping:  # an earlier daemon may have left one of this name
                     await self._destroy(backend, name)
                     self._host.sandboxes_in_use.add(name)
+                if self._plan.remote:
+                    await anyio.to_thread.run_sync(remove_folder, self._folder / "box")
                 enforced = await backend.start(await self._spec(name, [], limits))
             except (PinfoldError, OSError) as error:
                 await self._destroy(backend, name)
@@ -142,14 +144,25 @@ class Site:
                     tasks.start_soon(viewer.stay_connected, _no_relay)
                     if enforced["memoryMb"].enforced_by == "watchdog":
                         tasks.start_soon(self._watch_memory, name, limits.memory_mb * MIB)
-                    task_status.started(None)
-                    await self._linger(viewer)
+                    failure = await self._furnish(viewer)
+                    task_status.started(failure)
+                    if not failure:
+                        await self._linger(viewer)
                     self._viewer = None
                     tasks.cancel_scope.cancel()
             finally:
                 self._viewer = None
                 with anyio.CancelScope(shield=True):
                     await self._destroy(backend, name)
+
+    async def _furnish(self, viewer: Sandbox) -> PinfoldError | None:
+        """A remote sandbox took its disk with it, so the viewer gets the files as they were last saved."""
+        try:
+            if self._plan.remote and self.workspace.is_restored():
+                await self.workspace.restore(viewer)
+        except PinfoldError as error:
+            return error
+        return None
 
     async def _watch_memory(self, name: str, limit: int) -> None:
         while True:

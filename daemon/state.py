@@ -23,6 +23,7 @@ class Plan(BaseModel):
     kind: str
     backend: str
     backend_note: str  # why that one
+    remote: bool = False  # its sandbox shares no disk with us
     cwd: str | None
     inherited: bool  # its files come from another session
     model: str | None

@@ -2,6 +2,7 @@
 
 import math
 import os
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
@@ -56,12 +57,15 @@ class SandboxSpec:
     binds: list[Bind] = field(default_factory=list)  # later ones cover earlier ones
     image: str | None = None
     runtime: str | None = None
+    report: Callable[[str, str], None] = lambda stage, message: None  # a slow start's progress
 
 
 class Backend(Protocol):
     """Sandboxes go by name, which is all that a later daemon on the same state folder needs to find one again."""
 
     name: str
+    remote: bool
+    """It cannot see our files; known after `check`. It then copies read-only binds in, and makes writable ones empty."""
 
     async def check(self, image: str | None, runtime: str | None) -> str:
         """What was found. Raises SandboxUnavailable, with the cure, if a sandbox could not start."""

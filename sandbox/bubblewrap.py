@@ -54,6 +54,7 @@ _NO_NAMESPACES = (
 
 class Bubblewrap:
     name = "bubblewrap"
+    remote = False
 
     def __init__(self, owner: str, folder: Path) -> None:
         self._owner = owner  # tells this state folder's cgroups from all others

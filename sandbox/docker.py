@@ -39,6 +39,7 @@ _CPU_PERIOD = 100_000  # microseconds
 
 class Docker:
     name = "docker"
+    remote = False
 
     def __init__(self, owner: str, host: str | None) -> None:
         self._owner = owner  # tells this state folder's containers from all others

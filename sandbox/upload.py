@@ -1,0 +1,45 @@
+"""Read-only binds as a tar stream, for a backend that cannot mount them."""
+
+import os
+import stat
+import tarfile
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from pinfold.sandbox.backend import Bind
+
+_CHUNK = 1024 * 1024
+
+
+def archive(binds: Iterable[Bind]) -> Iterator[bytes]:
+    """Each under its target, without the leading slash; root's, and readable by all. Blocks, and follows no link."""
+    for bind in binds:
+        name = bind.target.lstrip("/")
+        yield from _entry(None, str(bind.source), name)
+        if bind.source.is_dir():
+            for folder, folders, files, fd in os.fwalk(bind.source):
+                for each in (*folders, *files):
+                    yield from _entry(fd, each, str(name / Path(folder, each).relative_to(bind.source)))
+    yield bytes(2 * tarfile.BLOCKSIZE)
+
+
+def _entry(folder: int | None, source: str, name: str) -> Iterator[bytes]:
+    status, entry = os.lstat(source, dir_fd=folder), tarfile.TarInfo(name)
+    entry.mtime, entry.mode = int(status.st_mtime), 0o755 if status.st_mode & 0o111 else 0o644
+    if stat.S_ISDIR(status.st_mode):
+        entry.type, entry.mode = tarfile.DIRTYPE, 0o755
+        yield entry.tobuf()
+    elif stat.S_ISLNK(status.st_mode):
+        entry.type, entry.linkname = tarfile.SYMTYPE, os.readlink(source, dir_fd=folder)
+        yield entry.tobuf()
+    elif stat.S_ISREG(status.st_mode):
+        entry.size = left = status.st_size
+        with open(os.open(source, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder), "rb") as file:
+            yield entry.tobuf()
+            while left:
+                if not (chunk := file.read(min(left, _CHUNK))):
+                    raise OSError(f"{name} shrank while it was being copied")
+                left -= len(chunk)
+                yield chunk
+        if padding := -entry.size % tarfile.BLOCKSIZE:
+            yield bytes(padding)
