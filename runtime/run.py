@@ -84,6 +84,14 @@ class RunResult:
         return self.finish_reason == "stop"
 
     @property
+    def content(self) -> str:
+        return self.response
+
+    @property
+    def steps(self) -> int:
+        return self.iterations
+
+    @property
     def input_tokens(self) -> int:
         return self.usage.input_tokens
 

@@ -1,6 +1,7 @@
 """The tool loop, its events and its gates."""
 
 from pinfold.runtime.loop.bus import AgentEventBus, EventBus, EventProfile, subscribe_profile
+from pinfold.runtime.loop.front import Delegate, Memory, Runtime, create_runtime
 from pinfold.runtime.loop.gates import (
     AuditGate,
     Gate,
@@ -10,23 +11,40 @@ from pinfold.runtime.loop.gates import (
     RateLimitGate,
     SafetyGate,
 )
+from pinfold.runtime.loop.history import CanonicalMessage, CanonicalMessagePart, convert_history
 from pinfold.runtime.loop.mock import MockRunner
+from pinfold.runtime.loop.retrieval import Document, Retriever, StaticRetriever
 from pinfold.runtime.loop.runner import AgentRunner
+from pinfold.runtime.loop.skills import Skill, compose_skills, planner, researcher
 from pinfold.runtime.loop.stream import RunStream
 
 __all__ = [
     "AgentEventBus",
     "AgentRunner",
     "AuditGate",
+    "CanonicalMessage",
+    "CanonicalMessagePart",
+    "Delegate",
+    "Document",
     "EventBus",
     "EventProfile",
     "Gate",
     "GateCategory",
     "GateResult",
     "HumanApprovalGate",
+    "Memory",
     "MockRunner",
     "RateLimitGate",
+    "Retriever",
     "RunStream",
+    "Runtime",
     "SafetyGate",
+    "Skill",
+    "StaticRetriever",
+    "compose_skills",
+    "convert_history",
+    "create_runtime",
+    "planner",
+    "researcher",
     "subscribe_profile",
 ]

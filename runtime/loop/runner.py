@@ -64,7 +64,7 @@ class Run:
         self._keywords = {name: value for name, value in keywords.items() if value is not None}
         self._model_name = model.name(self._keywords)
         self._records: list[ToolCallRecord] = []
-        self._usage = Usage()
+        self.usage = Usage()
         self._iterations = self._chunks = 0
         self._response = ""
         self._output: Any = None
@@ -88,7 +88,7 @@ class Run:
             reporter.root,
             agent_name=self._agent.name,
             response=self._response,
-            usage=self._usage,
+            usage=self.usage,
             model=self._model_name,
             finish_reason=reason,
         )
@@ -97,7 +97,7 @@ class Run:
             finish_reason=reason,
             error=problem,
             output=self._output,
-            usage=self._usage,
+            usage=self.usage,
             iterations=self._iterations,
             tool_calls=self._records,
             messages=self._messages,
@@ -182,7 +182,7 @@ class Run:
             began = time.perf_counter()
             reply = await self._model.invoke(self._messages, keywords)
             duration = time.perf_counter() - began
-            self._usage += reply.usage
+            self.usage += reply.usage
             charge(reply.usage)
             if reply.reasoning:
                 await reporter.emit(events.ReasoningEvent, span, content=reply.reasoning)
