@@ -1,6 +1,8 @@
 """One dollar cap over everything that runs inside a `with` block: models and coding agents, nested or parallel."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar, Token
 from typing import Self
 
@@ -8,6 +10,7 @@ from pinfold.contract.usage import Usage
 from pinfold.runtime.errors import ConfigError
 
 _in_force: ContextVar[tuple["Budget", ...]] = ContextVar("budgets", default=())
+_meters: ContextVar[tuple["Meter", ...]] = ContextVar("meters", default=())
 
 
 class Budget:
@@ -35,6 +38,21 @@ class Budget:
         _in_force.reset(self._entered.pop())
 
 
+class Meter:
+    usage = Usage()
+
+
+@contextmanager
+def metered() -> Iterator[Meter]:
+    """Counts what is charged in the block, also by runs that then fail or are cancelled. It limits nothing."""
+    meter = Meter()
+    token = _meters.set((*_meters.get(), meter))
+    try:
+        yield meter
+    finally:
+        _meters.reset(token)
+
+
 def remaining_usd() -> float | None:
     """Of the tightest budget in force; None when there is none."""
     return min((budget.remaining_usd for budget in _in_force.get()), default=None)
@@ -43,3 +61,5 @@ def remaining_usd() -> float | None:
 def charge(usage: Usage) -> None:
     for budget in _in_force.get():
         budget.usage += usage
+    for meter in _meters.get():
+        meter.usage += usage
