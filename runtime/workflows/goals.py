@@ -1,0 +1,121 @@
+"""Evaluators that say whether a goal has been reached."""
+
+import inspect
+import re
+from collections.abc import Awaitable, Sequence
+from typing import Any, NamedTuple, Protocol
+
+from pinfold.runtime.agents import Agent
+from pinfold.runtime.errors import ConfigError
+from pinfold.runtime.loop.calling import unblocked
+from pinfold.runtime.run import RunnerProtocol
+from pinfold.runtime.workflows.judging import checked_phrases, consult, mentions, require_evaluator
+from pinfold.runtime.workflows.members import Member
+from pinfold.runtime.workflows.step import Step, as_step
+from pinfold.runtime.workflows.workflow import checked_runner
+
+_STATUS = re.compile(r"GOAL_STATUS[*`]*:[\s*`]*(NOT[_ ])?ACHIEVED\b", re.IGNORECASE)
+_PROGRESS = re.compile(r"PROGRESS[*`]*:[ \t*`]*([^\r\n]*)", re.IGNORECASE)
+_MARKERS = (
+    "End with a line that has `GOAL_STATUS:` and then ACHIEVED or NOT_ACHIEVED, "
+    "and a line that has `PROGRESS:` and then one sentence on what is done and what is missing."
+)
+
+
+class GoalVerdict(NamedTuple):
+    achieved: bool
+    reason: str
+    """A `TaskLoop` shows it to the agent in the next iteration."""
+    confident: bool
+
+
+class GoalEvaluatorProtocol(Protocol):
+    """`evaluate` may be async or blocking. It may also take the keywords `session_id` and `context`.
+
+    `session_id` is the session with the latest files, or None if no step was sandboxed. If the evaluator has a text
+    `instructions`, a `TaskLoop` adds it to each prompt, so that the agent knows what to say.
+    """
+
+    def evaluate(self, goal: str, output: str, /) -> tuple[bool, str, bool] | Awaitable[tuple[bool, str, bool]]: ...
+
+
+async def verdict_of(evaluator: GoalEvaluatorProtocol, goal: str, output: str, **offered: Any) -> GoalVerdict:
+    """Passes only the keywords that the evaluator takes."""
+    parameters = inspect.signature(evaluator.evaluate).parameters
+    if not any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
+        offered = {name: value for name, value in offered.items() if name in parameters}
+    match await unblocked(evaluator.evaluate, goal, output, **offered):
+        case (bool(achieved), str(reason), bool(confident)):
+            return GoalVerdict(achieved, reason, confident)
+        case other:
+            raise ConfigError(f"{type(evaluator).__name__} must return (achieved, reason, confident), not {other!r}")
+
+
+class SimpleGoalEvaluator:
+    """Looks for whole phrases in any case, those of success first."""
+
+    def __init__(
+        self,
+        *,
+        success_patterns: Sequence[str] = ("GOAL_ACHIEVED", "TASK_COMPLETE", "SUCCESS"),
+        failure_patterns: Sequence[str] = ("CANNOT_PROCEED", "FAILED", "ERROR"),
+    ) -> None:
+        self._success = checked_phrases(success_patterns, "success_patterns")
+        self._failure = checked_phrases(failure_patterns, "failure_patterns")
+        self.instructions = f'Write "{self._success[0]}" when the goal is reached, not before.' if self._success else ""
+
+    async def evaluate(self, goal: str, output: str) -> GoalVerdict:
+        for achieved, phrases in (True, self._success), (False, self._failure):
+            for phrase in phrases:
+                if mentions(output, phrase):
+                    return GoalVerdict(achieved, f"the reply says {phrase}", True)
+        return GoalVerdict(False, "the reply does not say that the goal is reached", False)
+
+
+class SelfEvalGoalEvaluator:
+    """Takes the agent's own word, in the markers `GOAL_STATUS:` and `PROGRESS:`."""
+
+    instructions = _MARKERS
+
+    async def evaluate(self, goal: str, output: str) -> GoalVerdict:
+        return _read_markers(output)
+
+
+class LLMGoalEvaluator:
+    """Asks a judge."""
+
+    def __init__(self, agent: Step | Member | None = None, *, runner: RunnerProtocol | None = None) -> None:
+        self._judge = as_step(agent or Agent("judge"))
+        self.runner = checked_runner(runner)
+
+    async def evaluate(self, goal: str, output: str) -> GoalVerdict:
+        question = f"Does the output reach the goal? {_MARKERS}"
+        return _read_markers(await consult(self._judge, self.runner, question, goal=goal, output=output))
+
+
+class EvaluatorChain:
+    """The first confident verdict, or else the last one."""
+
+    def __init__(self, evaluators: Sequence[GoalEvaluatorProtocol]) -> None:
+        if not isinstance(evaluators, list | tuple) or not evaluators:
+            raise ConfigError(f"an EvaluatorChain needs a list of at least one evaluator, not {evaluators!r}")
+        for evaluator in evaluators:
+            require_evaluator(evaluator)
+        self._evaluators = tuple(evaluators)
+        self.instructions = " ".join(filter(None, (getattr(each, "instructions", "") for each in evaluators)))
+
+    async def evaluate(self, goal: str, output: str, **offered: Any) -> GoalVerdict:
+        for evaluator in self._evaluators:
+            verdict = await verdict_of(evaluator, goal, output, **offered)
+            if verdict.confident:
+                break
+        return verdict
+
+
+def _read_markers(text: str) -> GoalVerdict:
+    status, progress = _STATUS.search(text), _PROGRESS.search(text)
+    reason = progress[1].strip() if progress else ""
+    if status is None:
+        return GoalVerdict(False, reason or "the reply has no GOAL_STATUS", False)
+    achieved = status[1] is None
+    return GoalVerdict(achieved, reason or f"the goal is reported as {'reached' if achieved else 'not reached'}", True)

@@ -1,0 +1,211 @@
+"""The one step engine. Every workflow runs its members through it."""
+
+import copy
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, Unpack
+
+from pydantic_core import to_json
+
+from pinfold.contract.usage import Usage
+from pinfold.runtime.budget import charge, metered
+from pinfold.runtime.errors import ConfigError, RunError
+from pinfold.runtime.loop.calling import require_count, require_function, settled
+from pinfold.runtime.run import RunnerProtocol, RunOptions, RunResult
+from pinfold.runtime.workflows.executor import require_seconds, within
+from pinfold.runtime.workflows.members import Member, caller_of, name_of
+from pinfold.runtime.workflows.results import PatternContext, PatternResult, StepResult, failure_of
+from pinfold.runtime.workflows.workflow import Scope, checked_runner, require_known, runner_in_force
+
+MessageTemplate = str | Callable[[PatternContext], str]
+
+
+class Step:
+    def __init__(
+        self,
+        agent: Member,
+        message_template: MessageTemplate | None = None,
+        *,
+        name: str | None = None,
+        output_key: str | None = None,
+        context_extractor: Callable[[StepResult, PatternContext], Mapping[str, Any] | None] | None = None,
+        runner: RunnerProtocol | None = None,
+        files_from: str | Callable[[PatternContext], str | None] | None = None,
+        when: Callable[[PatternContext], object] | None = None,
+        timeout: float | None = None,
+        **options: Unpack[RunOptions],
+    ) -> None:
+        """`files_from` names an earlier step, or is a function that gives such a name or a session's id.
+
+        The runner, the files and the run options hold for every agent inside a nested workflow.
+        """
+        require_known(options, RunOptions, "Step")
+        require_seconds(timeout, "a step's timeout")
+        require_count(options.get("max_iterations", 1), "max_iterations")
+        for what, value in ("message_template", message_template), ("files_from", files_from):
+            if not isinstance(value, str | None) and not callable(value):
+                raise ConfigError(f"a step's {what} must be text or a function of the context, not {value!r}")
+        for what, value in ("name", name), ("output_key", output_key):
+            if not isinstance(value, str | None):
+                raise ConfigError(f"a step's {what} must be text, not {value!r}")
+        for what, function in ("context_extractor", context_extractor), ("when", when):
+            if function is not None:
+                require_function(function, f"a step's {what}")
+        if files_from is not None and "from_session_id" in options:
+            raise ConfigError("a step takes files_from or from_session_id, not both")
+        self.agent = agent
+        self.message_template = message_template
+        self.name = name
+        self.output_key = output_key
+        self.context_extractor = context_extractor
+        self.runner = checked_runner(runner)
+        self.files_from = files_from
+        self.when = when
+        self.timeout = timeout
+        self._from_session_id = options.pop("from_session_id", None)
+        self._options = options
+        self._call = caller_of(agent)
+
+    async def perform(self, scope: Scope) -> StepResult | None:
+        """None if `when` skips it. A failure is in the result; only a ConfigError is raised. The scope is unchanged."""
+        result, began = StepResult(name=self.name or make_step_name(None, 0)), time.monotonic()
+        with metered() as meter:
+            try:
+                if self.when is not None and not await settled(self.when(scope.visible_context())):
+                    return None
+                await scope.emit("pattern.step.start", step_name=result.name)
+                inner = await self._inner_scope(scope)
+                value = await within(self.timeout, lambda: self._call(inner))
+                if isinstance(value, RunResult | PatternResult) and meter.usage == Usage() != value.usage:
+                    charge(value.usage)  # for a runner or a handle that knows nothing of budgets
+                result = replace(_read(result.name, value, scope), usage=meter.usage)
+                if result.succeeded:
+                    result = replace(result, context_changes=await self._changes(result, scope))
+            except ConfigError:
+                raise
+            except Exception as error:
+                result = replace(result, error=error)
+        result = replace(result, usage=meter.usage, duration=time.monotonic() - began)
+        if result.succeeded or result.session_id:
+            result = replace(result, sessions={**result.sessions, result.name: result.session_id})
+        await report(result, scope)
+        return result
+
+    async def _inner_scope(self, scope: Scope) -> Scope:
+        inner = replace(
+            scope,
+            runner=self.runner or scope.runner,
+            options=scope.options | self._options,
+            session_id=await self._files(scope) or scope.session_id,
+        )
+        if self.message_template is None:
+            return inner
+        return inner.asking(resolve_message(self.message_template, scope.visible_context()))
+
+    async def _files(self, scope: Scope) -> str | None:
+        if self.files_from is None:
+            return self._from_session_id
+        if callable(self.files_from):
+            chosen = await settled(self.files_from(scope.visible_context()))
+            return None if chosen is None else scope.sessions.get(chosen, chosen)
+        if self.files_from not in scope.sessions:
+            known = ", ".join(scope.sessions) or "none"
+            raise RunError(f"files_from names {self.files_from!r}, but the steps that have finished are: {known}")
+        return scope.sessions[self.files_from]
+
+    async def _changes(self, result: StepResult, scope: Scope) -> PatternContext:
+        changes = dict(result.context_changes)
+        if self.output_key is not None:
+            changes[self.output_key] = result.content if result.output is None else result.output
+        if self.context_extractor is not None:
+            changes.update(await settled(self.context_extractor(result, scope.visible_context() | changes)) or {})
+        return changes
+
+
+async def report(result: StepResult, scope: Scope) -> None:
+    if result.succeeded:
+        await scope.emit("pattern.step.complete", step_name=result.name, result=result)
+    else:
+        await scope.emit("pattern.step.error", step_name=result.name, result=result, error=result.error)
+
+
+def _read(name: str, value: Any, scope: Scope) -> StepResult:
+    if isinstance(value, str | None):
+        return StepResult(name=name, content=value or "")
+    if not isinstance(value, RunResult | PatternResult):
+        return StepResult(name=name, content=to_json(value, fallback=str, bytes_mode="base64").decode(), output=value)
+    result = StepResult(
+        name=name, output=value.output, error=failure_of(name, value), session_id=value.session_id, result=value
+    )
+    if isinstance(value, RunResult):
+        return replace(result, content=value.response)
+    # Only what it changed, or one parallel branch would undo another's work.
+    changes, sessions = _changed(scope.context, value.final_context), _changed(scope.sessions, value.sessions)
+    return replace(result, content=value.final_content, context_changes=changes, sessions=sessions)
+
+
+def _changed(before: Mapping[str, Any], after: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in after.items() if key not in before or before[key] is not value}
+
+
+def resolve_message(template: MessageTemplate, context: Mapping[str, Any]) -> str:
+    """Text is sent as it is: nothing in it is filled in."""
+    message = template if isinstance(template, str) else template(dict(context))
+    if not isinstance(message, str):
+        raise TypeError(f"a message template must return text, not {type(message).__name__}")
+    return message
+
+
+def make_step_name(name: str | None, index: int) -> str:
+    return name or f"step_{index}"
+
+
+async def execute_step(
+    step: Step, context: Mapping[str, Any] | None = None, runner: RunnerProtocol | None = None
+) -> StepResult | None:
+    """Runs one step outside a workflow. None if its `when` skips it."""
+    context = dict(context or {})
+    return await step.perform(
+        Scope(message=context.get("task"), context=context, runner=runner or runner_in_force.get())
+    )
+
+
+def as_step(member: Step | Member, index: int = 0) -> Step:
+    """Named after what it holds, unless it has a name."""
+    step = copy.copy(member) if isinstance(member, Step) else Step(member)
+    step.name = make_step_name(step.name or name_of(step.agent), index)
+    return step
+
+
+def as_steps(members: Sequence[Step | Member], what: str, *, numbered: bool = False) -> list[Step]:
+    """Their names differ. With `numbered`, a Step with no name is `step_<index>`."""
+    if not isinstance(members, list | tuple) or not members:
+        raise ConfigError(f"{what} must be a list with at least one member, not {members!r}")
+    taken: set[str | None] = set()
+    for member in members:
+        if isinstance(member, Step) and member.name:
+            if member.name in taken:
+                raise ConfigError(f"two of {what} are named {member.name!r}; rename one")
+            taken.add(member.name)
+    steps = [as_step(member, index) for index, member in enumerate(members)]
+    for index, (member, step) in enumerate(zip(members, steps, strict=True)):
+        if isinstance(member, Step) and member.name:
+            continue
+        if step.name in taken or (numbered and isinstance(member, Step)):
+            step.name = make_step_name(None, index)
+        while step.name in taken:
+            step.name = f"{step.name}_"
+        taken.add(step.name)
+    return steps
+
+
+async def required(step: Step, scope: Scope, message: str) -> StepResult:
+    """Sends it the message, takes its result into the scope, and raises its failure."""
+    result = await step.perform(scope.asking(message))
+    if result is None:
+        raise RunError(f"{scope.name} needs an answer from {step.name}, but its `when` skipped it")
+    scope.absorb(result)
+    if result.error is not None:
+        raise result.error
+    return result

@@ -1,0 +1,186 @@
+"""What all workflows share: one `run`, and the state that flows through their steps."""
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from contextlib import nullcontext
+from contextvars import ContextVar
+from dataclasses import dataclass, field, replace
+from typing import Any, Generic, Protocol, TypedDict, TypeVar, Unpack
+
+import anyio
+
+from pinfold.runtime.budget import Budget, metered
+from pinfold.runtime.errors import ConfigError
+from pinfold.runtime.loop.calling import until_signal
+from pinfold.runtime.loop.trace import trace
+from pinfold.runtime.run import RunnerProtocol, RunOptions
+from pinfold.runtime.workflows.hooks import EventType, PatternEvent, PatternHooks, deliver
+from pinfold.runtime.workflows.results import PatternContext, PatternResult, StepResult
+
+R = TypeVar("R", bound=PatternResult)
+
+runner_in_force: ContextVar[RunnerProtocol | None] = ContextVar("runner", default=None)
+"""For what a workflow calls without a scope: evaluators, and workflows that a function starts."""
+
+
+class WorkflowOptions(TypedDict, total=False):
+    """The keywords of every workflow's constructor."""
+
+    name: str
+    runner: RunnerProtocol
+    hooks: PatternHooks
+
+
+class WorkflowRunOptions(TypedDict, total=False):
+    runner: RunnerProtocol | None
+    hooks: PatternHooks | None
+    budget_usd: float | None
+    from_session_id: str | None
+    trace_id: str | None
+
+
+class PatternProtocol(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    async def run(
+        self,
+        task: str | Mapping[str, Any] | None = None,
+        context: Mapping[str, Any] | None = None,
+        signal: anyio.Event | None = None,
+        **options: Unpack[WorkflowRunOptions],
+    ) -> PatternResult: ...
+
+
+@dataclass
+class Scope:
+    """One run of one workflow. A nested workflow gets a copy, and its changes come back in its result."""
+
+    name: str = ""
+    task: str | None = None
+    """What templates see as `context["task"]`."""
+    message: str | None = None
+    """What a step with no template is sent."""
+    context: PatternContext = field(default_factory=dict)
+    session_id: str | None = None
+    """The files that a step starts from, unless it says otherwise."""
+    sessions: dict[str, str | None] = field(default_factory=dict)
+    runner: RunnerProtocol | None = None
+    options: RunOptions = field(default_factory=lambda: RunOptions())
+    hooks: tuple[PatternHooks, ...] = ()
+    steps: list[StepResult] = field(default_factory=list)
+
+    def asking(self, message: str) -> "Scope":
+        return replace(self, task=message, message=message)
+
+    def required_message(self, who: str) -> str:
+        if self.message is None:
+            raise ConfigError(f"{who} has nothing to work on: pass a task to run(), or give its Step a message")
+        return self.message
+
+    def visible_context(self) -> PatternContext:
+        return dict(self.context) if self.task is None else {**self.context, "task": self.task}
+
+    def absorb(self, step: StepResult) -> None:
+        self.steps.append(step)
+        self.context.update(step.context_changes)
+        self.sessions.update(step.sessions)
+
+    async def emit(self, event_type: EventType, **details: Any) -> None:
+        for hooks in self.hooks:
+            await deliver(hooks, PatternEvent(event_type, self.name, **details))
+
+
+class Workflow(ABC, Generic[R]):
+    def __init__(self, **options: Unpack[WorkflowOptions]) -> None:
+        require_known(options, WorkflowOptions, type(self).__name__)
+        self.name = options.get("name") or type(self).__name__
+        self.runner = checked_runner(options.get("runner"))
+        self._hooks = _checked_hooks(options.get("hooks"))
+
+    async def run(
+        self,
+        task: str | Mapping[str, Any] | None = None,
+        context: Mapping[str, Any] | None = None,
+        signal: anyio.Event | None = None,
+        **options: Unpack[WorkflowRunOptions],
+    ) -> R:
+        """Takes a task, a context, or both. Setting the signal raises AbortError."""
+        require_known(options, WorkflowRunOptions, f"{self.name}.run")
+        if isinstance(task, Mapping) and context is None:
+            task, context = None, task
+        if not isinstance(task, str | None) or not isinstance(context, Mapping | None):
+            raise ConfigError(f"{self.name}.run takes a task as text, a context as a dict, or both in that order")
+        context = dict(context or {})
+        scope = Scope(
+            task=task,
+            message=context["task"] if task is None and isinstance(context.get("task"), str) else task,
+            context=context,
+            session_id=options.get("from_session_id"),
+            runner=checked_runner(options.get("runner")) or runner_in_force.get(),
+            hooks=_checked_hooks(options.get("hooks")),
+        )
+        usd = options.get("budget_usd")
+        with trace(options.get("trace_id")), nullcontext() if usd is None else Budget(usd):
+            return await until_signal(signal, lambda: self.perform(scope))
+
+    async def perform(self, around: Scope) -> R:
+        """Runs it as a part of another workflow."""
+        scope = replace(
+            around,
+            name=self.name,
+            context=dict(around.context),
+            sessions=dict(around.sessions),
+            runner=self.runner or around.runner,
+            hooks=around.hooks + tuple(hooks for hooks in self._hooks if hooks not in around.hooks),
+            steps=[],
+        )
+        began = time.monotonic()
+        await scope.emit("pattern.start")
+        token = runner_in_force.set(scope.runner)
+        try:
+            with metered() as meter:
+                result = await self._work(scope)
+        except Exception as error:
+            await scope.emit("pattern.complete", error=error)
+            raise
+        finally:
+            runner_in_force.reset(token)
+        result = replace(
+            result,
+            usage=meter.usage,
+            duration=time.monotonic() - began,
+            steps=scope.steps,
+            final_context=scope.context,
+            sessions=scope.sessions,
+        )
+        await scope.emit("pattern.complete", result=result, error=result.error)
+        return result
+
+    @abstractmethod
+    async def _work(self, scope: Scope) -> R:
+        """Usage, duration, steps, context and sessions are filled in afterwards."""
+
+
+def answer_of(step: StepResult | None) -> dict[str, Any]:
+    """The fields of a workflow's result that come from the step that speaks for it."""
+    return {"final_content": step.content, "output": step.output, "session_id": step.session_id} if step else {}
+
+
+def require_known(options: Mapping[str, object], known: type, who: str) -> None:
+    for name in options:
+        if name not in known.__annotations__:
+            raise ConfigError(f"{who} has no option {name!r}")
+
+
+def checked_runner(runner: RunnerProtocol | None) -> RunnerProtocol | None:
+    if runner is not None and not callable(getattr(runner, "run", None)):
+        raise ConfigError(f"{runner!r} is not a runner; for a model, use AgentRunner(model)")
+    return runner
+
+
+def _checked_hooks(hooks: PatternHooks | None) -> tuple[PatternHooks, ...]:
+    if not isinstance(hooks, PatternHooks | None):
+        raise ConfigError("hooks must be a PatternHooks, such as PatternHooks(on_event=print)")
+    return () if hooks is None else (hooks,)
