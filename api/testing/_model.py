@@ -11,10 +11,20 @@ from typing import Any, Self
 from urllib.parse import urlsplit
 
 from pinfold.testing import _model_anthropic as anthropic
+from pinfold.testing import _model_chat as chat
+from pinfold.testing import _model_gemini as gemini
 from pinfold.testing import _model_openai as openai
 from pinfold.testing._model_reply import Json, Reply
 
-_BASE_PATHS = {"claude-code": "", "codex": "/v1"}
+_BASE_PATHS = {"claude-code": "", "codex": "/v1", "anthropic": "", "openai": "/v1", "gemini": ""}
+_APIS = {  # by the end of the path
+    "/messages": anthropic,
+    "/messages/count_tokens": anthropic,
+    "/responses": openai,
+    "/chat/completions": chat,
+    ":generateContent": gemini,
+    ":streamGenerateContent": gemini,
+}
 _HOLD_POLL_SECONDS = 0.05  # a thread cannot wait on two events at once
 
 
@@ -26,7 +36,7 @@ class Request:
 
 
 class ScriptedModel:
-    """Speaks the Anthropic Messages and OpenAI Responses APIs, so that one script drives both real agents.
+    """Speaks the APIs of Anthropic, OpenAI and Gemini, so that one script drives the real agents and the models.
 
     Each model call takes the first unused reply that fits it; when none does, the answer is "ok".
     With `api_key`, any other key gets a 401. It serves inside a `with` block.
@@ -55,7 +65,7 @@ class ScriptedModel:
             self._replies += [Reply(reply) if isinstance(reply, str) else reply for reply in replies]
 
     def base_url(self, kind: str) -> str:
-        """The base URL for `claude-code` (Anthropic's form) or `codex` (OpenAI's, with /v1)."""
+        """The base URL for an agent (`claude-code`, `codex`) or a vendor's SDK (`anthropic`, `openai`, `gemini`)."""
         if kind not in _BASE_PATHS:
             raise ValueError(f"no model API for the kind {kind!r}: use one of {', '.join(_BASE_PATHS)}")
         if self._server is None:
@@ -68,7 +78,8 @@ class ScriptedModel:
 
     def _accepts(self, request: Request) -> bool:
         bearer = request.headers.get("authorization", "").removeprefix("Bearer ")
-        return self._api_key in (None, bearer, request.headers.get("x-api-key", ""))
+        keys = (request.headers.get(name, "") for name in ("x-api-key", "x-goog-api-key"))
+        return self._api_key in (None, bearer, *keys)
 
     def _take(self, request: Request) -> Reply:
         body = json.dumps(request.body)
@@ -79,6 +90,13 @@ class ScriptedModel:
                         self._replies[index] = replace(reply, times=reply.times - 1)
                     return reply
         return Reply("ok")
+
+
+def _server_sent(event: Json | str) -> str:
+    if isinstance(event, str):
+        return f"data: {event}\n\n"
+    name = f"event: {event['type']}\n" if "type" in event else ""
+    return f"{name}data: {json.dumps(event)}\n\n"
 
 
 class _Server(ThreadingHTTPServer):
@@ -130,10 +148,14 @@ class _Handler(BaseHTTPRequestHandler):
         model, request = self.server.model, self._read_request()
         model.requests.append(request)
         route = urlsplit(self.path).path if self.command == "POST" else ""
-        api = openai if route.endswith("/responses") else anthropic
+        api = next((api for ending, api in _APIS.items() if route.endswith(ending)), anthropic)
+        body = request.body
+        if api is gemini:  # it has these two in the path
+            name, _, method = route.rpartition("/")[2].rpartition(":")
+            body = body | {"model": name, "stream": method.startswith("stream")}
         if not model._accepts(request):
             self._send_json(Reply(status=401), api.error(401, "invalid API key"))
-        elif not route.endswith(("/responses", "/messages", "/messages/count_tokens")):
+        elif not route.endswith(tuple(_APIS)):
             self._send_json(Reply(status=404), api.error(404, f"no such route: {self.command} {self.path}"))
         elif not request.body:
             self._send_json(Reply(status=400), api.error(400, "the body must be a JSON object with the request"))
@@ -141,11 +163,11 @@ class _Handler(BaseHTTPRequestHandler):
             self._send_json(Reply(), {"input_tokens": Reply.input_tokens})
         elif (reply := model._take(request)).status != 200:
             self._send_json(reply, api.error(reply.status, reply.message))
-        elif request.body.get("stream"):
-            events = list(api.stream(api.answer(reply, request.body)))
+        elif body.get("stream"):
+            events = list(api.stream(api.answer(reply, body)))
             self._send_events(reply, events, next((n for n, event in enumerate(events) if api.is_text_delta(event)), 0))
         else:
-            self._send_json(reply, api.answer(reply, request.body))
+            self._send_json(reply, api.answer(reply, body))
 
     do_GET = do_POST
 
@@ -170,10 +192,10 @@ class _Handler(BaseHTTPRequestHandler):
             self._send_head(reply, {"content-type": "application/json", "content-length": str(len(data))})
             self.wfile.write(data)
 
-    def _send_events(self, reply: Reply, events: list[Json], pause_after: int) -> None:
+    def _send_events(self, reply: Reply, events: list[Json | str], pause_after: int) -> None:
         self._send_head(reply, {"content-type": "text/event-stream", "transfer-encoding": "chunked"})
         for number, event in enumerate(events):
-            data = f"event: {event['type']}\ndata: {json.dumps(event)}\n\n".encode()
+            data = _server_sent(event).encode()
             self.wfile.write(b"%x\r\n%b\r\n" % (len(data), data))
             if number == pause_after and not self._pause(reply):
                 return

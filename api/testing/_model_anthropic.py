@@ -22,13 +22,14 @@ def error(status: int, message: str) -> Json:
 
 def answer(reply: Reply, request: Json) -> Json:
     content = list(_blocks(reply, request))
+    calls_tools = any(block["type"] == "tool_use" for block in content)
     return {
         "id": f"msg_{uuid.uuid4().hex}",
         "type": "message",
         "role": "assistant",
         "model": request.get("model"),
         "content": content,
-        "stop_reason": "tool_use" if any(block["type"] == "tool_use" for block in content) else "end_turn",
+        "stop_reason": reply.stop or ("tool_use" if calls_tools else "end_turn"),
         "stop_sequence": None,
         "usage": {
             "input_tokens": reply.input_tokens - reply.cached_input_tokens,

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pinfold.testing._model_reply import Json, Reply, words
 
 _ERROR_CODES = {401: "invalid_api_key", 429: "rate_limit_exceeded"}
+_INCOMPLETE_REASONS = {"max_tokens": "max_output_tokens", "refusal": "content_filter"}
 _COMMAND_WAIT_MS = 30_000  # the most that codex allows before it leaves a command in the background
 
 
@@ -22,7 +23,8 @@ def answer(reply: Reply, request: Json) -> Json:
         "object": "response",
         "created_at": int(time.time()),
         "model": request.get("model"),
-        "status": "completed",
+        "status": "incomplete" if reply.stop else "completed",
+        **({"incomplete_details": {"reason": _INCOMPLETE_REASONS[reply.stop]}} if reply.stop else {}),
         "output": list(_items(reply, _offered_tools(request))),
         "usage": {
             "input_tokens": reply.input_tokens,
@@ -57,7 +59,7 @@ def _events(response: Json) -> Iterator[tuple[str, Json]]:
         elif item["type"] == "function_call":
             yield "function_call_arguments.delta", place | {"delta": item["arguments"]}
         yield "output_item.done", {"output_index": index, "item": item}
-    yield "completed", {"response": response}
+    yield response["status"], {"response": response}
 
 
 def _part(part_event: str, text_event: str, part: Json, place: Json) -> Iterator[tuple[str, Json]]:

@@ -1,10 +1,11 @@
 """What a scripted model says, in no vendor's terms."""
 
+import json
 import re
 import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 Json = dict[str, Any]
 
@@ -42,6 +43,13 @@ class Reply:
     """How many calls it answers; None for all."""
     when: str = ""
     """Answer only calls whose body contains this text."""
+
+    stop: Literal["max_tokens", "refusal"] | None = None
+    """Why it ends, if not normally."""
+
+    @property
+    def whole_text(self) -> str:
+        return (self.text or "") + ("" if self.output is None else json.dumps(self.output))
 
 
 def words(text: str) -> list[str]:

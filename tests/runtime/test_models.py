@@ -1,0 +1,239 @@
+"""One contract for the three vendors' models, over HTTP."""
+
+import gc
+import json
+import socket
+import sys
+import threading
+import traceback
+import warnings
+
+import anyio
+import pytest
+
+from pinfold.runtime import AnthropicLLM, ConfigError, GeminiLLM, LLMError, Message, OpenAILLM, Tool, ToolCall
+from pinfold.testing import Reply
+from support.manual import examples, run_example
+
+# The class, a model, its key's variable, and its list price for a million tokens in, cached and out.
+VENDORS = {
+    "anthropic": (AnthropicLLM, "claude-sonnet-4-6", "ANTHROPIC_API_KEY", (3, 0.3, 15)),
+    "openai": (OpenAILLM, "gpt-4.1", "OPENAI_API_KEY", (2, 0.5, 8)),
+    "gemini": (GeminiLLM, "gemini-2.5-flash", "GEMINI_API_KEY", (0.3, 0.03, 2.5)),
+}
+HELLO = [Message("user", "Hello")]
+ADD = Tool("add", "Add.", {"type": "object", "properties": {"a": {"type": "integer"}}})
+
+
+@pytest.fixture(params=VENDORS)
+def vendor(request):
+    return request.param
+
+
+@pytest.fixture
+def make(vendor, model):
+    def make(name=VENDORS[vendor][1], **settings):
+        return VENDORS[vendor][0](name, **model.model_api(vendor) | {"max_retries": 0} | settings)
+
+    return make
+
+
+async def ignore(text):
+    pass
+
+
+@pytest.fixture(params=[{}, {"on_delta": ignore}], ids=["whole", "streamed"])
+def mode(request):
+    return request.param
+
+
+async def test_a_reply_has_its_text_usage_and_cost(vendor, make, model, mode):
+    seen = []
+    model.add(Reply("Grüß dich 🌍", reasoning="Be kind.", input_tokens=1000, cached_input_tokens=400, output_tokens=50))
+    llm = make(on_usage=seen.append)
+    reply = await llm.invoke(HELLO, **mode)
+    assert (reply.text, reply.reasoning, reply.tool_calls, reply.stop_reason) == ("Grüß dich 🌍", "Be kind.", (), "end")
+    usage, (fresh, cached, output) = reply.usage, VENDORS[vendor][3]
+    assert (usage.input_tokens, usage.cached_input_tokens, usage.output_tokens) == (1000, 400, 50)
+    assert usage.cost_usd == pytest.approx((600 * fresh + 400 * cached + 50 * output) / 1e6)
+    [event] = seen
+    assert (event.tokens.input, event.tokens.output, event.stop_reason) == (1000, 50, "end")
+    assert (event.model_id, event.provider_name, event.cost_usd) == (llm.model, llm.provider_name, usage.cost_usd)
+
+
+async def test_an_unlisted_model_has_no_cost_until_it_is_given_a_price(make):
+    assert (await make("homemade").invoke(HELLO)).usage.cost_usd is None
+    priced = make("homemade", price={"input": 10, "output": 100})
+    assert (await priced.invoke(HELLO)).usage.cost_usd == pytest.approx(0.003)
+    other = await priced.invoke(HELLO, model="other")
+    assert (other.model, other.usage.cost_usd) == ("other", None)
+
+
+async def test_text_arrives_before_the_reply_is_over(make, model):
+    hold, pieces = threading.Event(), []
+
+    async def on_delta(text):
+        pieces.append(text)
+        hold.set()
+
+    model.add(Reply("one two three", reasoning="Count.", hold=hold))
+    await make().invoke(HELLO, on_delta=on_delta)
+    assert pieces == ["one ", "two ", "three"]
+
+
+async def test_tool_calls_come_in_order_with_ids_of_their_own(make, model, mode):
+    model.add(Reply("Adding.", calls=[("add", {"a": 1, "snake_case": {"é": None}}), ("add", {})]))
+    reply = await make().invoke(HELLO, tools=[ADD], **mode)
+    assert (reply.text, reply.stop_reason) == ("Adding.", "tool_use")
+    assert [(c.name, c.input) for c in reply.tool_calls] == [("add", {"a": 1, "snake_case": {"é": None}}), ("add", {})]
+    assert len({call.id for call in reply.tool_calls}) == 2
+
+
+async def test_arguments_that_do_not_parse_stay_text_and_can_be_answered(vendor, make, model, mode):
+    model.add(Reply(calls=[("add", '{"a": 1')]))
+    [call] = (await make().invoke(HELLO, tools=[ADD], **mode)).tool_calls
+    assert (call.name, call.input.removeprefix("Malformed function call: add(")) == ("add", '{"a": 1')
+    history = [*HELLO, Message("assistant", tool_calls=[call]), Message("tool", "bad", tool_call_id=call.id)]
+    await make().invoke(history, tools=[ADD], **mode)
+    assert "INVALID_JSON" in json.dumps(model.requests[-1].body)
+
+
+@pytest.mark.parametrize("stop", ["max_tokens", "refusal"])
+async def test_a_reply_that_was_stopped_says_so_and_calls_nothing(make, model, mode, stop):
+    model.add(Reply("I was", calls=[("add", {"a": 1})], stop=stop))
+    reply = await make().invoke(HELLO, tools=[ADD], **mode)
+    assert (reply.text, reply.stop_reason, reply.tool_calls) == ("I was", stop, ())
+
+
+async def test_a_cut_reply_is_an_error(make, model, mode):
+    model.add(Reply("one two", cut=True))
+    with pytest.raises(LLMError):
+        await make().invoke(HELLO, **mode)
+
+
+async def test_an_error_has_its_status_and_no_key(make, model, mode):
+    key = model.model_api("openai")["api_key"]
+    model.add(Reply(status=400, message=f"no good: {key}"))
+    with pytest.raises(LLMError, match=r"no good: \[key\]") as caught:
+        await make().invoke(HELLO, **mode)
+    assert (caught.value.status, caught.value.__context__) == (400, None)
+    assert key not in "".join(traceback.format_exception(caught.value)) + repr(make())
+
+
+async def test_an_overloaded_server_is_tried_again(make, model):
+    model.add(Reply(status=503, headers={"retry-after-ms": "1"}), "second")
+    assert (await make(max_retries=1).invoke(HELLO)).text == "second"
+    model.add(Reply(status=429))
+    with pytest.raises(LLMError) as caught:
+        await make().invoke(HELLO)
+    assert (caught.value.status, len(model.requests)) == (429, 3)
+
+
+async def test_no_answer_is_an_error_with_no_status(make, model):
+    model.add(Reply("late", hold=threading.Event()))
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        for llm in (make(timeout=0.2), make(base_url=f"http://127.0.0.1:{deaf.getsockname()[1]}")):
+            with pytest.raises(LLMError, match=r"Timeout|Connect") as caught:
+                await llm.invoke(HELLO)
+            assert caught.value.status is None
+
+
+async def test_what_on_delta_raises_is_not_blamed_on_the_vendor(make):
+    async def on_delta(text):
+        raise KeyError("mine")
+
+    with pytest.raises(KeyError, match="mine"):
+        await make().invoke(HELLO, on_delta=on_delta)
+
+
+def test_a_model_serves_one_event_loop_after_another_and_leaves_nothing_open(make, model, caplog):
+    llm = make()
+
+    async def call_then_cancel():
+        model.add("whole", Reply("one two", hold=threading.Event()))
+        assert (await llm.invoke(HELLO)).text == "whole"
+        with anyio.CancelScope() as scope:
+
+            async def cancel(text):
+                scope.cancel()
+
+            await llm.invoke(HELLO, on_delta=cancel)
+        assert scope.cancelled_caught
+
+    gc.collect()
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        for _ in range(2):
+            anyio.run(call_then_cancel)
+        gc.collect()
+    assert ([str(warning.message) for warning in caught], caplog.messages) == ([], [])
+
+
+async def test_the_environments_key_goes_only_to_the_environments_server(vendor, model, monkeypatch):
+    cls, name, variable, _ = VENDORS[vendor]
+    key = model.model_api(vendor)["api_key"]
+    monkeypatch.setenv(variable, f"{key}\r\n")
+    with pytest.raises(LLMError, match="pass api_key"):
+        await cls(name, base_url=model.base_url(vendor)).invoke(HELLO)
+    assert key not in str(model.requests)
+    assert cls(name)._api_key == key  # not called: that would be with no loopback address
+
+
+def test_a_missing_key_or_sdk_names_its_cure(vendor, make, monkeypatch):
+    cls, name, variable, _ = VENDORS[vendor]
+    for each in (variable, "GOOGLE_API_KEY"):
+        monkeypatch.delenv(each, raising=False)
+    with pytest.raises(ConfigError, match=f"set {variable}"):
+        cls(name)
+    monkeypatch.setitem(sys.modules, "google.genai" if vendor == "gemini" else vendor, None)
+    with pytest.raises(ConfigError, match=rf"pip install 'pinfold\[{vendor}\]'"):
+        make()
+
+
+@pytest.mark.parametrize(
+    ("setting", "value"),
+    [
+        ("model", " "),
+        ("base_url", "localhost:8000"),
+        ("base_url", "http://localhost:port"),
+        ("max_tokens", 0),
+        ("timeout", float("nan")),
+        ("max_retries", -1),
+        ("price", {"input": 1}),
+        ("price", {"input": 1, "output": -1}),
+        ("price", {"input": 1, "output": 1, "cached": 1}),
+        ("extra_body", "{}"),
+        ("on_usage", []),
+    ],
+)
+def test_a_wrong_setting_fails_at_construction(setting, value):
+    with pytest.raises(ConfigError, match=f"^{setting} is"):
+        AnthropicLLM(**{"model": "m", "api_key": "k", setting: value})
+
+
+def test_a_key_that_no_header_can_hold_is_refused_unquoted():
+    with pytest.raises(ConfigError, match="one line") as caught:
+        AnthropicLLM("m", api_key="secret\nmore")
+    assert "secret" not in str(caught.value)
+
+
+@pytest.mark.parametrize("messages", [[], "Hello", [Message("system", "x")], [Message("tool", "x")]])
+async def test_wrong_messages_are_refused_before_any_call(make, model, messages):
+    with pytest.raises(ConfigError):
+        await make().invoke(messages)
+    assert not model.requests
+
+
+async def test_a_history_from_another_model_is_accepted(vendor, make, model):
+    foreign = {name: {"unreadable": 1} for name in VENDORS if name != vendor}
+    called = Message("assistant", tool_calls=[ToolCall("c1", "add", {"a": 1})], vendor_data=foreign)
+    await make().invoke([*HELLO, called, Message("tool", "1", tool_call_id="c1")], tools=[ADD])
+    sent = json.dumps(model.requests[0].body)
+    assert "unreadable" not in sent
+    assert ("thoughtSignature" in sent) == (vendor == "gemini")
+
+
+def test_the_manuals_examples_run(tmp_path):
+    printed = [run_example(example, tmp_path) for example in examples("runtime/models.md")]
+    assert printed == ["tool_use add {'a': 2, 'b': 3}\n100 20\nIt is 5.\n100 20\n", "HELLO\n"]
