@@ -1,3 +1,17 @@
-"""Runners and tools that work in a daemon's sandbox, and other ready-made tools."""
+"""Coding agents as runners, and tools that reach a sandbox, a folder, an MCP server or the web."""
 
-__all__: list[str] = []
+from pinfold.runtime.sandboxed.folder import filesystem
+from pinfold.runtime.sandboxed.mcp import mcp_tools
+from pinfold.runtime.sandboxed.runner import ClaudeCodeRunner, CodexRunner, SessionRunner
+from pinfold.runtime.sandboxed.sandbox import sandbox_tools
+from pinfold.runtime.sandboxed.search import web_search
+
+__all__ = [
+    "ClaudeCodeRunner",
+    "CodexRunner",
+    "SessionRunner",
+    "filesystem",
+    "mcp_tools",
+    "sandbox_tools",
+    "web_search",
+]

@@ -1,0 +1,110 @@
+"""The tools of an MCP server, through the official SDK."""
+
+import json
+import os
+import re
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any
+
+import anyio
+
+from pinfold.runtime.errors import ConfigError, RunError
+from pinfold.runtime.sandboxed.file_tools import shortened
+from pinfold.runtime.sandboxed.sessions import check_timeout
+from pinfold.runtime.tools import Tool
+
+if TYPE_CHECKING:
+    from mcp import Client, types
+
+_MAX_RESULT_CHARS = 200_000
+
+
+def mcp_tools(
+    server: str | Sequence[str | os.PathLike[str]],
+    *,
+    env: Mapping[str, str] | None = None,
+    headers: Mapping[str, str] | None = None,
+    prefix: str = "",
+    timeout: float = 600,
+) -> AbstractAsyncContextManager[list[Tool]]:
+    """For `async with`. `server` is an HTTP address, or a command as a list, which runs on this host, unsandboxed.
+
+    `timeout` is for connecting, and for each call.
+    """
+    if isinstance(server, str):
+        if not server.startswith(("http://", "https://")):
+            raise ConfigError("an MCP server is an http:// or https:// address, or a command as a list of arguments")
+    elif not isinstance(server, Sequence) or not server or not all(isinstance(a, str | os.PathLike) for a in server):
+        raise ConfigError("an MCP server's command must be a list of arguments")
+    if env if isinstance(server, str) else headers:
+        raise ConfigError("'env' goes with a command, and 'headers' with an address")
+    check_timeout(timeout)
+    if find_spec("mcp") is None:
+        raise ConfigError("MCP tools need the MCP SDK: pip install 'pinfold[mcp]'")
+    return _connected(server, dict(env or {}), dict(headers or {}), prefix, timeout)
+
+
+@asynccontextmanager
+async def _connected(
+    server: str | Sequence[str | os.PathLike[str]],
+    env: dict[str, str],
+    headers: dict[str, str],
+    prefix: str,
+    timeout: float,
+) -> AsyncIterator[list[Tool]]:
+    import httpx2
+    from mcp import Client, StdioServerParameters
+    from mcp.client.streamable_http import streamable_http_client
+
+    listed: list[types.Tool] = []
+    is_open, failure = False, None
+    try:
+        with anyio.fail_after(timeout) as connecting:
+            async with AsyncExitStack() as stack:
+                transport: Any
+                if isinstance(server, str):
+                    http = await stack.enter_async_context(httpx2.AsyncClient(headers=headers, timeout=None))
+                    transport = streamable_http_client(server, http_client=http, keep_open_on_network_error=True)
+                else:
+                    command, *args = map(os.fspath, server)
+                    transport = StdioServerParameters(command=command, args=args, env=env)
+                client = await stack.enter_async_context(Client(transport, read_timeout_seconds=timeout))
+                cursor = None
+                while cursor or not is_open:
+                    page = await client.list_tools(cursor=cursor)
+                    listed, cursor = listed + page.tools, page.next_cursor
+                    is_open = not cursor
+                connecting.deadline = float("inf")
+                try:
+                    yield [_as_tool(client, each, prefix) for each in listed]
+                except Exception as error:
+                    failure = error  # kept from the SDK's task groups, which would wrap it
+    except Exception as error:
+        cause = error
+        while isinstance(cause, ExceptionGroup):
+            cause = cause.exceptions[0]
+        what = "was lost" if is_open else "cannot be reached or started"
+        raise failure or RunError(f"the MCP server {what}: {str(cause) or type(cause).__name__}") from cause
+    if failure:
+        raise failure
+
+
+def _as_tool(client: "Client", listed: "types.Tool", prefix: str) -> Tool:
+    async def call(**arguments: Any) -> str:
+        result = await client.call_tool(listed.name, arguments)
+        text = "\n".join(map(_text_of, result.content))
+        if not text and result.structured_content is not None:
+            text = json.dumps(result.structured_content, ensure_ascii=False)
+        if result.is_error:
+            raise RunError(shortened(text) or "the MCP tool failed")
+        return shortened(text, _MAX_RESULT_CHARS)
+
+    name = re.sub(r"[^A-Za-z0-9_-]", "_", prefix + listed.name)[:64]  # MCP allows more than the model APIs do
+    return Tool(name, listed.description or "", listed.input_schema, execute=call)
+
+
+def _text_of(block: "types.ContentBlock") -> str:
+    text = getattr(getattr(block, "resource", block), "text", None)
+    return text if isinstance(text, str) else f"[{block.type}: {getattr(block, 'uri', 'not shown')}]"

@@ -1,0 +1,178 @@
+"""One run of a coding agent: what its session is asked for, and what its ending means."""
+
+import os
+import time
+from contextlib import AsyncExitStack, suppress
+from dataclasses import replace
+from typing import Any
+
+import anyio
+
+from pinfold.client.surface import Surface
+from pinfold.contract import methods
+from pinfold.contract.errors import PinfoldError, SessionNotFound
+from pinfold.contract.model import Params
+from pinfold.contract.sessions import CreateParams
+from pinfold.contract.settings import VENDOR_OF_KIND, Budget, ModelApi, Policy
+from pinfold.runtime import events
+from pinfold.runtime.budget import remaining_usd
+from pinfold.runtime.errors import ConfigError
+from pinfold.runtime.llm import Message
+from pinfold.runtime.loop.bus import EventBus
+from pinfold.runtime.loop.calling import until_signal
+from pinfold.runtime.loop.options import check_run
+from pinfold.runtime.loop.reporter import Reporter
+from pinfold.runtime.loop.stream import Listener
+from pinfold.runtime.loop.toolbox import Toolbox, by_name
+from pinfold.runtime.run import AgentLike, RunOptions, RunResult
+from pinfold.runtime.sandboxed import history
+from pinfold.runtime.sandboxed.approvals import AskingPolicy
+from pinfold.runtime.sandboxed.following import BUDGET_SPENT, Follower
+from pinfold.runtime.sandboxed.mirror import Mirror
+from pinfold.runtime.sandboxed.sessions import connected, owned_session
+from pinfold.runtime.schemas import output_schema
+
+_CLOSING_PATIENCE = 10
+_LEAST_DOLLARS, _MOST_DOLLARS = 1e-10, 1e6  # that a session's cap can be
+
+
+class SessionRun:
+    def __init__(
+        self,
+        client: Surface | None,
+        params: CreateParams,
+        bus: EventBus,
+        agent: AgentLike,
+        message: str,
+        options: RunOptions,
+    ) -> None:
+        check_run(agent, message, options)
+        if not message.strip():
+            raise ConfigError("the message is empty; say what the coding agent should do")
+        self._history = list(options.get("history") or ())
+        if not all(isinstance(each, Message) for each in self._history):
+            raise ConfigError("history must be a list of Message; convert_history takes stored ones")
+        self._client, self._params, self._bus = client, params, bus
+        self._agent, self._message, self._options = agent, message, options
+        tools = by_name(agent.tools) | by_name(options.get("tools") or ())
+        self._toolbox = Toolbox(tools.values(), options.get("tool_executor"), options.get("confirm"))
+        wanted = options.get("output_schema")
+        self._schema, self._parse_output = (None, None) if wanted is None else output_schema(wanted)
+        self._model = agent.model or params.model
+        self._limit = options["max_iterations"]
+
+    async def execute(self, listener: Listener | None = None) -> RunResult:
+        began, name, kind = time.perf_counter(), self._agent.name, self._params.kind
+        self._reporter = reporter = Reporter(self._bus, listener, self._options.get("trace_id"))
+        self._mirror = mirror = Mirror(reporter, self._limit)
+        config = {"kind": kind, "model": self._model, "tools": list(self._toolbox.tools), "max_iterations": self._limit}
+        try:
+            await reporter.emit(events.MessageStartEvent, reporter.root, agent_name=name, agent_config=config)
+            result = await until_signal(self._options.get("signal"), self._in_session)
+            await mirror.end_iteration(has_more=False)
+        except BaseException as error:
+            with anyio.move_on_after(_CLOSING_PATIENCE, shield=True):
+                await mirror.end_iteration(has_more=False)
+            await reporter.fail(error)
+            raise
+        await reporter.emit(
+            events.MessageCompleteEvent,
+            reporter.root,
+            agent_name=name,
+            response=result.response,
+            usage=result.usage,
+            model=self._model or "",
+            finish_reason=result.finish_reason,
+            session_id=result.session_id,
+        )
+        # Some model APIs refuse an empty message, and this history may go to one.
+        reply = Message("assistant", result.response or f"[no reply: {result.finish_reason}]")
+        messages = [*self._history, Message("user", self._message), reply]
+        if result.session_id and mirror.iterations:
+            messages = history.marked(messages, kind, self._params.cwd, result.session_id)
+        return replace(result, iterations=mirror.iterations, messages=messages, duration=time.perf_counter() - began)
+
+    async def _in_session(self) -> RunResult:
+        if remaining_usd() == 0:
+            return RunResult("", finish_reason="budget", error=BUDGET_SPENT)
+        async with connected(self._client) as client, self._toolbox, AsyncExitStack() as stack:
+            # What a request sets replaces what the daemon's configuration sets, so we start from that.
+            configured = (await client._request(methods.DAEMON_CONFIG)).settings
+            policy = AskingPolicy(self._policy(configured))
+            settings = self._settings(configured) | {"policy": policy.for_session}
+            follower = Follower(client, self._reporter, self._mirror, self._toolbox, policy, self._limit)
+            stack.push_async_callback(_catch_up, follower)  # after the session has been stopped
+            session_id = await self._start(client, settings, stack)
+            await follower.follow(session_id)
+        self._model = follower.model or self._model
+        ending = self._ending(follower)
+        return replace(ending, usage=follower.usage, tool_calls=follower.tool_calls, session_id=session_id)
+
+    async def _start(self, client: Surface, settings: dict[str, Any], stack: AsyncExitStack) -> str:
+        async def start(opening: history.Opening) -> str:
+            chosen = settings | vars(opening)
+            if opening.resume_session_id or opening.from_session_id:
+                chosen |= {"cwd": None, "workspace": None}
+            return await stack.enter_async_context(owned_session(client, keep=True, **chosen))
+
+        params, files_of = self._params, self._options.get("from_session_id")
+        try:
+            return await start(history.opening(self._history, self._message, params.kind, params.cwd, files_of))
+        except SessionNotFound:
+            if files_of:
+                raise
+        note = "the session of this history was deleted, so the agent gets its text but not its files"
+        await self._mirror.report("session_not_found", note, recoverable=True)
+        return await start(history.Opening(history.with_transcript(self._history, self._message)))
+
+    def _policy(self, configured: dict[str, Any]) -> Policy:
+        shown = Policy.from_python(configured.get("policy", {}))
+        changed = {name: value for name, value in shown if value != Policy.model_fields[name].default}
+        return Policy.from_python(changed | _given(self._params.policy))
+
+    def _settings(self, configured: dict[str, Any]) -> dict[str, Any]:
+        params = self._params
+        budget = params.budget or Budget()
+        if (left := remaining_usd()) is not None:
+            cap = budget.usd or configured.get("budget", {}).get("usd") or _MOST_DOLLARS
+            budget = budget.model_copy(update={"usd": min(max(left, _LEAST_DOLLARS), cap)})
+        model_api = params.model_api
+        if model_api is None and self._client is None and params.kind in VENDOR_OF_KIND:
+            ours = ModelApi.from_environment(VENDOR_OF_KIND[params.kind], os.environ)
+            model_api = ours if ours.secret or ours.base_url else None  # the shared daemon may have other variables
+        tools = [
+            {"name": name, "description": tool.description, "input_schema": {"type": "object", **tool.input_schema}}
+            for name, tool in self._toolbox.tools.items()
+        ]
+        return _given(params) | {
+            "agent_id": self._agent.name[:1024],
+            "model": self._model,
+            "system_prompt": self._agent.system_prompt() or None,
+            "output_schema": self._schema,
+            "client_tools": tools or None,
+            "budget": budget,
+            "model_api": model_api,
+        }
+
+    def _ending(self, follower: Follower) -> RunResult:
+        turn = follower.turn
+        assert turn, "a session with a prompt has a turn"
+        reason, error = follower.limit_hit or (turn.finish_reason, turn.error)
+        if reason == "failed" and "'outputSchema'" in (error or ""):
+            reason = "invalid_output"
+        if reason != "completed":
+            return RunResult(turn.response, finish_reason=reason, error=error or f"the session ended as {reason}")
+        try:
+            return RunResult(turn.response, output=self._parse_output and self._parse_output(turn.structured_output))
+        except ValueError as problem:  # a pydantic model may check more than its schema says
+            error = f"the answer does not meet the schema: {problem}"
+            return RunResult(turn.response, finish_reason="invalid_output", error=error)
+
+
+def _given(params: Params | None) -> dict[str, Any]:
+    return {name: value for name, value in params if name in params.model_fields_set} if params else {}
+
+
+async def _catch_up(follower: Follower) -> None:
+    with anyio.move_on_after(_CLOSING_PATIENCE, shield=True), suppress(PinfoldError):
+        await follower.catch_up()

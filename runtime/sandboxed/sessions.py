@@ -1,0 +1,90 @@
+"""The runtime's way to the daemon. The client is imported only when it is used."""
+
+import os
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager, suppress
+from typing import TYPE_CHECKING, Any
+
+import anyio
+
+from pinfold.contract.errors import InvalidParams, PinfoldError
+from pinfold.runtime.errors import ConfigError
+
+if TYPE_CHECKING:
+    from pinfold.client.surface import Surface
+    from pinfold.contract.sessions import CreateParams
+
+
+def check_client(client: object) -> None:
+    from pinfold.client.surface import Surface
+
+    if client is not None and not isinstance(client, Surface):
+        raise ConfigError(f"'client' must be an async pinfold.Client, not {type(client).__name__}")
+
+
+def session_params(kind: str, settings: Mapping[str, Any]) -> "CreateParams":
+    from pinfold.contract.sessions import CreateParams
+
+    given = {name: value for name, value in settings.items() if value is not None}
+    if (cwd := given.get("cwd")) is not None:
+        if not isinstance(cwd, str | os.PathLike) or not os.path.isdir(folder := os.path.expanduser(cwd)):
+            raise ConfigError(f"'cwd' must be a folder that exists, not {cwd!r}")
+        given["cwd"] = os.path.abspath(folder)
+    try:
+        return CreateParams.from_python({**given, "kind": kind})
+    except InvalidParams as error:
+        raise ConfigError(str(error)) from None
+
+
+@asynccontextmanager
+async def connected(client: "Surface | None") -> AsyncIterator["Surface"]:
+    """The given client, or one on the shared daemon, which is started if need be."""
+    from pinfold.client.client import Client
+
+    if client is not None:
+        yield client
+    else:
+        async with Client(start_daemon=True) as shared:
+            yield shared
+
+
+@asynccontextmanager
+async def owned_session(client: "Surface", kind: str, *, keep: bool, **settings: Any) -> AsyncIterator[str]:
+    """Its id. It has ended when the block is left, however that is; and it is deleted too, unless `keep`."""
+    from pinfold.client.job_halt import uninterrupted
+
+    created: list[str] = []
+    failures: list[Exception] = []
+
+    async def create() -> None:
+        try:
+            with uninterrupted():
+                created.append((await client.create_session(kind, **settings)).session_id)
+        except Exception as error:
+            failures.append(error)
+
+    try:
+        # In a task of its own: asyncio's own cancellation passes a shield, and we would never learn the id.
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(create)
+        if failures:
+            raise failures[0]
+        yield created[0]
+    finally:
+        for session_id in created:
+            with suppress(PinfoldError), uninterrupted():
+                await client.stop_session(session_id)  # unlike deleting, this waits out a restart
+                if not keep:
+                    await client.delete_session(session_id)
+
+
+def check_timeout(timeout: object) -> None:
+    if isinstance(timeout, bool) or not isinstance(timeout, int | float) or not 0 < timeout <= 365 * 86400:
+        raise ConfigError(f"'timeout' is a number of seconds, above zero and at most a year, not {timeout!r}")
+
+
+async def run_shell(client: "Surface", session_id: str, command: str, timeout: float) -> tuple[str | None, str]:
+    """What went wrong, if anything, and stdout and stderr in the order in which they came."""
+    ran = await client.processes.run(session_id, f"exec 2>&1; {command}", timeout=timeout)
+    problem = f"timed out after {timeout:g} s" if ran.timed_out else f"exit code {ran.exit_code}"
+    return None if ran.exit_code == 0 else problem, ran.stdout + ran.stderr
