@@ -1,6 +1,9 @@
 """Workflows, loops and topologies."""
 
+from pinfold.runtime.workflows.attempts import Backoff, ExponentialBackoff, FixedBackoff, JitteredBackoff
 from pinfold.runtime.workflows.compose import Parallel, ParallelResult, Sequential, collect_by_name, collect_contents
+from pinfold.runtime.workflows.conversation_loop import ConversationLoop, ConversationLoopResult
+from pinfold.runtime.workflows.evaluator_loop import EvaluatorLoop, EvaluatorLoopResult
 from pinfold.runtime.workflows.goals import (
     EvaluatorChain,
     GoalEvaluatorProtocol,
@@ -11,16 +14,40 @@ from pinfold.runtime.workflows.goals import (
 )
 from pinfold.runtime.workflows.hooks import PatternEvent, PatternHooks
 from pinfold.runtime.workflows.members import AgentHandle
+from pinfold.runtime.workflows.refinement import (
+    CompositeRefinementEvaluator,
+    Criterion,
+    Evaluation,
+    LLMRefinementEvaluator,
+    RefinementEvaluatorProtocol,
+    RubricEvaluator,
+)
 from pinfold.runtime.workflows.results import PatternContext, PatternResult, StepFailedError, StepResult
+from pinfold.runtime.workflows.retry_loop import RetryLoop, RetryResult
 from pinfold.runtime.workflows.step import MessageTemplate, Step, execute_step, make_step_name, resolve_message
+from pinfold.runtime.workflows.task_loop import TaskLoop, TaskLoopResult
+from pinfold.runtime.workflows.topologies import HierarchicalNode, blackboard, hierarchical, supervisor, swarm
 from pinfold.runtime.workflows.workflow import PatternProtocol
 
 __all__ = [
     "AgentHandle",
+    "Backoff",
+    "CompositeRefinementEvaluator",
+    "ConversationLoop",
+    "ConversationLoopResult",
+    "Criterion",
+    "Evaluation",
     "EvaluatorChain",
+    "EvaluatorLoop",
+    "EvaluatorLoopResult",
+    "ExponentialBackoff",
+    "FixedBackoff",
     "GoalEvaluatorProtocol",
     "GoalVerdict",
+    "HierarchicalNode",
+    "JitteredBackoff",
     "LLMGoalEvaluator",
+    "LLMRefinementEvaluator",
     "MessageTemplate",
     "Parallel",
     "ParallelResult",
@@ -29,15 +56,25 @@ __all__ = [
     "PatternHooks",
     "PatternProtocol",
     "PatternResult",
+    "RefinementEvaluatorProtocol",
+    "RetryLoop",
+    "RetryResult",
+    "RubricEvaluator",
     "SelfEvalGoalEvaluator",
     "Sequential",
     "SimpleGoalEvaluator",
     "Step",
     "StepFailedError",
     "StepResult",
+    "TaskLoop",
+    "TaskLoopResult",
+    "blackboard",
     "collect_by_name",
     "collect_contents",
     "execute_step",
+    "hierarchical",
     "make_step_name",
     "resolve_message",
+    "supervisor",
+    "swarm",
 ]

@@ -1,7 +1,7 @@
 """Steps one after another, and steps side by side."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, Unpack
 
@@ -11,7 +11,7 @@ from pinfold.runtime.workflows.executor import Outcome, fan_out, require_seconds
 from pinfold.runtime.workflows.members import Member
 from pinfold.runtime.workflows.results import PatternResult, StepResult, is_budget, reason_for
 from pinfold.runtime.workflows.step import Step, as_steps, report
-from pinfold.runtime.workflows.workflow import Scope, Workflow, WorkflowOptions, answer_of
+from pinfold.runtime.workflows.workflow import Scope, Workflow, WorkflowOptions, latest_answer
 
 
 class Sequential(Workflow[PatternResult]):
@@ -25,21 +25,18 @@ class Sequential(Workflow[PatternResult]):
         self._continue_on_error = continue_on_error
 
     async def _work(self, scope: Scope) -> PatternResult:
-        last: StepResult | None = None
-        session_id: str | None = None
         errors: list[Exception] = []
         for step in self._steps:
             if (result := await step.perform(scope)) is None:
                 continue
             scope.absorb(result)
             if result.error is None:
-                last, scope.message, session_id = result, result.content, result.session_id or session_id
+                scope.message = result.content
                 continue
             errors.append(result.error)
             if is_budget(result.error) or not self._continue_on_error:
                 break
-        answer = PatternResult(exit_reason=reason_for(errors), error=next(iter(errors), None), **answer_of(last))
-        return replace(answer, session_id=session_id)
+        return PatternResult(exit_reason=reason_for(errors), error=next(iter(errors), None), **latest_answer(scope))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -82,6 +82,8 @@ def _wanted(run: Callable[..., Any]) -> tuple[list[str], list[str]]:
         parameters = list(inspect.signature(run).parameters.values())
     except ValueError:  # some built-ins have no signature
         return ["task"], []
+    if [each.name for each in parameters[:2]] == ["agent", "message"]:
+        raise ConfigError("a runner is not a member of a workflow: write Step(agent, runner=...)")
     by_order = ["task", "context", "signal"]
     positional: list[str] = []
     keywords: list[str] = []

@@ -33,8 +33,8 @@ class StepResult:
     usage: Usage = field(default_factory=Usage)
     duration: float = 0.0
     session_id: str | None = None
-    result: "RunResult | PatternResult | None" = field(default=None, repr=False)
-    """The agent's or the nested workflow's own."""
+    value: Any = field(default=None, repr=False)
+    """As it came: an agent's `RunResult`, a nested workflow's result, or what a function returned."""
     context_changes: Mapping[str, Any] = field(default_factory=dict, repr=False)
     sessions: Mapping[str, str | None] = field(default_factory=dict, repr=False)
 
@@ -53,7 +53,7 @@ class PatternResult:
     """Of everything inside it: judges, failed runs and cancelled ones too."""
     duration: float = 0.0
     session_id: str | None = None
-    """Where the files that go with `final_content` are."""
+    """The session with its files."""
     steps: Sequence[StepResult] = field(default=(), repr=False)
     final_context: PatternContext = field(default_factory=dict, repr=False)
     sessions: Mapping[str, str | None] = field(default_factory=dict, repr=False)
@@ -83,7 +83,9 @@ def failure_of(name: str, result: object) -> Exception | None:
     if isinstance(result, PatternResult) and not result.succeeded:
         if result.error is not None and result.exit_reason != "budget":
             return result.error
-        return StepFailedError(f"{name} ended with {result.exit_reason}", reason=result.exit_reason)
+        failure = StepFailedError(f"{name} ended with {result.exit_reason}", reason=result.exit_reason)
+        failure.__cause__ = result.error
+        return failure
     return None
 
 

@@ -2,7 +2,7 @@
 
 import copy
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Unpack
 
@@ -132,17 +132,26 @@ async def report(result: StepResult, scope: Scope) -> None:
 
 def _read(name: str, value: Any, scope: Scope) -> StepResult:
     if isinstance(value, str | None):
-        return StepResult(name=name, content=value or "")
+        return StepResult(name=name, content=value or "", value=value)
     if not isinstance(value, RunResult | PatternResult):
-        return StepResult(name=name, content=to_json(value, fallback=str, bytes_mode="base64").decode(), output=value)
+        return StepResult(name=name, content=_as_text(value), output=value, value=value)
     result = StepResult(
-        name=name, output=value.output, error=failure_of(name, value), session_id=value.session_id, result=value
+        name=name, output=value.output, error=failure_of(name, value), session_id=value.session_id, value=value
     )
     if isinstance(value, RunResult):
         return replace(result, content=value.response)
     # Only what it changed, or one parallel branch would undo another's work.
     changes, sessions = _changed(scope.context, value.final_context), _changed(scope.sessions, value.sessions)
     return replace(result, content=value.final_content, context_changes=changes, sessions=sessions)
+
+
+def _as_text(value: object) -> str:
+    if isinstance(value, Iterator):  # reading it would use it up
+        return str(value)
+    try:
+        return to_json(value, fallback=str).decode()
+    except ValueError:
+        return str(value)
 
 
 def _changed(before: Mapping[str, Any], after: Mapping[str, Any]) -> dict[str, Any]:

@@ -168,6 +168,13 @@ def answer_of(step: StepResult | None) -> dict[str, Any]:
     return {"final_content": step.content, "output": step.output, "session_id": step.session_id} if step else {}
 
 
+def latest_answer(scope: Scope) -> dict[str, Any]:
+    """The last good answer, with the last files that any step left: a failed run's work is not lost."""
+    last = next((step for step in reversed(scope.steps) if step.succeeded), None)
+    session_id = next((step.session_id for step in reversed(scope.steps) if step.session_id), None)
+    return answer_of(last) | {"session_id": session_id}
+
+
 def require_known(options: Mapping[str, object], known: type, who: str) -> None:
     for name in options:
         if name not in known.__annotations__:

@@ -1,0 +1,223 @@
+"""Four shapes for a group of agents. They raise a member's failure, except that a swarm needs only one answer."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, Unpack
+
+from pinfold.runtime.errors import ConfigError, DelegateFailedError, RunError
+from pinfold.runtime.loop.calling import describe, require_count, require_function, settled
+from pinfold.runtime.workflows.attempts import Ending, repeat
+from pinfold.runtime.workflows.compose import side_by_side
+from pinfold.runtime.workflows.executor import require_seconds
+from pinfold.runtime.workflows.judging import checked_phrases
+from pinfold.runtime.workflows.members import Member
+from pinfold.runtime.workflows.results import PatternResult, StepFailedError, StepResult, is_budget
+from pinfold.runtime.workflows.step import Step, as_step, as_steps, required
+from pinfold.runtime.workflows.workflow import Scope, Workflow, WorkflowOptions, answer_of, latest_answer
+
+
+class supervisor(Workflow[PatternResult]):
+    """One worker runs each round. At the end the supervisor combines their answers."""
+
+    def __init__(
+        self,
+        supervisor: Step | Member,
+        workers: Sequence[Step | Member],
+        *,
+        max_rounds: int = 1,
+        route: Callable[..., object] | None = None,
+        **options: Unpack[WorkflowOptions],
+    ) -> None:
+        """`route(task, workers)` gives the round's worker, or its name. Without it they take turns."""
+        super().__init__(**options)
+        require_count(max_rounds, "max_rounds")
+        if route is not None:
+            require_function(route, "route")
+        self._lead = as_step(supervisor)
+        self._steps = as_steps(workers, f"{self.name}'s workers")
+        self._workers = tuple(workers)
+        self._max_rounds = max_rounds
+        self._route = route
+
+    async def _work(self, scope: Scope) -> PatternResult:
+        task = scope.required_message(self.name)
+
+        async def round_(number: int) -> None:
+            message = f"{task}\n\nThe result so far:\n{scope.steps[-1].content}" if number else task
+            await required(await self._worker_for(message, number), scope, message)
+
+        ending = await repeat(round_, scope, max_attempts=self._max_rounds, exhausted="completed")
+        if ending.reason == "completed":
+            answers = "\n\n".join(f"## {step.name}\n{step.content}" for step in scope.steps)
+            ending = await _last_word(self._lead, scope, f"{task}\n\nCombine these into one answer.\n\n{answers}")
+        return _result(ending, **latest_answer(scope))
+
+    async def _worker_for(self, message: str, number: int) -> Step:
+        if self._route is None:
+            return self._steps[number % len(self._steps)]
+        chosen = await settled(self._route(message, list(self._workers)))
+        for worker, step in zip(self._workers, self._steps, strict=True):
+            if chosen is worker or chosen == step.name:
+                return step
+        raise RunError(f"route chose {chosen!r}, but the workers are {[step.name for step in self._steps]}")
+
+
+class swarm(Workflow[PatternResult]):
+    """All members get the task at once. Those that fail or are late are dropped; if all are, it raises."""
+
+    def __init__(
+        self,
+        members: Sequence[Step | Member],
+        *,
+        merge: Callable[[Sequence[StepResult]], str | StepResult | Awaitable[str | StepResult]] | None = None,
+        timeout: float | None = None,
+        max_concurrency: int | None = None,
+        **options: Unpack[WorkflowOptions],
+    ) -> None:
+        """`merge` gives text, or the result to keep; by default the longest. `timeout` is each member's own."""
+        super().__init__(**options)
+        require_seconds(timeout, "timeout")
+        if max_concurrency is not None:
+            require_count(max_concurrency, "max_concurrency")
+        if merge is not None:
+            require_function(merge, "merge")
+        self._steps = as_steps(members, f"{self.name}'s members")
+        self._merge = merge or _longest
+        self._limits = {"member_timeout": timeout, "max_concurrency": max_concurrency}
+
+    async def _work(self, scope: Scope) -> PatternResult:
+        results = (await side_by_side(self._steps, scope, **self._limits)).values()
+        if answers := [result for result in results if result.succeeded]:
+            merged = await settled(self._merge(answers))
+            if isinstance(merged, StepResult):
+                scope.context.update(merged.context_changes)  # the winner's, where members disagree
+                return PatternResult(**answer_of(merged))
+            if not isinstance(merged, str):
+                raise ConfigError(f"merge must return text or one of the results, not {merged!r}")
+            return PatternResult(final_content=merged)
+        errors = [result.error for result in results if result.error is not None]
+        if spent := next(filter(is_budget, errors), None):
+            return PatternResult(exit_reason="budget", error=spent)
+        first = next(iter(errors), None)
+        detail = f"; the first with {describe(first)}" if first else ""
+        raise DelegateFailedError(f"every member of {self.name} failed{detail}") from first
+
+
+def _longest(answers: Sequence[StepResult]) -> StepResult:
+    return max(answers, key=lambda answer: len(answer.content))
+
+
+@dataclass(frozen=True)
+class HierarchicalNode:
+    agent: Step | Member
+    _: KW_ONLY
+    tags: Sequence[str] = ()
+    """By default the agent's own."""
+    children: Sequence["HierarchicalNode"] = ()
+    _step: Step = field(init=False, repr=False, compare=False)
+
+    def __post_init__(self) -> None:
+        step = as_step(self.agent)
+        if not isinstance(self.children, list | tuple):
+            raise ConfigError(f"a node's children must be a list, not {self.children!r}")
+        object.__setattr__(self, "_step", step)
+        object.__setattr__(self, "tags", checked_phrases(self.tags or getattr(step.agent, "tags", ()), "a node's tags"))
+        object.__setattr__(self, "children", tuple(map(_as_node, self.children)))
+
+
+def _as_node(node: HierarchicalNode | Step | Member) -> HierarchicalNode:
+    return node if isinstance(node, HierarchicalNode) else HierarchicalNode(node)
+
+
+class hierarchical(Workflow[PatternResult]):
+    """The task goes down a tree. Only the node where it stops runs."""
+
+    def __init__(
+        self,
+        root: HierarchicalNode | Step | Member,
+        *,
+        route: Callable[[str, HierarchicalNode], HierarchicalNode | Awaitable[HierarchicalNode | None] | None]
+        | None = None,
+        max_depth: int = 5,
+        **options: Unpack[WorkflowOptions],
+    ) -> None:
+        """`route(task, node)` gives a child, or None to stop. By default: the first with a tag that is in the task."""
+        super().__init__(**options)
+        require_count(max_depth, "max_depth", 0)
+        if route is not None:
+            require_function(route, "route")
+        self._root = _as_node(root)
+        self._route = route or _by_tag
+        self._max_depth = max_depth
+
+    async def _work(self, scope: Scope) -> PatternResult:
+        task, node = scope.required_message(self.name), self._root
+        for _ in range(self._max_depth):
+            if not node.children or (child := await settled(self._route(task, node))) is None:
+                break
+            if not any(child is each for each in node.children):
+                raise RunError(f"route chose {child!r}, which is not one of the node's children")
+            node = child
+        return _result(await _last_word(node._step, scope, task), **latest_answer(scope))
+
+
+def _by_tag(task: str, node: HierarchicalNode) -> HierarchicalNode | None:
+    return next((child for child in node.children if any(t.casefold() in task.casefold() for t in child.tags)), None)
+
+
+class blackboard(Workflow[PatternResult]):
+    """The agents take turns to read a board and add to it. The answer is the whole board."""
+
+    def __init__(
+        self,
+        agents: Sequence[Step | Member],
+        *,
+        max_iterations: int = 5,
+        is_done: Callable[[str, int], object] | None = None,
+        **options: Unpack[WorkflowOptions],
+    ) -> None:
+        """`is_done(board, iteration)` is asked before each round and after each addition."""
+        super().__init__(**options)
+        require_count(max_iterations, "max_iterations")
+        if is_done is not None:
+            require_function(is_done, "is_done")
+        self._steps = as_steps(agents, f"{self.name}'s agents")
+        self._max_iterations = max_iterations
+        self._is_done = is_done
+
+    async def _work(self, scope: Scope) -> PatternResult:
+        board = f"# Task\n{scope.required_message(self.name)}"
+
+        async def done(number: int) -> bool:
+            return self._is_done is not None and bool(await settled(self._is_done(board, number)))
+
+        async def round_(number: int) -> str | None:
+            nonlocal board
+            if await done(number):
+                return "completed"
+            for step in self._steps:
+                if (addition := await required(step, scope, board)).content:
+                    board += f"\n\n## {step.name}, round {number + 1}\n{addition.content}"
+                if await done(number):
+                    return "completed"
+            return None
+
+        exhausted = "completed" if self._is_done is None else "max_iterations"
+        ending = await repeat(round_, scope, max_attempts=self._max_iterations, exhausted=exhausted)
+        if ending.reason == "max_iterations" and await done(ending.attempts):
+            ending = Ending("completed", ending.attempts)
+        return _result(ending, final_content=board, session_id=latest_answer(scope)["session_id"])
+
+
+async def _last_word(step: Step, scope: Scope, message: str) -> Ending:
+    try:
+        await required(step, scope, message)
+    except StepFailedError as error:
+        return Ending("budget" if is_budget(error) else "error", 1, error)
+    return Ending("completed", 1)
+
+
+def _result(ending: Ending, **answer: Any) -> PatternResult:
+    if ending.reason == "error" and ending.error is not None:
+        raise ending.error
+    return PatternResult(exit_reason=ending.reason, error=ending.error, **answer)
