@@ -151,7 +151,8 @@ async def test_the_daemons_policy_holds_beside_the_gates_and_across_a_restart(ma
     async def refuse_as_a_person():
         async for event in client.stream_events(types=["agent.approval.requested"]):
             if event.arguments == {"command": "touch person"}:
-                return await client.approvals.respond(event.approval_id, False, reason="A person says no.")
+                await client.approvals.respond(event.approval_id, False, reason="A person says no.")
+                break
 
     model.add(*(Reply(shell=f"touch {name}") for name in ("gate-yes", "gate-no", "person", "unlisted")))
     model.add(Reply(calls=[("mcp__pinfold__restart", {})]))
