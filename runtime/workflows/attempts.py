@@ -22,7 +22,7 @@ class Backoff(Protocol):
 
 class FixedBackoff:
     def __init__(self, seconds: float = 1.0) -> None:
-        require_seconds(seconds, "a backoff's seconds", wait=True)
+        require_seconds(seconds, "a backoff's seconds", zero=True)
         self._seconds = seconds
 
     def delay(self, attempt: int, /) -> float:
@@ -31,8 +31,8 @@ class FixedBackoff:
 
 class ExponentialBackoff:
     def __init__(self, initial: float = 1.0, maximum: float = 60.0) -> None:
-        require_seconds(initial, "a backoff's initial", wait=True)
-        require_seconds(maximum, "a backoff's maximum", wait=True)
+        require_seconds(initial, "a backoff's initial", zero=True)
+        require_seconds(maximum, "a backoff's maximum", zero=True)
         self._initial = initial
         self._maximum = maximum
 

@@ -23,13 +23,13 @@ class Outcome(Generic[T]):
     duration: float = 0.0
 
 
-def require_seconds(value: object, what: str, *, wait: bool = False) -> None:
-    """A limit may be None, for no limit. A wait may be 0."""
-    if value is None and not wait:
+def require_seconds(value: object, what: str, *, zero: bool = False) -> None:
+    """A limit may be None, for no limit. With `zero` it is a wait, which may be 0."""
+    if value is None and not zero:
         return
     if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value <= MAX_SECONDS:
         raise ConfigError(f"{what} must be a number of seconds, not negative and at most {MAX_SECONDS}, not {value!r}")
-    if value == 0 and not wait:
+    if value == 0 and not zero:
         raise ConfigError(f"{what} must be above 0 seconds; leave it out for no limit")
 
 
