@@ -12,6 +12,7 @@ from pinfold.contract.settings import MODEL_API_VARIABLES, Budget, ModelApi, Pol
 from pinfold.daemon.ceilings import Ceilings
 from pinfold.gateway.hosts import AllowList
 from pinfold.gateway.prices import ModelPrice
+from pinfold.sandbox.kubernetes.settings import KubernetesSettings
 
 S = TypeVar("S", bound=Params)
 
@@ -52,6 +53,7 @@ class Config(Params):
     retention: Retention = Field(default_factory=Retention)
     ceilings: Ceilings = Field(default_factory=Ceilings)
     sandbox: SandboxSettings = Field(default_factory=SandboxSettings)
+    kubernetes: KubernetesSettings | None = None
     policy: Policy = Field(default_factory=Policy)
     budget: Budget = Field(default_factory=Budget)
     host_lists: dict[str, list[str]] = {}
@@ -68,6 +70,15 @@ class Config(Params):
         if ambient.base_url and configured.base_url not in (None, ambient.base_url):
             return configured  # the environment's key is for the environment's address
         return ambient.model_copy(update={"base_url": configured.base_url or ambient.base_url})
+
+    def cluster(self) -> KubernetesSettings | None:
+        """None unless the operator has asked for one."""
+        return self.kubernetes or (KubernetesSettings() if self.sandbox.backend == "kubernetes" else None)
+
+    def image_for(self, backend: str) -> str | None:
+        if backend == "kubernetes" and self.kubernetes and self.kubernetes.image:
+            return self.kubernetes.image
+        return None if backend == "bubblewrap" else self.sandbox.image
 
     def expand_hosts(self, entries: list[str]) -> list[str]:
         """With each `@name` replaced by that list. Refuses an entry that is no host."""

@@ -37,8 +37,10 @@ async def info(supervisor: Supervisor, params: NoParams) -> daemon.DaemonInfo:
     config = supervisor.host.config
     backends, providers = [], []
     for name, backend in supervisor.host.backends.items():
+        if name == "kubernetes" and config.cluster() is None:
+            continue
         try:
-            available, detail = True, await backend.check(None if name == "bubblewrap" else config.sandbox.image, None)
+            available, detail = True, await backend.check(config.image_for(name), None)
         except PinfoldError as error:
             available, detail = False, str(error)
         backends.append(daemon.BackendInfo(name=name, available=available, detail=detail))

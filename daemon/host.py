@@ -19,6 +19,7 @@ from pinfold.sandbox.bubblewrap import Bubblewrap
 from pinfold.sandbox.direct import LENT_FOLDERS
 from pinfold.sandbox.docker import Docker
 from pinfold.sandbox.kit import stage_kit
+from pinfold.sandbox.kubernetes.backend import Kubernetes
 
 
 class Host:
@@ -34,7 +35,8 @@ class Host:
         self.pools = Pools(store)
         owner = _owner_id(state_dir)
         self.bubblewrap = Bubblewrap(owner, state_dir / "run")
-        backends: list[Backend] = [Docker(owner, os.environ.get("DOCKER_HOST")), self.bubblewrap]
+        kubernetes = Kubernetes(owner, lambda: self.config.cluster(), tasks)
+        backends: list[Backend] = [Docker(owner, os.environ.get("DOCKER_HOST")), self.bubblewrap, kubernetes]
         self.backends = {backend.name: backend for backend in backends}
         self.sandboxes_in_use: set[str] = set()  # by name; any other that a backend finds is a leak
         self.reaping = anyio.Lock(fast_acquire=True)
@@ -47,6 +49,7 @@ class Host:
     def private_paths(self) -> dict[Path, str]:
         """What no sandbox may see, each with a description."""
         engine = os.environ.get("DOCKER_HOST", "")
+        kubeconfig = self.config.kubernetes and self.config.kubernetes.kubeconfig
         paths = {
             self.state_dir: "the daemon's state",
             self.socket: "the daemon's socket",
@@ -54,6 +57,8 @@ class Host:
             **dict.fromkeys(self.config.key_files(), "a model key"),
             locations.config_home() / "pinfold/credentials": "the daemon's keys",
             Path("/etc/pinfold/credentials"): "the daemon's keys",
+            **({Path(kubeconfig): "the cluster's credentials"} if kubeconfig else {}),
+            Path("/var/run/secrets/kubernetes.io"): "the cluster's credentials",
             LENT_FOLDERS: "other sessions' folders",
             Path("/var/run/docker.sock"): "the Docker socket",
             **({Path(engine.removeprefix("unix://")): "the Docker socket"} if engine.startswith("unix://") else {}),

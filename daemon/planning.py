@@ -197,8 +197,8 @@ async def _choose_backend(host: Host, settings: SandboxSettings, asked: SandboxS
             return "docker", "docker: " + await host.backends["docker"].check(settings.image, None)
         except (SandboxUnavailable, Unsupported) as error:
             name, passed_over = "bubblewrap", str(error)
-    if name not in host.backends:
-        raise Unsupported(f"this version has no {name} backend; use one of: {', '.join(host.backends)}")
+    if name == "kubernetes":
+        settings.image = asked.image or host.config.image_for(name)
     wanted = asked if name == "bubblewrap" else settings  # the configuration's image is for when Docker is used
     try:
         found = await host.backends[name].check(wanted.image, wanted.runtime)

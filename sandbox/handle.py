@@ -1,6 +1,7 @@
 """One sandbox as the daemon sees it: a link that reconnects, and the guest's calls with their answers checked."""
 
 import base64
+import math
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from datetime import UTC, datetime
@@ -19,6 +20,14 @@ _RECONNECT_SECONDS = 30
 _LAST_DATE = 253402300799  # the end of the year 9999
 
 
+class Unreachable(SandboxUnavailable):
+    """The way to a sandbox is down, which says nothing of the sandbox. It is worth `patience` seconds of waiting."""
+
+    def __init__(self, message: str, patience: float = _RECONNECT_SECONDS) -> None:
+        super().__init__(message)
+        self.patience = patience
+
+
 class Sandbox:
     def __init__(self, backend: Backend, name: str, token: str) -> None:
         self._backend = backend
@@ -26,6 +35,8 @@ class Sandbox:
         self._token = token
         self._link: Link | None = None
         self._changed = Signal()
+        self._awaited: set[anyio.CancelScope] = set()  # one for each answer that has a deadline
+        self._unreachable = False
         self.loss: SandboxUnavailable | None = None
 
     async def stay_connected(self, relay: Relay) -> None:
@@ -37,12 +48,13 @@ class Sandbox:
             self._changed.notify()
 
     async def _connect_until_lost(self, relay: Relay) -> SandboxUnavailable:
-        give_up_at = anyio.current_time() + _RECONNECT_SECONDS
-        pause = 0.005
+        lost_at = anyio.current_time()
+        give_up_at, pause = lost_at + _RECONNECT_SECONDS, 0.005
         while True:
             try:
                 with anyio.fail_after(_ANSWER_SECONDS):
                     stream = await self._backend.connect(self._name)
+                self._note_reach(unreachable=False)
                 async with stream:
                     link = Link(stream, self._token)
                     with anyio.fail_after(_ANSWER_SECONDS):
@@ -50,15 +62,31 @@ class Sandbox:
                     self._link = link
                     self._changed.notify()
                     failure = await link.run(relay)
-                give_up_at, pause = anyio.current_time() + _RECONNECT_SECONDS, 0.005
+                lost_at = anyio.current_time()
+                give_up_at, pause = lost_at + _RECONNECT_SECONDS, 0.005
             except TimeoutError:
                 return GuestMisbehaved(f"the sandbox's guest did not answer within {_ANSWER_SECONDS} s")
+            except Unreachable as error:
+                failure = error
+                self._note_reach(unreachable=True)
+                if anyio.current_time() < lost_at + error.patience:
+                    give_up_at = anyio.current_time() + _RECONNECT_SECONDS
             except SandboxUnavailable as error:
                 failure = error
             if isinstance(failure, SandboxGone | GuestMisbehaved) or anyio.current_time() > give_up_at:
                 return failure
             await anyio.sleep(pause)
             pause = min(pause * 2, 1)
+
+    def _note_reach(self, unreachable: bool) -> None:
+        """The guest is not to blame for the time that it cannot be reached."""
+        if unreachable != self._unreachable:
+            self._unreachable = unreachable
+            for scope in self._awaited:
+                scope.deadline = self._answer_deadline()
+
+    def _answer_deadline(self) -> float:
+        return math.inf if self._unreachable else anyio.current_time() + _ANSWER_SECONDS
 
     async def open(self, call: str, request: Json) -> Channel:
         """Waits out a reconnect."""
@@ -174,8 +202,12 @@ class Sandbox:
 
     @contextmanager
     def _expecting_an_answer(self) -> Iterator[None]:
-        with anyio.move_on_after(_ANSWER_SECONDS) as scope:
-            yield
+        with anyio.CancelScope(deadline=self._answer_deadline()) as scope:
+            self._awaited.add(scope)
+            try:
+                yield
+            finally:
+                self._awaited.remove(scope)
         if scope.cancelled_caught:
             raise self._condemn(f"did not answer within {_ANSWER_SECONDS} s")
 

@@ -15,7 +15,10 @@ if TYPE_CHECKING:
 
 
 def main() -> None:
-    """The first argument is the descriptor of a listening socket, or `-` to talk on stdin and stdout."""
+    """The first argument is the descriptor of a listening socket, or `-` to talk on stdin and stdout.
+
+    In a pod neither is used, and a third argument gives the seconds to wait for a daemon.
+    """
     if os.getpid() != 1:  # it signals every process that it can see
         sys.exit("the Pinfold guest runs only as PID 1 of a sandbox")
     os.umask(0o022)
@@ -59,9 +62,16 @@ def main() -> None:
         "fs.list": files.list_entries,
         "fs.delete": files.delete,
     }
-    link = Link(os.environ.pop(frames.TOKEN_VARIABLE), handlers)
-    image_environment = dict(os.environ)
-    loop.Task(link.serve(0, 1) if sys.argv[1] == "-" else _serve_daemons(link, int(sys.argv[1])))
+    if len(sys.argv) > 3:
+        from . import pod
+
+        link = Link(token := pod.take_token(), handlers)
+        loop.Task(pod.Door(link, token, float(sys.argv[3])).keep())
+    else:
+        link = Link(os.environ.pop(frames.TOKEN_VARIABLE), handlers)
+        loop.Task(link.serve(0, 1) if sys.argv[1] == "-" else _serve_daemons(link, int(sys.argv[1])))
+    # The kubelet adds the API server's address, whatever the pod asks for.
+    image_environment = {name: value for name, value in os.environ.items() if not name.startswith("KUBERNETES_")}
     loop.run_forever()
 
 

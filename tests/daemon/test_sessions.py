@@ -146,7 +146,7 @@ def test_an_event_is_on_disk_before_anyone_hears_of_it(rpc, daemon):
         ({"kind": "mock", "options": {"trustWorkspace": True}}, "invalid_params", "trustWorkspace"),
         ({"options": {"mcpServers": {"x" * 2000: {"args": [1] * 1000}}}}, "invalid_params", "48 characters"),
         ({"kind": "mock", "clientTools": [{"name": "add"}]}, "unsupported", "clientTools"),
-        ({"sandbox": {"backend": "kubernetes"}}, "unsupported", "kubernetes"),
+        ({"sandbox": {"backend": "kubernetes"}}, "sandbox_unavailable", "[kubernetes]"),
     ],
 )
 def test_a_bad_request_is_refused_at_once_and_leaves_nothing(rpc, params, error_type, phrase):

@@ -1,0 +1,155 @@
+"""The backend itself. It touches no cluster until it is configured or asked for."""
+
+import importlib
+from collections.abc import Callable
+from contextlib import AsyncExitStack
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import anyio
+from anyio.abc import ByteStream, TaskGroup
+
+from pinfold.contract.errors import SandboxUnavailable
+from pinfold.contract.sessions import Limit
+from pinfold.sandbox.backend import SandboxSpec
+from pinfold.sandbox.guest.pod_setup import GUEST_PORT
+from pinfold.sandbox.handle import Unreachable
+from pinfold.sandbox.image import DEFAULT_IMAGE
+from pinfold.sandbox.kubernetes import manifests, status
+from pinfold.sandbox.kubernetes.isolation import Witnesses
+from pinfold.sandbox.kubernetes.settings import KubernetesSettings
+from pinfold.sandbox.kubernetes.startup import furnish, wait_until_running
+
+if TYPE_CHECKING:
+    from pinfold.sandbox.kubernetes.api import Pods
+
+_DESTROY_SECONDS = 30
+_RETRY_SECONDS = 2
+
+
+class Kubernetes:
+    name = "kubernetes"
+    remote = True
+
+    def __init__(self, owner: str, configured: Callable[[], KubernetesSettings | None], tasks: TaskGroup) -> None:
+        self._owner = owner
+        self._configured = configured
+        self._tasks = tasks
+        self._pods: Pods | None = None
+        self._opening = anyio.Lock(fast_acquire=True)
+        self._witnesses = Witnesses(owner)
+        self._live: set[str] = set()
+
+    @property
+    def _settings(self) -> KubernetesSettings:
+        return self._configured() or KubernetesSettings()
+
+    async def check(self, image: str | None, runtime: str | None) -> str:
+        settings, pods = self._settings, await self._cluster()
+        if runtime and settings.runtime_class not in (None, runtime):
+            raise SandboxUnavailable(f"pods here have the runtime class {settings.runtime_class!r}, not {runtime!r}")
+        await pods.try_permissions(self._pod("none"))
+        network = "is NOT verified" if settings.accept_unenforced_network_policy else "is verified for each pod"
+        return (
+            f"the namespace {pods.settings.namespace} at {pods.server}, with the image {image or DEFAULT_IMAGE}; "
+            f"network isolation {network}"
+        )
+
+    async def start(self, spec: SandboxSpec) -> dict[str, Limit]:
+        settings, pods = self._settings, await self._cluster()
+        self._live.add(spec.name)
+        reported: list[str] = []
+
+        def report(stage: str, message: str) -> None:
+            if message not in reported:
+                reported.append(message)
+                spec.report(stage, message)
+
+        with anyio.move_on_after(settings.start_timeout):
+            while True:
+                try:
+                    await self._start_afresh(pods, settings, replace(spec, report=report))
+                    return spec.limits.enforced_by("cgroup", "cgroup", "none" if settings.run_as_user else "rlimit")
+                except Unreachable as error:
+                    report("queue", str(error))
+                    await anyio.sleep(_RETRY_SECONDS)
+        raise SandboxUnavailable(
+            f"the pod did not start within {settings.start_timeout:g} s ('start_timeout' under [kubernetes])"
+            + "".join(f": {words}" for words in reported[-1:])
+        )
+
+    async def connect(self, name: str) -> ByteStream:
+        pods = await self._cluster()
+        self._live.add(name)
+        if gone := status.ending(await pods.find(self._pod(name))):
+            raise gone
+        return await pods.forward(self._pod(name), GUEST_PORT)
+
+    async def destroy(self, name: str) -> None:
+        pods = await self._cluster()
+        self._live.discard(name)
+        await self._remove(pods, self._pod(name), until_gone=False)
+
+    async def discover(self) -> list[str]:
+        if self._pods is None and self._configured() is None:
+            return []
+        found = await (await self._cluster()).labelled(f"{manifests.OWNER_LABEL}={self._owner}")
+        names = (pod["metadata"]["labels"].get(manifests.NAME_LABEL) for pod in found)
+        return [name for name in names if name and name not in self._witnesses.in_use]
+
+    async def _start_afresh(self, pods: "Pods", settings: KubernetesSettings, spec: SandboxSpec) -> None:
+        pod, image = self._pod(spec.name), spec.image or DEFAULT_IMAGE
+        await self._remove(pods, pod, until_gone=True)
+        async with AsyncExitStack() as stack:
+            witness = None
+            if not settings.accept_unenforced_network_policy:
+                # First, or sandboxes that wait for it could take the last room.
+                witness = await stack.enter_async_context(self._witnesses.borrow(pods, settings, image))
+            await pods.create(manifests.sandbox_pod(settings, self._owner, spec, image))
+            await wait_until_running(pods, pod, manifests.SETUP, spec.report)
+            if witness:
+                await witness.prove_isolation(pod, spec.report)
+        await furnish(pods, pod, spec, manifests.user_of(settings, pod))
+        await wait_until_running(pods, pod, manifests.SANDBOX, spec.report)
+
+    async def _remove(self, pods: "Pods", pod: str, until_gone: bool) -> None:
+        await pods.delete(pod, 1)  # with no grace, it would be forgotten while it still ran
+        with anyio.move_on_after(_DESTROY_SECONDS):
+            while (found := await pods.find(pod)) and (until_gone or not status.is_finished(found)):
+                await anyio.sleep(0.2)
+            return
+        raise SandboxUnavailable(f"the node has not confirmed the end of the pod {pod} within {_DESTROY_SECONDS} s")
+
+    def _pod(self, name: str) -> str:
+        return manifests.pod_name(self._owner, name)
+
+    async def _cluster(self) -> "Pods":
+        """A new address in the configuration waits until no sandbox is at the old one."""
+        async with self._opening:
+            settings = self._settings
+            if self._pods is None or (not self._live and _address(self._pods.settings) != _address(settings)):
+                try:
+                    # It takes a second or more.
+                    api = await anyio.to_thread.run_sync(importlib.import_module, "pinfold.sandbox.kubernetes.api")
+                except ImportError:
+                    raise SandboxUnavailable(
+                        "the kubernetes backend needs its extra: pip install 'pinfold[kubernetes]'"
+                    ) from None
+                opened: Pods = await api.Pods.open(settings)
+                self._tasks.start_soon(_close_at_exit, opened)
+                self._pods = opened
+            if _address(self._pods.settings) == _address(settings):
+                self._pods.settings = settings
+            return self._pods
+
+
+def _address(settings: KubernetesSettings) -> tuple[str | None, ...]:
+    return settings.kubeconfig, settings.context, settings.namespace
+
+
+async def _close_at_exit(pods: "Pods") -> None:
+    try:
+        await anyio.sleep_forever()
+    finally:
+        with anyio.move_on_after(2, shield=True):
+            await pods.aclose()
