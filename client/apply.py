@@ -1,0 +1,36 @@
+"""Brings a session's patch into the user's folder, or onto a new branch: all of it or nothing."""
+
+import os
+from pathlib import Path
+
+from pinfold.client.apply_branch import commit_to_branch
+from pinfold.client.apply_folder import Folder
+from pinfold.client.apply_parse import parse_patch
+from pinfold.client.apply_plan import AlreadyApplied, PatchConflict, make_plan
+from pinfold.contract.errors import Conflict, NotFound
+
+__all__ = ["AlreadyApplied", "PatchConflict", "apply_patch"]
+
+_CURE = "Set your own changes to these files aside and apply again, or run the agent again on the present files."
+
+
+def apply_patch(folder: Path, patch: bytes, *, branch: str | None = None, message: str) -> None:
+    """Blocks. `patch` is as `workspace.diff` gives it, with paths relative to `folder`; an empty one does nothing.
+
+    With `branch`, only a commit on HEAD with that `message`, and its ref, are added. Raises `Conflict` with nothing
+    changed: `PatchConflict` names the files, and `AlreadyApplied` means that all the changes are there.
+    """
+    if not folder.is_dir():
+        raise NotFound(f"the folder {str(folder)!r} does not exist; name the one to apply the patch to")
+    changes = parse_patch(patch)
+    if not changes:
+        return
+    try:
+        if branch is None:
+            target = Folder(folder)
+            target.write(make_plan(changes, target, _CURE))
+        else:
+            commit_to_branch(folder, changes, branch, message)
+    except OSError as error:
+        place = os.fsdecode(error.filename2 or error.filename or folder)
+        raise Conflict(f"cannot apply the patch, and nothing was changed: {error.strerror} at {place!r}") from error

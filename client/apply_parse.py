@@ -1,0 +1,162 @@
+"""Reads the patches that the daemon makes: git's format, binary files included. No I/O."""
+
+import base64
+import codecs
+import io
+import re
+import zlib
+from collections import deque
+from dataclasses import dataclass, field
+
+from pinfold.contract.errors import InvalidParams
+
+PLAIN, PROGRAM, LINK = b"100644", b"100755", b"120000"
+
+_START = b"diff --git "
+_HUNK = re.compile(rb"@@ -(\d+)(?:,(\d+))? \+\d+(?:,(\d+))? @@")
+_INDEX = re.compile(rb"index ([0-9a-f]{7,64})\.\.([0-9a-f]{7,64})(?: (\d+))?")
+_MODE = re.compile(rb"(old|new|new file|deleted file) mode (\d+)")
+_BINARY = re.compile(rb"(literal|delta) (\d{1,10})\n")
+
+
+@dataclass
+class Hunk:
+    line: int  # where `before` starts in the old file, from 0
+    before: bytes
+    after: bytes
+    opens_file: bool  # with a change
+    closes_file: bool
+
+
+@dataclass
+class Change:
+    """To one file. A path is None where the file is absent; a mode or id, where the patch does not say."""
+
+    old_path: bytes | None
+    new_path: bytes | None
+    old_mode: bytes | None = None
+    new_mode: bytes | None = None
+    old_id: str | None = None
+    new_id: str | None = None
+    hunks: list[Hunk] = field(default_factory=list)
+    literal: bytes | None = None
+    delta: bytes | None = None
+
+    @property
+    def paths(self) -> list[bytes]:
+        return [path for path in dict.fromkeys((self.old_path, self.new_path)) if path is not None]
+
+
+def parse_patch(patch: bytes) -> list[Change]:
+    lines = deque(io.BytesIO(patch))
+    total = len(lines)
+    changes = []
+    try:
+        while lines:
+            changes.append(_read_change(lines))
+    except (ValueError, IndexError, zlib.error) as error:
+        cause = "it ends early" if isinstance(error, IndexError) else error
+        raise InvalidParams(
+            f"the patch is damaged near line {total - len(lines)} ({cause}); fetch it again with `pinfold diff`"
+        ) from None
+    return changes
+
+
+def _read_change(lines: deque[bytes]) -> Change:
+    header = lines.popleft()
+    if not header.startswith(_START):
+        raise ValueError("a file's header was expected")
+    names = header[len(_START) : -1]
+    old, new = names[: len(names) // 2], names[len(names) // 2 + 1 :]  # two equal names, unless it is a rename
+    renamed = {}
+    change = Change(b"", b"")
+    while lines and not lines[0].startswith(_START):
+        line = lines.popleft().removesuffix(b"\n")
+        if found := _HUNK.match(line):
+            change.hunks.append(_read_hunk(found, lines))
+        elif found := _INDEX.fullmatch(line):
+            change.old_id, change.new_id = found[1].decode(), found[2].decode()
+            if found[3]:
+                change.old_mode = change.new_mode = found[3]
+        elif found := _MODE.fullmatch(line):
+            if found[1].startswith(b"new"):
+                change.new_mode = found[2]
+            else:
+                change.old_mode = found[2]
+        elif line.startswith((b"rename from ", b"rename to ")):
+            _, side, name = line.split(b" ", 2)
+            renamed[side] = _unquote(name)
+        elif line == b"GIT binary patch":
+            kind, data = _read_binary(lines)
+            change.literal, change.delta = (data, None) if kind == b"literal" else (None, data)
+            _read_binary(lines)  # the way back
+        elif not line.startswith((b"--- ", b"+++ ", b"similarity index ")):
+            raise ValueError("a line is not understood")
+    if not {change.old_mode, change.new_mode} <= {None, PLAIN, PROGRAM, LINK}:
+        raise ValueError("a mode is not that of a file or a link")
+    if len(renamed) == 2:
+        change.old_path, change.new_path = renamed[b"from"], renamed[b"to"]
+        return change
+    path = _unquote(old).removeprefix(b"a/")
+    if renamed or _unquote(new) != b"b/" + path or not (change.old_mode or change.new_mode):
+        raise ValueError("a file's header is incomplete")
+    change.old_path, change.new_path = path if change.old_mode else None, path if change.new_mode else None
+    return change
+
+
+def _unquote(name: bytes) -> bytes:
+    if not name.startswith(b'"'):
+        return name
+    return codecs.decode(name[1:-1], "unicode_escape").encode("latin-1")
+
+
+def _read_hunk(header: re.Match[bytes], lines: deque[bytes]) -> Hunk:
+    old_count, new_count = int(header[2] or 1), int(header[3] or 1)
+    before: list[bytes] = []
+    after: list[bytes] = []
+    signs = []
+    while len(before) < old_count or len(after) < new_count:
+        line = lines.popleft()
+        sign, text = line[:1], line[1:]
+        if sign not in b" +-" or not text.endswith(b"\n"):
+            raise ValueError("a hunk is cut short")
+        if lines and lines[0].startswith(b"\\"):  # no newline at the end of the file
+            lines.popleft()
+            text = text[:-1]
+        if sign != b"+":
+            before.append(text)
+        if sign != b"-":
+            after.append(text)
+        signs.append(sign)
+    return Hunk(max(int(header[1]) - 1, 0), b"".join(before), b"".join(after), signs[0] != b" ", signs[-1] != b" ")
+
+
+def _read_binary(lines: deque[bytes]) -> tuple[bytes, bytes]:
+    header = _BINARY.fullmatch(lines.popleft())
+    if not header:
+        raise ValueError("binary data has no heading")
+    packed = bytearray()
+    while (line := lines.popleft()) != b"\n":
+        length = line[0] - ord("A") + 1 if line[:1].isupper() else line[0] - ord("a") + 27
+        packed += base64.b85decode(line[1:-1])[:length]
+    data = zlib.decompressobj().decompress(packed, int(header[2]) + 1)
+    if len(data) != int(header[2]):
+        raise ValueError("binary data has the wrong size")
+    return header[1], data
+
+
+def expand_delta(old: bytes, delta: bytes) -> bytes:
+    """Git's delta format: two sizes, then orders to copy from the old content or to insert."""
+    source = io.BytesIO(delta)
+    for _ in range(2):
+        while source.read(1) >= b"\x80":
+            pass
+    new = bytearray()
+    while order := source.read(1):
+        if order[0] < 0x80:
+            new += source.read(order[0])
+            continue
+        operand = b"".join(source.read(1) if order[0] >> bit & 1 else b"\0" for bit in range(7))
+        offset, size = int.from_bytes(operand[:4], "little"), int.from_bytes(operand[4:], "little")
+        new += old[offset : offset + (size or 0x10000)]
+    return bytes(new)
