@@ -1,5 +1,6 @@
 """Declarative patterns for several agents: build, check, save and run them."""
 
+from pinfold.patterns.agents import PatternAgent, PatternTask
 from pinfold.patterns.builder import PatternBuilder, PatternTemplate
 from pinfold.patterns.definitions import (
     AgentConfig,
@@ -18,11 +19,14 @@ from pinfold.patterns.definitions import (
 )
 from pinfold.patterns.files import compile_to_json, compile_to_yaml, parse_pattern
 from pinfold.patterns.findings import Finding, PatternError, ValidationResult
+from pinfold.patterns.outcome import Answer, PatternFailedError, PatternOutcome
+from pinfold.patterns.running import PatternWorkflow, run_pattern
 from pinfold.patterns.validation import validate_pattern
 
 __all__ = [
     "AgentConfig",
     "AggregationConfig",
+    "Answer",
     "ConsensusConfig",
     "ExecutionConfig",
     "Finding",
@@ -31,10 +35,15 @@ __all__ = [
     "MergeConfig",
     "OutputConfig",
     "Pattern",
+    "PatternAgent",
     "PatternBuilder",
     "PatternError",
+    "PatternFailedError",
+    "PatternOutcome",
     "PatternStep",
+    "PatternTask",
     "PatternTemplate",
+    "PatternWorkflow",
     "ValidationConfig",
     "ValidationResult",
     "VotingConfig",
@@ -42,5 +51,6 @@ __all__ = [
     "compile_to_yaml",
     "parse_pattern",
     "pattern_json_schema",
+    "run_pattern",
     "validate_pattern",
 ]

@@ -31,10 +31,10 @@ def has_default(field: InputField) -> bool:
     return "default" in field.model_fields_set
 
 
-def _may_be_left_out(field: InputField) -> bool:
+def may_be_left_out(field: InputField) -> bool:
     """So may an object that can be made of defaults alone."""
     inner = (field.properties or {}).values()
-    return not field.required or has_default(field) or (bool(inner) and all(map(_may_be_left_out, inner)))
+    return not field.required or has_default(field) or (bool(inner) and all(map(may_be_left_out, inner)))
 
 
 def _with_defaults(field: InputField, value: Any) -> Any:
@@ -48,9 +48,9 @@ def _with_defaults(field: InputField, value: Any) -> Any:
             filled[name] = _with_defaults(inner, filled[name])
         elif inner.default is not None:
             filled[name] = _with_defaults(inner, deepcopy(inner.default))
-        elif inner.required and not has_default(inner) and _may_be_left_out(inner):
+        elif inner.required and not has_default(inner) and may_be_left_out(inner):
             filled[name] = _with_defaults(inner, {})
-        elif _may_be_left_out(inner):
+        elif may_be_left_out(inner):
             filled.pop(name, None)
     return filled
 
@@ -62,5 +62,5 @@ def _schema(field: InputField) -> dict[str, Any]:
         schema["items"] = _schema(field.items)
     if field.properties is not None:
         schema["properties"] = {name: _schema(inner) for name, inner in field.properties.items()}
-        schema["required"] = [name for name, inner in field.properties.items() if not _may_be_left_out(inner)]
+        schema["required"] = [name for name, inner in field.properties.items() if not may_be_left_out(inner)]
     return schema

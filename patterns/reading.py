@@ -25,6 +25,20 @@ _NOT_IN_YAML = re.compile("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
 
 def read_document(source: str | bytes) -> tuple[dict[str, Any], dict[Path, int]]:
     """Keys are always text."""
+    documents, lines = _read(source)
+    if len(documents) != 1 or not isinstance(documents[0], dict):
+        raise _fault(None, "a file holds one mapping, with lines such as `name: value`")
+    return documents[0], lines
+
+
+def read_value(source: str) -> Any:
+    documents, _ = _read(source)
+    if len(documents) != 1:
+        raise _fault(None, "give one value, such as 3, true or [a, b]")
+    return documents[0]
+
+
+def _read(source: str | bytes) -> tuple[list[Any], dict[Path, int]]:
     text = _decode(source)
     reader = _Reader(yaml.parse(text, yaml.SafeLoader))
     try:
@@ -35,9 +49,7 @@ def read_document(source: str | bytes) -> tuple[dict[str, Any], dict[Path, int]]
         raise _fault(line, "a tab; indent with spaces" if tab else f"this is not YAML: {error.problem}") from None
     except yaml.reader.ReaderError as error:
         raise _fault(text.count("\n", 0, error.position) + 1, "a control character; remove it") from None
-    if len(documents) != 1 or not isinstance(documents[0], dict):
-        raise _fault(None, "a file holds one mapping, such as `name: my-pattern`")
-    return documents[0], reader.lines
+    return documents, reader.lines
 
 
 def _decode(source: str | bytes) -> str:

@@ -1,7 +1,12 @@
 """`$root.path` references and `{{x}}` templates. They look values up in plain data, and evaluate nothing."""
 
+import json
 import re
-from collections.abc import Iterator
+from collections import ChainMap
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
 
 from pydantic import JsonValue
 
@@ -48,11 +53,81 @@ def find_references(value: JsonValue, path: Path) -> Iterator[tuple[Path, str, s
         elif isinstance(value, list):
             for index, inner in enumerate(value):
                 yield from visit(inner, (*path, index), siblings)
-        elif isinstance(value, dict) and isinstance(template := value.get(TEMPLATE), str):
+        elif (template := _template_in(value)) is not None:
             for placeholder in PLACEHOLDER.findall(template):
                 yield path, "$" + placeholder.strip().removeprefix("$"), siblings
         elif isinstance(value, dict):
+            beside = siblings | {key for key, inner in value.items() if _template_in(inner) is None}
             for key, inner in value.items():
-                yield from visit(inner, (*path, key), siblings | (value.keys() - {key}))
+                yield from visit(inner, (*path, key), beside)
 
     return visit(value, path, set())
+
+
+@dataclass(frozen=True)
+class Named:
+    """A root that is `value` when it stands alone, and has `fields` besides the value's own."""
+
+    value: Any
+    fields: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class _Template:
+    text: str
+
+
+def resolve(value: JsonValue, roots: Mapping[str, Any]) -> Any:
+    """Only the pattern's own text is read for references. What they bring in is data, whatever it looks like."""
+
+    def refer(value: JsonValue) -> Any:
+        if isinstance(value, str) and is_reference(value):
+            with suppress(LookupError):
+                return _look_up(roots, split_reference(value) or [""])
+            return None
+        if isinstance(value, str):
+            return value[1:] if value.startswith("$$") else value
+        if (template := _template_in(value)) is not None:
+            return _Template(template)
+        if isinstance(value, dict):
+            return {key: refer(inner) for key, inner in value.items()}
+        return [refer(inner) for inner in value] if isinstance(value, list) else value
+
+    def fill(value: Any, beside: ChainMap[str, Any]) -> Any:
+        if isinstance(value, _Template):
+            return PLACEHOLDER.sub(lambda found: _text_for(found, beside, roots), value.text)
+        if isinstance(value, dict):
+            beside = beside.new_child({key: each for key, each in value.items() if not isinstance(each, _Template)})
+            return {key: fill(inner, beside) for key, inner in value.items()}
+        return [fill(inner, beside) for inner in value] if isinstance(value, list) else value
+
+    return fill(refer(value), ChainMap())
+
+
+def _template_in(value: JsonValue) -> str | None:
+    return text if isinstance(value, dict) and isinstance(text := value.get(TEMPLATE), str) else None
+
+
+def _text_for(placeholder: re.Match[str], beside: Mapping[str, Any], roots: Mapping[str, Any]) -> str:
+    name = placeholder[1].strip()
+    steps = split_reference("$" + name.removeprefix("$")) or [""]
+    for scope in (roots,) if name.startswith("$") else (beside, roots):
+        with suppress(LookupError, TypeError):  # the latter: it holds a template, which no template may read
+            value = _look_up(scope, steps)
+            return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return placeholder[0]
+
+
+def _look_up(node: Any, steps: Sequence[str]) -> Any:
+    for step in steps:
+        if isinstance(node, Named):
+            node = node.fields if step in node.fields else node.value
+        if isinstance(node, Mapping):
+            node = node[step]
+        elif isinstance(node, list | str) and step == "length":
+            node = len(node)
+        elif isinstance(node, list) and step.isdecimal() and len(step) < 10:
+            node = node[int(step)]
+        else:
+            raise LookupError(step)
+    return node.value if isinstance(node, Named) else node

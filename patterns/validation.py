@@ -18,7 +18,7 @@ from pinfold.patterns.references import AGGREGATE_ROOTS, COMMON_ROOTS, NAME, fin
 
 Roots = dict[str, tuple[str, ...] | None]
 
-_PATTERN_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9-]*\Z")
+PATTERN_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9-]*\Z")
 _CAPABILITY = re.compile(r"[A-Za-z0-9][A-Za-z0-9._:-]*\Z")
 _VERSION = re.compile(r"(0|[1-9]\d*)(\.(0|[1-9]\d*)){2}(-[0-9A-Za-z.-]+)?(\+[0-9A-Za-z.-]+)?\Z")
 _OPTIONS_OF = {"wait_for_all": "parallel", "min_results": "parallel", "steps": "sequential", "min_confidence": "race"}
@@ -26,16 +26,21 @@ _OPTIONS_OF = {"wait_for_all": "parallel", "min_results": "parallel", "steps": "
 
 def validate_pattern(pattern: Pattern, patterns: Sequence[Pattern] | None = None) -> ValidationResult:
     """With `patterns`, also that those which it runs are among them, valid, and never lead back to it."""
-    result = _Checker(pattern, patterns).check()
+    result = check_one(pattern, patterns)
     pending, seen = [pattern], {id(pattern)}
     while pending and patterns:
         for _, step in steps_of(pending.pop()):
             if (inner := find_pattern(step.pattern or "", patterns)) and id(inner) not in seen:
                 seen.add(id(inner))
                 pending.append(inner)
-                found = _Checker(inner, patterns).check().errors
+                found = check_one(inner, patterns).errors
                 result.errors.extend(replace(error, path=f"{inner.name}: {error.path}") for error in found)
     return result
+
+
+def check_one(pattern: Pattern, patterns: Sequence[Pattern] | None) -> ValidationResult:
+    """Without the faults of the patterns that it runs."""
+    return _Checker(pattern, patterns).check()
 
 
 def strategy_of(work: Work) -> str:
@@ -59,7 +64,7 @@ class _Checker:
         pattern = self._pattern
         self._check_keys(pattern, ())
         self._require(pattern, (), "name")
-        if pattern.name is not None and not _PATTERN_NAME.match(pattern.name):
+        if pattern.name is not None and not PATTERN_NAME.match(pattern.name):
             self._error(("name",), "INVALID_NAME", "must be letters, digits and hyphens")
         if not _VERSION.match(pattern.version):
             self._error(("version",), "INVALID_VERSION", "must be a semantic version, such as 1.0.0")

@@ -1,0 +1,159 @@
+"""`pinfold pattern run`: its input, its signals and its result."""
+
+import argparse
+import json
+import os
+import signal
+from collections.abc import AsyncIterator, Sequence
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any
+
+import anyio
+
+from pinfold.cli import exits, output
+from pinfold.cli.failures import report
+from pinfold.cli.pattern_agents import read_agents
+from pinfold.cli.pattern_files import PatternFiles, blaming, read_bytes
+from pinfold.cli.run_inputs import _blaming, _read_text
+from pinfold.client.client import Client
+from pinfold.contract.errors import InvalidParams, NotFound, PinfoldError
+from pinfold.contract.model import suggest
+from pinfold.patterns import Answer, Pattern, PatternAgent, PatternFailedError, PatternOutcome, run_pattern
+from pinfold.patterns.reading import read_document, read_value
+from pinfold.runtime import AbortError, Budget
+
+_EXITS = {
+    "stop": exits.DONE,
+    "too_few_answers": exits.AGENT_FAILED,
+    "budget": exits.OUT_OF_BUDGET,
+    "timeout": exits.OUT_OF_BUDGET,
+}
+
+
+def run(args: argparse.Namespace) -> int:
+    texts = [file for _, file in args.input_text or ()]
+    if [args.file, args.agents, args.input_file, *texts, *(args.pattern or ())].count("-") > 1:
+        raise InvalidParams("only one file can be -, which is stdin")
+    if not os.path.isdir(cwd := os.path.expanduser(args.cwd)):
+        raise NotFound(f"-C: there is no folder at {cwd}; name the folder to work on")
+    if args.patch and ((patch := Path(args.patch).expanduser()).is_dir() or not patch.parent.is_dir()):
+        raise InvalidParams(f"--patch {args.patch}: name a file in a folder that exists")
+    files = PatternFiles(args.file, args.pattern)
+    pattern = files.require_valid()
+    agents, sandboxed = read_agents(args.agents, cwd)
+    with blaming("--budget-usd"):
+        budget = nullcontext() if args.budget_usd is None else Budget(args.budget_usd)
+    given = _read_input(pattern, args)
+    with budget:
+        return anyio.run(_run, args, files.patterns, given, agents, sandboxed)
+
+
+def _read_input(pattern: Pattern, args: argparse.Namespace) -> dict[str, Any]:
+    """A flag's value is text, unless the pattern declares another type for it."""
+    given: dict[str, Any] = {}
+    if args.input_file:
+        with blaming(f"--input-file {args.input_file}"):
+            given, _ = read_document(read_bytes(args.input_file))
+    flagged = list(args.input or ())
+    for name, file in args.input_text or ():
+        with _blaming(f"--input-text {name}={file}"):
+            flagged.append((name, _read_text(file)))
+    for name, text in flagged:
+        field = (pattern.input or {}).get(name)
+        with blaming(f"--input {name}"):
+            given[name] = read_value(text) if field and field.type != "string" else text
+    for name in given.keys() - pattern.input.keys() if pattern.input is not None else ():
+        raise InvalidParams(f"{pattern.name} has no input {name!r}: {suggest(name, pattern.input or ())}")
+    return given
+
+
+async def _run(
+    args: argparse.Namespace, patterns: Sequence[Pattern], given: Any, agents: Sequence[PatternAgent], sandboxed: bool
+) -> int:
+    stopping = [signal.SIGINT, signal.SIGTERM]
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as `nohup` sets it
+        stopping.append(signal.SIGHUP)
+    received: list[int] = []
+    stop, outcome, problem = anyio.Event(), None, None
+
+    async def stop_on(signals: AsyncIterator[signal.Signals]) -> None:
+        async for number in signals:
+            received.append(number)
+            output.say(f"{number.name}: stopping the agents")
+            stop.set()
+
+    if sandboxed:  # else a daemon that cannot start would look like agents that failed
+        async with Client(start_daemon=True) as client:
+            await client.info()
+    with anyio.open_signal_receiver(*stopping) as signals:
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(stop_on, signals)
+            try:
+                with blaming(args.file):
+                    outcome = await run_pattern(
+                        patterns[0], given, agents, patterns=patterns[1:], on_answer=_show, signal=stop
+                    )
+            except PatternFailedError as failure:
+                outcome, problem = failure.outcome, str(failure)
+            except AbortError:
+                pass
+            tasks.cancel_scope.cancel()
+    if outcome is None:
+        return report(KeyboardInterrupt(received[0]), as_json=args.json, describe=None)
+    code = _EXITS.get(outcome.finish_reason, exits.REJECTED)
+    if args.patch and outcome.succeeded and (problem := await _save_patch(outcome, Path(args.patch).expanduser())):
+        code = exits.UNAVAILABLE
+    if args.json:
+        output.print_json(_as_json(outcome, problem))
+    elif outcome.finish_reason in ("stop", "fallback"):
+        output.print_json(outcome.output)
+    ending = "done" if outcome.succeeded else outcome.finish_reason
+    output.say(output.one_line(f"{ending}{f': {problem}' if problem else ''} ({_spent(outcome)})"))
+    return code
+
+
+async def _save_patch(outcome: PatternOutcome, path: Path) -> str | None:
+    """What went wrong, if anything. The output is still to be printed."""
+    if not (outcome.winner and outcome.winner.session_id):
+        return "there is no patch to write: the pattern must end in a race or sequence of sandboxed agents"
+    try:
+        async with Client(start_daemon=True) as client:
+            diff = await client.workspace.diff(outcome.winner.session_id)
+        await anyio.Path(path).write_bytes(diff.patch)
+    except (OSError, PinfoldError) as error:
+        return f"cannot write the patch: {error}; `pinfold diff {outcome.winner.session_id}` prints it"
+    return None
+
+
+def _show(answer: Answer) -> None:
+    said = answer.status + (f": {answer.error}" if answer.error else "")
+    if answer.status == "answered":
+        said = f"{json.dumps(answer.result, ensure_ascii=False)[:200]}, confidence {answer.confidence:g}"
+    who = f"{answer.step}: {answer.agent}" if answer.step else answer.agent
+    session = f", session {answer.session_id}" if answer.session_id else ""
+    output.say(output.one_line(f"{who}: {said} ({_spent(answer)}{session})"))
+
+
+def _spent(part: Answer | PatternOutcome) -> str:
+    cost = part.usage.cost_usd
+    return f"{part.duration:.1f} s, {'cost unknown' if cost is None else f'${cost:.4f}'}"
+
+
+def _as_json(outcome: PatternOutcome, problem: str | None) -> dict[str, Any]:
+    def spent(part: Answer | PatternOutcome) -> dict[str, Any]:
+        return {"confidence": part.confidence, "durationMs": round(part.duration * 1000), "usage": part.usage.to_wire()}
+
+    def described(answer: Answer) -> dict[str, Any]:
+        plain = {name: getattr(answer, name) for name in ("agent", "step", "status", "result", "error")}
+        return {**plain, **spent(answer), "sessionId": answer.session_id}
+
+    return {
+        "ok": outcome.succeeded and not problem,
+        "reason": outcome.finish_reason,
+        "error": problem,
+        "output": outcome.output,
+        **spent(outcome),
+        "winner": outcome.winner and described(outcome.winner),
+        "answers": [described(answer) for answer in outcome.answers],
+    }

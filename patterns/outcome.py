@@ -1,0 +1,60 @@
+"""What a run of a pattern gives, and how it fails."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from pinfold.contract.usage import Usage
+from pinfold.runtime import RunError
+
+Failure = Literal["too_few_answers", "no_winner", "low_confidence", "no_case", "invalid_input", "timeout", "budget"]
+
+
+@dataclass(frozen=True)
+class Answer:
+    """What came of asking one agent once."""
+
+    agent: str
+    status: Literal["answered", "failed", "timeout", "budget", "cancelled"] = "answered"
+    """Only `answered` has a result and a vote."""
+    result: Any = None
+    confidence: float = 0.0
+    error: str | None = None
+    duration: float = 0.0
+    usage: Usage = field(default_factory=Usage)
+    session_id: str | None = None
+    """Of a sandboxed agent: where its files and its patch are."""
+    step: str = ""
+    """The ids of the steps that led to it, joined by dots."""
+
+
+@dataclass(frozen=True)
+class PatternOutcome:
+    output: Any
+    finish_reason: Literal["stop", "fallback"] | Failure
+    """Only `stop` is success. A failure's outcome is on its `PatternFailedError`."""
+    confidence: float
+    answers: Sequence[Answer]
+    """Of all steps and attempts; within one, in the order of selection."""
+    duration: float
+    winner: Answer | None = None
+    """The answer that won the race, or ended the sequence, with which the pattern ended."""
+
+    @property
+    def succeeded(self) -> bool:
+        return self.finish_reason == "stop"
+
+    @property
+    def usage(self) -> Usage:
+        return sum((answer.usage for answer in self.answers), Usage())
+
+
+class PatternFailedError(RunError):
+    """The agents reached no answer that the pattern accepts."""
+
+    type = "pattern_failed"
+
+    def __init__(self, reason: Failure, message: str) -> None:
+        super().__init__(message)
+        self.reason = reason
+        self.outcome = PatternOutcome(None, reason, 0.0, (), 0.0)

@@ -1,0 +1,213 @@
+"""One round: choose the agents, ask them through the executor, and reach a verdict."""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+from pinfold.contract.usage import Usage
+from pinfold.patterns import aggregation
+from pinfold.patterns.agents import PatternAgent, PatternTask, least_asked, matching, plain_json, read_answer
+from pinfold.patterns.aggregation import Verdict
+from pinfold.patterns.definitions import (
+    AgentConfig,
+    ConsensusConfig,
+    ExecutionConfig,
+    FirstConfig,
+    MergeConfig,
+    VotingConfig,
+    Work,
+)
+from pinfold.patterns.outcome import Answer, Failure, PatternFailedError
+from pinfold.patterns.references import Named, resolve
+from pinfold.patterns.validation import strategy_of
+from pinfold.runtime import ConfigError, RunResult
+from pinfold.runtime.budget import charge, metered, remaining_usd
+from pinfold.runtime.loop.calling import describe, unblocked
+from pinfold.runtime.workflows.executor import Outcome, fan_out
+
+
+def shortages(work: Work, agents: Sequence[PatternAgent]) -> Iterator[str]:
+    config, execution = work.agents or AgentConfig(), work.execution or ExecutionConfig()
+    needs: list[tuple[str | None, int]] = [(step.capability, 1) for step in execution.steps or ()]
+    votes = 1 if execution.steps else getattr(work.aggregation, "min_votes", 1)
+    for capability, count in [(None, max(config.min, execution.min_results or 1, votes)), *needs]:
+        if (found := len(matching(config, agents, capability))) < count:
+            wanted = ", ".join([*config.capabilities, *([capability] if capability else [])]) or "any capability"
+            yield f"it needs {count} with {wanted}, and has {found} among the {len(agents)} given"
+
+
+def as_reference(verdict: Verdict) -> Named:
+    return Named(verdict.result, {"result": verdict.result, "confidence": verdict.confidence, **verdict.details})
+
+
+def summaries(answers: Sequence[Answer], least_confidence: float = 0.0) -> list[dict[str, Any]]:
+    good = (each for each in answers if each.status == "answered" and each.confidence >= least_confidence)
+    return [{"agent": each.agent, "result": each.result, "confidence": each.confidence} for each in good]
+
+
+@dataclass
+class _Seat:
+    agent: PatternAgent
+    answer: Answer | None = None
+    """None until it is asked."""
+    is_final: bool = False
+
+
+class Round:
+    def __init__(
+        self,
+        work: Work,
+        task: PatternTask,
+        agents: Sequence[PatternAgent],
+        asked: Counter[str],
+        tell: Callable[[Answer], object],
+    ) -> None:
+        """`asked` counts the earlier attempts' agents. `tell` hears of each answer as it is settled."""
+        self._config = work.agents or AgentConfig()
+        self._execution = work.execution or ExecutionConfig()
+        self._strategy = strategy_of(work)
+        self._aggregation = work.aggregation or (FirstConfig() if self._strategy == "race" else None)
+        self._task, self._tell = task, tell
+        if steps := self._execution.steps:
+            chosen = [least_asked(matching(self._config, agents, step.capability), 1, asked)[0] for step in steps]
+        else:
+            chosen = least_asked(matching(self._config, agents), self._config.max, asked)
+        self._seats = [_Seat(agent) for agent in chosen]
+        self._arrived: list[Answer] = []
+        self.least_confidence = max(
+            self._execution.min_confidence or 0.0, getattr(self._aggregation, "min_confidence", None) or 0.0
+        )
+        self.roots: dict[str, Any] = {"input": task.input}
+        """With the outputs of a sequence's steps, as they come."""
+        self.winner: Answer | None = None
+
+    @property
+    def answers(self) -> list[Answer]:
+        return [seat.answer for seat in self._seats if seat.answer]
+
+    async def run(self) -> Verdict:
+        outcomes = await fan_out(
+            [partial(self._ask, index) for index in range(len(self._seats))],
+            max_concurrency=1 if self._strategy == "sequential" else None,
+            timeout=self._execution.timeout,
+            member_timeout=self._config.task_timeout,
+            enough=self._is_enough,
+        )
+        for outcome in outcomes:
+            self._settle(outcome)
+        for seat in self._seats:
+            if seat.answer and not seat.is_final:  # it was cancelled, or came when all was decided
+                seat.answer = replace(seat.answer, status="cancelled", result=None, confidence=0.0, error=None)
+                self._tell(seat.answer)
+        return self._verdict()
+
+    async def _ask(self, index: int) -> None:
+        """Leaves an answer in the seat, with its time and cost, even when it is cancelled."""
+        seat, began = self._seats[index], time.monotonic()
+        answer = Answer(seat.agent.name, "cancelled", step=self._task.step)
+        with metered() as meter:
+            try:
+                if remaining_usd() == 0:
+                    returned = RunResult("", finish_reason="budget")
+                else:
+                    returned = await unblocked(seat.agent.handler, self._task_for(index))
+                if isinstance(returned, RunResult) and meter.usage == Usage() != returned.usage:
+                    charge(returned.usage)  # for a runner that knows nothing of budgets
+                answer = self._read(returned, answer)
+            except ConfigError:
+                raise
+            except Exception as error:
+                status: Any = "budget" if getattr(error, "reason", None) == "budget" else "failed"
+                answer = replace(answer, status=status, error=describe(error))
+            finally:
+                seat.answer = replace(answer, duration=time.monotonic() - began, usage=meter.usage)
+
+    def _task_for(self, index: int) -> PatternTask:
+        task = replace(self._task, agent=self._seats[index].agent.name)
+        if steps := self._execution.steps:
+            step = steps[index]
+            given = task.input if step.input is None else resolve(step.input, self.roots)
+            return replace(task, input=plain_json(given), step=".".join(filter(None, [task.step, step.capability])))
+        previous = plain_json(summaries(self._arrived)) if self._strategy == "sequential" else ()
+        return replace(task, input=plain_json(task.input), previous=previous)
+
+    def _read(self, returned: Any, answer: Answer) -> Answer:
+        if isinstance(returned, RunResult):
+            answer = replace(answer, session_id=returned.session_id)
+            if not returned.succeeded:
+                reason = returned.finish_reason
+                status: Any = reason if reason in ("budget", "timeout") else "failed"
+                return replace(answer, status=status, error=returned.error or f"it ended with {reason}")
+            returned = returned.output
+        try:
+            result, confidence = read_answer(returned)
+        except ValueError as error:
+            return replace(answer, status="failed", error=str(error))
+        if fault := aggregation.shape_fault(self._aggregation, result):
+            return replace(answer, status="failed", error=fault)
+        return replace(answer, status="answered", result=result, confidence=confidence)
+
+    def _settle(self, outcome: Outcome[None]) -> Answer:
+        seat = self._seats[outcome.index]
+        answer = seat.answer or Answer(seat.agent.name, step=self._task.step)
+        if seat.is_final:
+            return answer
+        if outcome.error is not None:  # only a deadline gets past `_ask`
+            answer = replace(answer, status="timeout", result=None, confidence=0.0, error=str(outcome.error))
+        seat.answer, seat.is_final = answer, True
+        if answer.status == "answered":
+            self._arrived.append(answer)
+            if self._execution.steps and (name := self._execution.steps[outcome.index].output):
+                self.roots[name] = as_reference(Verdict(answer.result, answer.confidence))
+        self._tell(answer)
+        return answer
+
+    def _is_enough(self, outcome: Outcome[None]) -> bool:
+        answer, execution = self._settle(outcome), self._execution
+        if answer.status != "answered":
+            return self._strategy == "sequential" and execution.stop_on_error
+        if isinstance(self._aggregation, FirstConfig) and answer.confidence >= self.least_confidence:
+            self.winner = self.winner or answer
+        if not execution.wait_for_all:
+            is_decided = self.winner or not isinstance(self._aggregation, FirstConfig)
+            return bool(is_decided) and len(self._arrived) >= (execution.min_results or 1)
+        return self.winner is not None and "wait_for_all" not in execution.model_fields_set
+
+    def _verdict(self) -> Verdict:
+        config, answers = self._aggregation, self.answers
+        votes = [answer for answer in answers if answer.status == "answered"]
+        lost = [answer for answer in answers if answer.status not in ("answered", "cancelled")]
+        # A vote that the budget has thinned is not the vote that was asked for.
+        if not self.winner and (unpaid := [each for each in lost if each.status == "budget"]):
+            raise PatternFailedError("budget", f"the budget is spent: {_listed(unpaid)}")
+        needed = max(self._execution.min_results or 1, getattr(config, "min_votes", 1))
+        if self._strategy == "sequential" and self._execution.stop_on_error and lost:
+            raise PatternFailedError(_reason(lost), f"the sequence stopped at {_listed(lost[:1])}")
+        if len(votes) < needed:
+            raise PatternFailedError(_reason(lost), f"{len(votes)} answered, and it needs {needed}: {_listed(lost)}")
+        match config:
+            case VotingConfig():
+                return aggregation.vote(config, votes, len(lost))
+            case ConsensusConfig():
+                return aggregation.consensus(config, votes)
+            case MergeConfig():
+                return aggregation.merge(config, votes)
+            case None:
+                self.winner = votes[-1]
+        if self.winner is None:
+            best = max(answer.confidence for answer in votes)
+            message = f"no answer has a confidence of {self.least_confidence:g}; the highest is {best:g}"
+            raise PatternFailedError("low_confidence", message)
+        return Verdict(self.winner.result, self.winner.confidence)
+
+
+def _reason(lost: Sequence[Answer]) -> Failure:
+
+    return "timeout" if {answer.status for answer in lost} == {"timeout"} else "too_few_answers"
+
+
+def _listed(answers: Sequence[Answer]) -> str:
+    return "; ".join(f"{answer.agent}: {answer.error!s:.300}" for answer in answers[:5])

@@ -1,0 +1,278 @@
+"""Runs a pattern: its steps on the workflows' step engine, its retries on their attempt loop."""
+
+import json
+import time
+from collections import Counter
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, Unpack
+
+import anyio
+
+from pinfold.patterns.agents import PatternAgent, PatternTask, checked_agents, plain_json
+from pinfold.patterns.aggregation import Verdict, json_key
+from pinfold.patterns.definitions import Pattern, PatternStep, ValidationConfig, Work
+from pinfold.patterns.findings import Finding, PatternError
+from pinfold.patterns.inputs import checked_input, may_be_left_out
+from pinfold.patterns.library import find_pattern
+from pinfold.patterns.outcome import Answer, PatternFailedError, PatternOutcome
+from pinfold.patterns.references import AGGREGATE_ROOTS, Named, resolve
+from pinfold.patterns.rounds import Round, as_reference, shortages, summaries
+from pinfold.patterns.validation import strategy_of, validate_pattern
+from pinfold.runtime import ConfigError, PatternResult, Sequential, Step
+from pinfold.runtime.loop.calling import require_function, until_signal
+from pinfold.runtime.workflows.attempts import FixedBackoff, repeat
+from pinfold.runtime.workflows.workflow import Scope, Workflow, WorkflowOptions
+
+
+async def run_pattern(
+    pattern: Pattern,
+    input: Any,
+    agents: Sequence[PatternAgent],
+    *,
+    patterns: Sequence[Pattern] = (),
+    on_answer: Callable[[Answer], object] | None = None,
+    signal: anyio.Event | None = None,
+) -> PatternOutcome:
+    """`patterns` are those that its steps run. `on_answer`, which is not async, hears each answer as it comes.
+
+    Raises `PatternError` for a wrong pattern or input or too few agents, and `PatternFailedError` when the agents
+    reach no answer that the pattern accepts. Setting the signal raises `AbortError`.
+    """
+    _check(pattern, agents, patterns)
+    if on_answer is not None:
+        require_function(on_answer, "on_answer")
+    run = _Run(tuple(agents), tuple(patterns), Scope(), on_answer or (lambda _: None))
+    return await until_signal(signal, partial(run.outcome, pattern, input))
+
+
+class PatternWorkflow(Workflow[PatternResult]):
+    """A pattern as a member of a workflow or a topology."""
+
+    def __init__(
+        self,
+        pattern: Pattern,
+        agents: Sequence[PatternAgent],
+        *,
+        patterns: Sequence[Pattern] = (),
+        **options: Unpack[WorkflowOptions],
+    ) -> None:
+        _check(pattern, agents, patterns)
+        options.setdefault("name", str(pattern.name))
+        super().__init__(**options)
+        self._pattern, self._agents, self._patterns = pattern, tuple(agents), tuple(patterns)
+
+    async def _work(self, scope: Scope) -> PatternResult:
+        run = _Run(self._agents, self._patterns, scope, lambda _: None)
+        try:
+            outcome = await run.outcome(self._pattern, self._input(scope))
+        except PatternFailedError as error:
+            return PatternResult(exit_reason=error.reason, error=error)
+        except PatternError as error:  # the input may be another agent's work
+            if error.errors[0].code != "INVALID_INPUT":
+                raise
+            return PatternResult(exit_reason="invalid_input", error=PatternFailedError("invalid_input", str(error)))
+        return PatternResult(
+            exit_reason="completed" if outcome.succeeded else outcome.finish_reason,
+            final_content=outcome.output
+            if isinstance(outcome.output, str)
+            else json.dumps(outcome.output, ensure_ascii=False),
+            output=outcome.output,
+            session_id=outcome.winner.session_id if outcome.winner else None,
+        )
+
+    def _input(self, scope: Scope) -> Any:
+        """Fields come from the context. The task fills the one text field that is lacking, or else is JSON."""
+        if (fields := self._pattern.input) is None:
+            return scope.context if scope.message is None else scope.message
+        given = {name: scope.context[name] for name in fields if name in scope.context}
+        lacking = [name for name, each in fields.items() if name not in given and not may_be_left_out(each)]
+        if len(lacking) == 1 and fields[lacking[0]].type == "string":
+            return given if scope.message is None else {**given, lacking[0]: scope.message}
+        with suppress(ValueError, TypeError, RecursionError):
+            return json.loads(scope.message or "") | given
+        return given
+
+
+def _check(pattern: Pattern, agents: Sequence[PatternAgent], patterns: Sequence[Pattern]) -> None:
+    if not isinstance(patterns, list | tuple) or not all(isinstance(each, Pattern) for each in (pattern, *patterns)):
+        raise ConfigError("give a Pattern, from parse_pattern or a builder's build(), and `patterns` as a list of them")
+    if errors := validate_pattern(pattern, patterns).errors:
+        raise PatternError(*errors)
+    _require_agents(pattern, checked_agents(agents), patterns)
+
+
+def _require_agents(start: Work, agents: Sequence[PatternAgent], patterns: Sequence[Pattern], name: str = "") -> None:
+    """Before anything is spent. A switch's case is checked when it is taken."""
+    seen: set[int] = set()
+
+    def lacking(work: Work, path: str) -> Iterator[Finding]:
+        if isinstance(work, PatternStep) and (inner := find_pattern(work.pattern or "", patterns)):
+            if id(inner) not in seen:
+                seen.add(id(inner))
+                yield from lacking(inner, f"{inner.name}: ")
+        elif isinstance(work, Pattern) and (work.steps or work.switch):
+            for index, step in enumerate(work.steps or ()):
+                yield from lacking(step, f"{path}steps.{index}.")
+        else:
+            yield from (Finding(f"{path}agents", text, "TOO_FEW_AGENTS") for text in shortages(work, agents))
+
+    if found := list(lacking(start, name)):
+        raise PatternError(*found)
+
+
+@dataclass
+class _Done:
+    """An attempt that reached a verdict."""
+
+    verdict: Verdict
+    roots: dict[str, Any] = field(default_factory=dict)
+    answers: Sequence[Answer] = ()
+    winner: Answer | None = None
+    least_confidence: float = 0.0
+    has_fallback: bool = False
+    """Its own, or one of its steps'."""
+
+
+Attempt = Callable[[], Awaitable[_Done]]
+
+
+@dataclass
+class _Run:
+    agents: Sequence[PatternAgent]
+    patterns: Sequence[Pattern]
+    scope: Scope
+    tell: Callable[[Answer], object]
+    answers: list[Answer] = field(default_factory=list)
+    asked: dict[str, Counter[str]] = field(default_factory=dict)
+    """By step."""
+
+    async def outcome(self, pattern: Pattern, given: Any) -> PatternOutcome:
+        began = time.monotonic()
+        try:
+            given = plain_json(given)
+        except ValueError as error:
+            raise PatternError(Finding("input", f"must be JSON: {error}", "INVALID_INPUT")) from None
+        task = PatternTask(checked_input(pattern.input, given), "", from_session_id=self.scope.session_id)
+        try:
+            done = await self._pattern(pattern, task)
+        except PatternFailedError as error:
+            error.outcome = PatternOutcome(None, error.reason, 0.0, self.answers, time.monotonic() - began)
+            raise
+        return PatternOutcome(
+            done.verdict.result,
+            "fallback" if done.has_fallback else "stop",
+            done.verdict.confidence,
+            self.answers,
+            time.monotonic() - began,
+            done.winner,
+        )
+
+    async def _pattern(self, pattern: Pattern, task: PatternTask) -> _Done:
+        """Its verdict's result is its output."""
+        task = replace(task, description=pattern.description or task.description)
+        body = self._steps if pattern.steps else self._switch if pattern.switch else self._round
+        began = time.monotonic()
+        done = await self._validated(pattern.validation, partial(body, pattern, task))
+        result = done.verdict.result
+        if pattern.output is not None and "validation" in done.roots:  # else its own fallback is the output
+            least = max(done.least_confidence, (pattern.validation and pattern.validation.min_confidence) or 0.0)
+            count = len({answer.agent for answer in done.answers})
+            common = {
+                "input": task.input,
+                "results": summaries(done.answers),
+                "validResults": summaries(done.answers, least),
+                "execution": {"agentCount": count, "duration": round((time.monotonic() - began) * 1000)},
+            }
+            result = resolve(pattern.output, done.roots | common)
+        # The names that its author gave to its output come before `result` and `confidence`.
+        named = result if pattern.output is not None and isinstance(result, dict) else {}
+        return replace(done, verdict=Verdict(result, done.verdict.confidence, named))
+
+    async def _validated(self, config: ValidationConfig | None, attempt: Attempt) -> _Done:
+        config = config or ValidationConfig()
+        passed: list[_Done] = []
+
+        async def judged(retries: int) -> str:
+            done = await attempt()
+            if (confidence := done.verdict.confidence) < (least := config.min_confidence or 0.0):
+                raise PatternFailedError("low_confidence", f"the confidence is {confidence:g}, below {least:g}")
+            passed.append(replace(done, roots={**done.roots, "validation": {"passed": True, "retryCount": retries}}))
+            return "passed"
+
+        ending = await repeat(
+            judged,
+            self.scope,
+            max_attempts=1 + config.max_retries * (config.on_failure == "retry"),
+            retryable=lambda error: isinstance(error, PatternFailedError) and error.reason != "budget",
+            backoff=FixedBackoff(config.retry_delay),
+        )
+        if passed:
+            return passed[0]
+        if ending.reason == "budget" or ending.error is None:
+            raise PatternFailedError("budget", "the budget is spent")
+        if ending.reason == "error" or config.on_failure == "fail" or config.fallback is None:
+            raise ending.error
+        return _Done(Verdict(plain_json(config.fallback.value), 0.0), has_fallback=True)
+
+    async def _round(self, work: Work, task: PatternTask) -> _Done:
+        asking = Round(work, task, self.agents, self.asked.setdefault(task.step, Counter()), self.tell)
+        try:
+            verdict = await asking.run()
+        finally:
+            self.answers += asking.answers
+        roots = dict(asking.roots)
+        if strategy := work.aggregation.strategy if work.aggregation else "first" * (strategy_of(work) == "race"):
+            reference = as_reference(verdict)
+            alone = verdict.result if strategy == "merge" else reference.fields
+            roots[AGGREGATE_ROOTS[strategy][0]] = Named(alone, reference.fields)
+        return _Done(verdict, roots, asking.answers, asking.winner, asking.least_confidence)
+
+    async def _steps(self, pattern: Pattern, task: PatternTask) -> _Done:
+        roots: dict[str, Any] = {"input": task.input}
+        finished: list[_Done] = []
+
+        async def take(step: PatternStep) -> None:
+            finished.append(await self._step(step, str(step.id), task, roots))
+            roots.update(dict.fromkeys(filter(None, (step.id, step.output)), as_reference(finished[-1].verdict)))
+
+        steps = [Step(partial(take, step), name=step.id) for step in pattern.steps or ()]
+        if error := (await Sequential(steps, name=str(pattern.name)).perform(self.scope)).error:
+            raise error
+        # It is no surer than its least sure step.
+        verdict = Verdict(finished[-1].verdict.result, min(done.verdict.confidence for done in finished))
+        answers = [answer for done in finished for answer in done.answers]
+        return _Done(verdict, roots, answers, finished[-1].winner, 0.0, any(done.has_fallback for done in finished))
+
+    async def _switch(self, pattern: Pattern, task: PatternTask) -> _Done:
+        assert pattern.switch
+        roots, cases = {"input": task.input}, pattern.switch.cases
+        value = resolve(pattern.switch.value, roots)
+        label = value if isinstance(value, str) else json_key(value)
+        if (name := label if label in cases else "default") not in cases:
+            raise PatternFailedError(
+                "no_case", f"{label!r:.100} is none of {', '.join(cases)}, and there is no default"
+            )
+        _require_agents(cases[name], self.agents, self.patterns, f"switch.cases.{name}.")
+        done = await self._step(cases[name], name, task, roots)
+        return replace(done, roots={"switch": as_reference(done.verdict)})
+
+    async def _step(self, step: PatternStep, name: str, around: PatternTask, roots: dict[str, Any]) -> _Done:
+        given = around.input if step.input is None else resolve(step.input, roots)
+        task = replace(around, input=given, step=f"{around.step}.{name}" if around.step else name)
+
+        async def attempt() -> _Done:
+            if (inner := find_pattern(step.pattern or "", self.patterns)) is None:
+                return await self._round(step, task)
+            try:
+                checked = checked_input(inner.input, given)
+            except PatternError as error:
+                raise PatternFailedError("invalid_input", f"{inner.name} refuses its {error}") from None
+            return await self._pattern(inner, replace(task, input=checked))
+
+        try:
+            return await self._validated(step.validation, attempt)
+        except PatternFailedError as error:
+            raise PatternFailedError(error.reason, f"{name}: {error}") from None
