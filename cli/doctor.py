@@ -8,7 +8,7 @@ from pinfold.cli import exits
 
 _DESCRIPTION = """\
 Start a sandbox on each backend, and run each installed agent against a scripted model, on a private daemon.
-Needs no key and spends nothing."""
+With [kubernetes] in the configuration, the agents run in its cluster. Needs no key and spends nothing."""
 
 _EPILOG = """\
 examples:
@@ -17,7 +17,8 @@ examples:
   pinfold doctor --json | jq '.checks[] | select(.status != "ok")'
 
 exit codes:
-  0 a sandbox works and no installed agent is broken   1 an agent is broken   5 no sandbox works
+  0 a sandbox works and no installed agent is broken   1 an agent is broken
+  5 no sandbox works, or the configured cluster does not
   with --containment: 0 every probe held   1 something is exposed   5 a probe could not run
 """
 
@@ -49,6 +50,8 @@ def _run(args: argparse.Namespace) -> int:
 
     if not any(check.area == "sandbox" and check.status == "ok" for check in checks):
         code, problem = exits.UNAVAILABLE, "No sandbox works. Cure one of those above."
+    elif any(check.name == "kubernetes" and check.status != "ok" for check in checks):
+        code, problem = exits.UNAVAILABLE, "The configured cluster does not work."
     elif broken := [check.name for check in checks if check.area == "agent" and check.status == "broken"]:
         code, problem = exits.AGENT_FAILED, f"Installed, but broken: {', '.join(broken)}."
     else:

@@ -9,7 +9,7 @@ from pinfold.client.private import embedded
 from pinfold.client.sync import SyncClient
 from pinfold.contract.daemon import BackendInfo, ProviderInfo
 from pinfold.contract.errors import PinfoldError
-from pinfold.contract.events import Event, SessionEndedEvent, ToolEndEvent
+from pinfold.contract.events import Event, SessionEndedEvent, SessionProgressEvent, ToolEndEvent
 from pinfold.contract.locations import config_path
 from pinfold.contract.settings import MODEL_API_VARIABLES, VENDOR_OF_KIND
 from pinfold.testing import Reply, ScriptedModel
@@ -34,7 +34,8 @@ def examine() -> Iterator[Check]:
         for backend in info.backends:
             yield (check := _try_backend(client, backend))
             if check.status == "ok":
-                working = working or backend.name
+                # A cluster is listed only if it is configured, and its image is the likeliest to fail an agent.
+                working = backend.name if backend.name == "kubernetes" else working or backend.name
         for provider in info.providers:
             if provider.name != "none":
                 yield _try_agent(client, provider, working)
@@ -95,6 +96,8 @@ def _run_one_turn(client: SyncClient, kind: str, backend: str) -> list[Event]:
 
 def _ending_problem(events: list[Event]) -> str | None:
     match events:
+        case [*_, SessionProgressEvent(stage="queue" | "image", message=wait), SessionEndedEvent(reason="timeout")]:
+            return f"it did not start within {_PATIENCE} s: {wait}"
         case [*_, SessionEndedEvent(reason=reason, error=error)] if reason != "completed":
             return f"{reason}: {error}" if error else reason
     return None

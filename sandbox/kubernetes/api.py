@@ -112,7 +112,8 @@ class Pods:
         options = await self._options()
         with self._reaching():
             try:
-                return await self._client.pool_manager.ws_connect(
+                session: aiohttp.ClientSession = self._client.pool_manager
+                return await session.ws_connect(
                     self._url + path, params=query, protocols=["v4.channel.k8s.io"], heartbeat=_PING_SECONDS, **options
                 )
             except aiohttp.WSServerHandshakeError as error:
