@@ -5,7 +5,7 @@ from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
 from pinfold.runtime.llm import Message, OnDelta
-from pinfold.runtime.models.vendor import Answer, Json, Request, VendorLLM, object_arguments, tool_call
+from pinfold.runtime.models.vendor import Answer, Json, Request, VendorLLM, object_arguments, sendable, tool_call
 
 if TYPE_CHECKING:
     import httpx2
@@ -42,7 +42,7 @@ class AnthropicLLM(VendorLLM):
             http_client=http,
             open_telemetry=False,  # the exporters report the call, and its tokens must not count twice
         )
-        body = self._body(request)
+        body = sendable(self._body(request))
         if request.on_delta is None:
             return _read((await client.messages.create(**body)).to_dict(warnings=False))
         async with await client.messages.create(**body, stream=True) as events:

@@ -8,7 +8,16 @@ from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
 from pinfold.runtime.llm import Message, ToolCall
-from pinfold.runtime.models.vendor import Answer, Json, Request, VendorLLM, object_arguments, tls_context, tool_call
+from pinfold.runtime.models.vendor import (
+    Answer,
+    Json,
+    Request,
+    VendorLLM,
+    object_arguments,
+    sendable,
+    tls_context,
+    tool_call,
+)
 
 if TYPE_CHECKING:
     import httpx2
@@ -50,9 +59,9 @@ class GeminiLLM(VendorLLM):
         answer = Answer()
         with Client(vertexai=False, api_key=self._api_key, http_options=options) as client:
             if request.on_delta is None:
-                _add(answer, await client.aio.models.generate_content(**call), request)
+                _add(answer, await client.aio.models.generate_content(**sendable(call)), request)
                 return answer
-            chunks: Any = await client.aio.models.generate_content_stream(**call)
+            chunks: Any = await client.aio.models.generate_content_stream(**sendable(call))
             async with aclosing(chunks):
                 async for chunk in chunks:
                     await request.on_delta(_add(answer, chunk, request))

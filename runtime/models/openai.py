@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from pinfold.runtime.llm import Message, OnDelta
-from pinfold.runtime.models.vendor import Answer, Json, Request, VendorLLM, object_arguments, tool_call
+from pinfold.runtime.models.vendor import Answer, Json, Request, VendorLLM, object_arguments, sendable, tool_call
 
 if TYPE_CHECKING:
     import httpx2
@@ -38,12 +38,12 @@ class OpenAILLM(VendorLLM):
             max_retries=self._max_retries,
             http_client=http,
         )
-        body = self._body(request)
+        body = sendable(self._body(request))
         if self._max_tokens:  # OpenAI's reasoning models refuse the old name, and some servers ignore the new one
             is_openai = f".{client.base_url.host}".endswith((".openai.com", ".azure.com"))
             body["max_completion_tokens" if is_openai else "max_tokens"] = self._max_tokens
         if request.on_delta is None:
-            completion = (await client.chat.completions.create(**body)).to_dict(warnings=False)
+            completion: Json = (await client.chat.completions.create(**body)).to_dict(warnings=False)
             if not completion.get("choices"):
                 raise ValueError(f"the reply has no choices: {completion}")
             choice = completion["choices"][0]

@@ -211,6 +211,15 @@ def object_arguments(call: ToolCall) -> Json:
     return dict(call.input) if isinstance(call.input, Mapping) else {"INVALID_JSON": call.input}
 
 
+def sendable(value: Any) -> Any:
+    """Lone surrogates as their escapes, so that a file name that is not UTF-8 does not end a run."""
+    if isinstance(value, str):
+        return value if value.isascii() else value.encode(errors="backslashreplace").decode()
+    if isinstance(value, dict):
+        return {sendable(key): sendable(item) for key, item in value.items()}
+    return [sendable(item) for item in value] if isinstance(value, list) else value
+
+
 class _CallersError(Exception):
     """Carries what `on_delta` raised past the code that blames the vendor."""
 

@@ -225,6 +225,11 @@ async def test_wrong_messages_are_refused_before_any_call(make, model, messages)
     assert not model.requests
 
 
+async def test_text_that_is_not_unicode_is_sent_as_escapes(make, model):
+    await make().invoke([Message("user", "caf\udce9.txt")])
+    assert r"caf\\udce9.txt" in json.dumps(model.requests[0].body)
+
+
 async def test_a_history_from_another_model_is_accepted(vendor, make, model):
     foreign = {name: {"unreadable": 1} for name in VENDORS if name != vendor}
     called = Message("assistant", tool_calls=[ToolCall("c1", "add", {"a": 1})], vendor_data=foreign)
