@@ -1,3 +1,8 @@
-"""Send a run's or a session's events elsewhere."""
+"""Exporters show or send the events of a bus, or of a session's stream. Each imports its SDK when constructed."""
 
-__all__: list[str] = []
+from pinfold.runtime.exporters.base import BaseExporter
+from pinfold.runtime.exporters.console import ConsoleExporter, create_console_exporter
+from pinfold.runtime.exporters.langfuse import LangfuseExporter
+from pinfold.runtime.exporters.otel import OTelExporter
+
+__all__ = ["BaseExporter", "ConsoleExporter", "LangfuseExporter", "OTelExporter", "create_console_exporter"]
