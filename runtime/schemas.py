@@ -5,7 +5,7 @@ import inspect
 import json
 from collections.abc import Callable, Iterable
 from itertools import islice
-from typing import Any, get_type_hints
+from typing import Any, cast, get_type_hints
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
 from pydantic.json_schema import GenerateJsonSchema
@@ -26,9 +26,14 @@ class _Untitled(GenerateJsonSchema):
 def signature_schema(function: Callable[..., Any]) -> tuple[dict[str, Any], Parser]:
     """The parser gives the keywords to call it with."""
     signature = inspect.signature(function)
-    hints = get_type_hints(function.func if isinstance(function, functools.partial) else function, include_extras=True)
+    annotated, bound = (function.func, function.keywords) if isinstance(function, functools.partial) else (function, {})
+    if not inspect.isroutine(annotated):
+        annotated = annotated.__init__ if isinstance(annotated, type) else type(annotated).__call__  # type: ignore[misc]
+    hints = get_type_hints(annotated, include_extras=True)
     parameters = []
     for name, parameter in signature.parameters.items():
+        if name in bound:  # settled by whoever made the partial, and not the model's to change
+            continue
         if parameter.kind in (parameter.POSITIONAL_ONLY, parameter.VAR_POSITIONAL):
             raise TypeError(f"a model names every argument, so '{name}' cannot be positional only")
         kind = parameter.kind if parameter.kind is parameter.VAR_KEYWORD else parameter.KEYWORD_ONLY
@@ -40,7 +45,7 @@ def signature_schema(function: Callable[..., Any]) -> tuple[dict[str, Any], Pars
     # pydantic validates a call by making it, so it gets a double with the same signature.
     keywords.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     keywords.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    adapter: TypeAdapter[Any] = TypeAdapter(keywords)
+    adapter: TypeAdapter[Any] = TypeAdapter(cast(Any, keywords))
     return adapter.json_schema(schema_generator=_Untitled), _pydantic_parser(adapter.validate_python)
 
 

@@ -3,13 +3,15 @@
 import inspect
 import re
 from collections.abc import Callable
+from copy import deepcopy
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
-from typing import Any, Generic, ParamSpec, TypedDict, TypeVar, Unpack, overload
+from typing import Any, Generic, ParamSpec, TypedDict, TypeVar, Unpack, get_args, overload
 
 from pydantic import PydanticUserError
 
 from pinfold.contract.events import ToolKind
+from pinfold.contract.model import suggest
 from pinfold.runtime.errors import ConfigError
 from pinfold.runtime.schemas import Parser, json_parser, signature_schema
 
@@ -41,6 +43,8 @@ class Tool:
             raise ConfigError(f"a tool's name is 1 to 64 ASCII letters, digits, _ and -, not {self.name!r}")
         if not isinstance(self.description, str):
             raise ConfigError(f"{self.name}'s description must be text; give a function as execute=...")
+        if self.kind not in get_args(ToolKind):
+            raise ConfigError(f"no tool is of the kind {self.kind!r}; {suggest(str(self.kind), get_args(ToolKind))}")
         for hook in ("execute", "init", "dispose"):
             if (value := getattr(self, hook)) is not None and not callable(value):
                 raise ConfigError(f"{self.name}'s {hook} must be a function, not {type(value).__name__}")
@@ -48,7 +52,7 @@ class Tool:
 
     def parse_arguments(self, arguments: dict[str, Any]) -> dict[str, Any]:
         """The keywords for `execute`, or a ValueError that says what is wrong."""
-        keywords: dict[str, Any] = self._parser(arguments)
+        keywords: dict[str, Any] = self._parser(deepcopy(arguments))  # the history keeps the original
         return keywords
 
     @cached_property
@@ -86,6 +90,8 @@ def tool(function: Callable[P, R], /, **options: Unpack[ToolOptions]) -> Functio
 def tool(**options: Unpack[ToolOptions]) -> Callable[[Callable[P, R]], FunctionTool[P, R]]: ...
 def tool(function: Any = None, /, **options: Unpack[ToolOptions]) -> Any:
     """The signature gives the schema and the docstring the description. Arguments arrive as their annotated types."""
+    for unknown in options.keys() - ToolOptions.__optional_keys__:
+        raise ConfigError(f"@tool has no option {unknown!r}; {suggest(unknown, ToolOptions.__optional_keys__)}")
     if function is None:
         return lambda decorated: tool(decorated, **options)
     if not callable(function):

@@ -19,7 +19,7 @@ from pinfold.runtime.loop.model import Model
 from pinfold.runtime.loop.reporter import bus_or_new
 from pinfold.runtime.loop.retrieval import Retriever, as_prompt, checked
 from pinfold.runtime.loop.runner import MAX_ITERATIONS, Run
-from pinfold.runtime.loop.skills import Skill, activate
+from pinfold.runtime.loop.skills import Skill, activate, check_temperature
 from pinfold.runtime.loop.toolbox import Confirm, by_name
 from pinfold.runtime.loop.trace import trace
 from pinfold.runtime.run import RunOptions, RunResult
@@ -89,6 +89,7 @@ class Runtime:
         require_count(max_delegation_depth, "max_delegation_depth", 0)
         if not isinstance(system_prompt, str):
             raise ConfigError(f"system_prompt must be text, not {type(system_prompt).__name__}")
+        check_temperature(temperature)
         if memory is not None and not all(callable(getattr(memory, name, None)) for name in ("load", "save")):
             raise ConfigError("memory must have `load` and `save`; for a store, give Conversation(id, name, store=...)")
         if retriever is not None:
@@ -102,6 +103,9 @@ class Runtime:
         self._max_steps, self._max_depth = max_steps, max_delegation_depth
         self._memory, self._retriever, self._confirm = memory, retriever, confirm
         self._tools = by_name(tools)
+        for each in tools:
+            if self._tools[each.name] is not each:
+                raise ConfigError(f"there are two tools named {each.name!r}; rename one")
         self._delegates = self._with_delegates({}, delegates)
         self._observers = EventBus()
         self._listener = self._observers.publish if observers else None
@@ -188,9 +192,7 @@ class Runtime:
                 raise RunError(f"{name} did not finish: {result.error}")
             return result.response
 
-        description = (
-            f"Gives a task to {name}, who sees nothing else, and returns its answer. {delegate.skill.description}"
-        )
+        description = f"{delegate.skill.description} Give {name} a task with all that it must know; get its answer."
         return tool(hand_over, name=f"delegate_{name}", description=description.strip(), kind="delegate")
 
     def _tools_of(self, delegate: Delegate) -> dict[str, Tool]:

@@ -1,0 +1,71 @@
+import re
+import textwrap
+
+from pinfold.testing import Reply
+from support.manual import examples, run_example
+
+ADD = ("add", {"a": 2, "b": 3})
+OPENING = [Reply(calls=[ADD]), "It is 5.", "Bees dance.", Reply("An essay.", when="Write about Bees dance.")]
+OPENING_PRINTS = "add 5\nIt is 5. 1 200 stop\nAn essay.\n"
+FIRST, *OTHERS = [*examples("runtime/loop.md"), *examples("runtime/events.md")]
+# For each of the others: the model's replies, and a pattern for all that it prints.
+CASES = {
+    "executor": (
+        [Reply(calls=[("count_rows", {"table": "sales"})], when="table sales"), "42 rows."],
+        "count_rows {'rows': 42}\n42 rows. 2\n",
+    ),
+    "stream": (['{"total": 5}'], '{"total": 5} 5\n'),
+    "create_runtime": (
+        [Reply(calls=[("read_file", {"path": "notes.txt"})]), Reply("Found it.", when="Qubits last longer")],
+        r"Found it.\nCompleted in 2 steps, \d+\.\d s\n",
+    ),
+    "skills": (
+        [
+            Reply("They differ.", when="Our clients use REST"),
+            Reply(calls=[("delegate_researcher", {"task": "Weigh it"})], when="They differ."),
+            "Little gain.",
+            "No.",
+        ],
+        r"They differ.\nNo. \[\('delegate_researcher', 'Little gain.'\)\]\n",
+    ),
+    "mock": (
+        [],
+        "Revenue up 15% helper\nagent.message.start\nagent.tool.start\nagent.tool.end\nagent.message.chunk\n"
+        "agent.message.complete\n",
+    ),
+    "bus": (["Hi."], r"agent.message.start\n(agent\.[a-z.]+\n){5}Hi.\nagent.message.complete\n"),
+    "gates": (
+        [Reply(calls=[ADD, ("rm", {})]), "Done."],
+        r"Allow add\? \[\('add', 'agent.tool.intent'\), \('rm', 'agent.tool.rejected'\)\]\n",
+    ),
+    "own gate": ([], "pushing is for people\n"),
+}
+
+
+def program(model, *parts):
+    api = model.model_api("claude-code")
+    top = f"import anyio, io, sys\nsys.stdin = io.StringIO('y')\nurl, key = {api['base_url']!r}, {api['api_key']!r}\n"
+    return f"{top}async def main():\n{textwrap.indent(''.join(parts), '    ')}\nanyio.run(main)"
+
+
+def test_the_examples_run(model, tmp_path):
+    """In one process, as each would take a second to import its SDK."""
+    (tmp_path / "workspace").mkdir()
+    (tmp_path / "workspace/notes.txt").write_text("Qubits last longer")
+    model.add(*OPENING)
+    for replies, _ in CASES.values():
+        model.add(*replies)
+    first, *others = run_example(program(model, "print('\\f', end='')\n".join([FIRST, *OTHERS])), tmp_path).split("\f")
+    assert first == OPENING_PRINTS
+    for printed, (name, (_, pattern)) in zip(others, CASES.items(), strict=True):
+        assert re.fullmatch(pattern, printed), (name, printed)
+
+
+def test_importing_the_runtime_imports_nothing_heavy_and_starts_nothing(tmp_path):
+    heavy = (
+        "anthropic openai google.genai mcp claude_agent_sdk opentelemetry langfuse nats genai_prices httpx jsonschema "
+        "rich aiosqlite docker pinfold.daemon"
+    )
+    code = f"import sys, pinfold.runtime; print([name for name in {heavy!r}.split() if name in sys.modules])"
+    assert run_example(code, tmp_path, {"HOME": str(tmp_path)}) == "[]\n"
+    assert list(tmp_path.iterdir()) == []
