@@ -59,7 +59,7 @@ class Follower:
         self._model_calls = 0
         self._seen = 0
         self._order = Order()
-        self._is_over = False
+        self._is_over = self._is_all_read = False
         self._gating = anyio.CancelScope()
         self._gates_allowed: dict[str, bool] = {}  # by call
         self._shortened_arguments: dict[str, dict[str, Any]] = {}
@@ -73,8 +73,6 @@ class Follower:
                 tasks.start_soon(self._read)
                 async for event in self._backlog:
                     await self._tell(event, tasks)
-                    if isinstance(event, wire.SessionEndedEvent):
-                        break
                 tasks.cancel_scope.cancel()
         except ExceptionGroup as group:
             raise group.exceptions[0] from None
@@ -83,7 +81,7 @@ class Follower:
         """Once the session has ended: charges and tells what a cancelled run has missed."""
         self._is_over = True
         with self._untold, self._backlog:
-            if self._session_id:
+            if self._session_id and not self._is_all_read:
                 for event in await self._client.list_events(self._session_id, after=self._seen):
                     self._count(event)
             self._untold.close()
@@ -96,6 +94,9 @@ class Follower:
                 if isinstance(event, wire.LlmStartEvent):
                     await self._stop_at_limit()
                 self._count(event)
+        self._is_over = self._is_all_read = True
+        self._gating.cancel()
+        self._untold.close()
 
     def _count(self, event: wire.Event) -> None:
         self._seen = event.seq

@@ -68,7 +68,7 @@ async def _connected(
                     http = await stack.enter_async_context(httpx2.AsyncClient(headers=headers, timeout=None))
                     transport = streamable_http_client(server, http_client=http, keep_open_on_network_error=True)
                 else:
-                    command, *args = map(os.fspath, server)
+                    command, *args = (os.fspath(part) for part in server)
                     transport = StdioServerParameters(command=command, args=args, env=env)
                 client = await stack.enter_async_context(Client(transport, read_timeout_seconds=timeout))
                 cursor = None

@@ -16,7 +16,7 @@ from pinfold.contract.sessions import CreateParams
 from pinfold.contract.settings import VENDOR_OF_KIND, Budget, ModelApi, Policy
 from pinfold.runtime import events
 from pinfold.runtime.budget import remaining_usd
-from pinfold.runtime.errors import ConfigError
+from pinfold.runtime.errors import ConfigError, RunError
 from pinfold.runtime.llm import Message
 from pinfold.runtime.loop.bus import EventBus
 from pinfold.runtime.loop.calling import until_signal
@@ -30,7 +30,7 @@ from pinfold.runtime.sandboxed.approvals import AskingPolicy
 from pinfold.runtime.sandboxed.following import BUDGET_SPENT, Follower
 from pinfold.runtime.sandboxed.mirror import Mirror
 from pinfold.runtime.sandboxed.sessions import connected, owned_session
-from pinfold.runtime.schemas import output_schema
+from pinfold.runtime.schemas import Parser, output_schema
 
 _CLOSING_PATIENCE = 10
 _LEAST_DOLLARS, _MOST_DOLLARS = 1e-10, 1e6  # that a session's cap can be
@@ -56,8 +56,10 @@ class SessionRun:
         self._agent, self._message, self._options = agent, message, options
         tools = by_name(agent.tools) | by_name(options.get("tools") or ())
         self._toolbox = Toolbox(tools.values(), options.get("tool_executor"), options.get("confirm"))
-        wanted = options.get("output_schema")
-        self._schema, self._parse_output = (None, None) if wanted is None else output_schema(wanted)
+        self._schema: dict[str, Any] | None = None
+        self._parse_output: Parser = lambda output: output
+        if (wanted := options.get("output_schema")) is not None:
+            self._schema, self._parse_output = output_schema(wanted)
         self._model = agent.model or params.model
         self._limit = options["max_iterations"]
 
@@ -156,14 +158,15 @@ class SessionRun:
 
     def _ending(self, follower: Follower) -> RunResult:
         turn = follower.turn
-        assert turn, "a session with a prompt has a turn"
+        if turn is None:
+            raise RunError("the session was deleted before its turn completed")
         reason, error = follower.limit_hit or (turn.finish_reason, turn.error)
         if reason == "failed" and "'outputSchema'" in (error or ""):
             reason = "invalid_output"
         if reason != "completed":
             return RunResult(turn.response, finish_reason=reason, error=error or f"the session ended as {reason}")
         try:
-            return RunResult(turn.response, output=self._parse_output and self._parse_output(turn.structured_output))
+            return RunResult(turn.response, output=self._parse_output(turn.structured_output))
         except ValueError as problem:  # a pydantic model may check more than its schema says
             error = f"the answer does not meet the schema: {problem}"
             return RunResult(turn.response, finish_reason="invalid_output", error=error)

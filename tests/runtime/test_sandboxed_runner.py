@@ -199,7 +199,7 @@ async def test_max_iterations_is_no_success_and_starts_no_further_call(make, mod
     assert len(model.requests) == 2 and spell(heard) == "M(lLise)(lLr)C"
 
 
-async def test_one_budget_covers_parallel_sessions(make, model):
+async def test_one_budget_covers_parallel_sessions(make, model, heard):
     model.add(Reply(shell="true", output_tokens=20_000, times=None))
     runners = [make("claude-code", defaults={"model": "sonnet"}), make("codex")]
     with Budget(1) as budget:
@@ -207,8 +207,8 @@ async def test_one_budget_covers_parallel_sessions(make, model):
         late = await runners[0].run(CODER, "Go.")
     assert [result.finish_reason for result in (*results, late)] == ["budget"] * 3 and late.session_id is None
     assert budget.usage == results[0].usage + results[1].usage
-    last_calls = sum(result.usage.cost_usd / result.iterations for result in results if result.iterations)
-    assert 1 <= budget.usage.cost_usd < 1 + last_calls
+    last_calls = {event.run_id: event.usage.cost_usd for event in heard if event.type == "agent.llm.end"}
+    assert 1 <= budget.usage.cost_usd < 1 + sum(last_calls.values())
 
 
 @pytest.mark.parametrize("way", ["signal", "scope", "task", "stream"])
@@ -246,6 +246,24 @@ async def test_cancelling_stops_the_session_and_closes_every_span(make, model, c
     assert session.end_reason == "stopped"
     counts = Counter(spell(heard))
     assert counts["s"] == counts["e"] == counts["("] == counts[")"] == 1 and heard[-1].type == "agent.error"
+
+
+async def test_a_gate_that_never_answers_does_not_outlive_its_session(make, model, client):
+    async def check(intent):
+        await client.stop_session(intent.session_id)
+        await anyio.sleep_forever()
+
+    model.add(Reply(shell="touch never"))
+    result = await make(check=check).run(CODER, "Go.")
+    assert result.finish_reason == "stopped" and "rejected" in result.tool_calls[0].error
+
+
+async def test_a_session_that_cannot_start(client, model):
+    runner = SessionRunner("codex", client=client, model_api=model.model_api("codex"), sandbox={"setup": "false"})
+    result = await runner.run(CODER, "Go.")
+    assert (result.finish_reason, result.iterations) == ("failed", 0) and "setup" in result.error
+    with pytest.raises(pinfold.SessionNotFound):
+        await runner.run(CODER, "Go.", from_session_id="unknown")
 
 
 async def test_a_run_that_a_tool_starts_nests_in_its_trace(make, model, heard):

@@ -1,0 +1,50 @@
+import subprocess
+import sys
+from textwrap import indent
+
+from pinfold.testing import Reply
+from support.manual import examples, run_example
+from support.mcp import MCP_SERVER
+from support.repos import make_repo
+
+
+def test_the_examples_run(make_daemon, model, tmp_path):
+    model.add(
+        Reply("It was the smallest change.", when="Why did you do that?"),
+        Reply(calls=[("mcp__pinfold__ticket", {"number": 7})], when="see ticket 7"),
+        Reply(shell="echo '# fixed' >> auth.py", when="an empty password is accepted"),
+        Reply(shell="tail -1 auth.py | rev", when="Review the changes."),
+        Reply("Approved.", when="dexif #"),
+        Reply(shell="touch login.py", when="No module named 'login'"),
+        Reply(calls=[("shell", {"command": "wc -l auth.py"})], when="Count the lines"),
+        Reply(calls=[("docs_where", {}), ("write_file", {"path": "a.md", "content": "Qubits."})], when="Take notes"),
+    )
+    daemon = make_daemon({"sandbox": {"backend": "bubblewrap"}}).start()
+    project = make_repo(tmp_path / "project", {"auth.py": "pass\n", "docs_server.py": MCP_SERVER, "workspace/b": ""})
+    env = daemon.env | {"SEARXNG_URL": model.base_url("claude-code")}
+    for vendor, kind in ("ANTHROPIC", "claude-code"), ("OPENAI", "codex"):
+        env |= {f"{vendor}_{name.upper()}": value for name, value in model.model_api(kind).items()}
+    body = indent("\n".join(examples("runtime/sandboxed.md")), "    ")
+    assert run_example(f"import anyio\nasync def main():\n{body}\nanyio.run(main)", project, env).splitlines() == [
+        "stop ['auth.py']",
+        "It was the smallest change. Approved.",
+        "goal_achieved 2",
+        "1 auth.py",
+        "[('docs_where', None), ('write_file', None)]",
+    ]
+    assert (project / "workspace/a.md").read_text() == "Qubits."
+
+
+def test_the_workflow_plans_and_both_agents_loop_until_the_tests_pass(pytestconfig):
+    done = subprocess.run(
+        [sys.executable, pytestconfig.rootpath / "examples/workflow.py"], capture_output=True, text=True
+    )
+    assert (done.returncode, done.stderr) == (0, ""), done.stdout
+    for expected in (
+        "SCRIPTED",
+        "Plan: In slug.py",
+        "claude: goal_achieved in round 2",
+        "codex: goal_achieved in round 1",
+    ):
+        assert expected in done.stdout
+    assert done.stdout.count('+    return "-".join(title.lower().split())') == 2
