@@ -65,7 +65,7 @@ class Backend(Protocol):
 
     name: str
     remote: bool
-    """It cannot see our files; known after `check`. It then copies read-only binds in, and makes writable ones empty."""
+    """It cannot see our files, so it copies read-only binds in and makes writable ones empty. Set by `check`."""
 
     async def check(self, image: str | None, runtime: str | None) -> str:
         """What was found. Raises SandboxUnavailable, with the cure, if a sandbox could not start."""
