@@ -77,8 +77,9 @@ class Step:
                 await scope.emit("pattern.step.start", step_name=result.name)
                 inner = await self._inner_scope(scope)
                 value = await within(self.timeout, lambda: self._call(inner))
-                if isinstance(value, RunResult | PatternResult) and meter.usage == Usage() != value.usage:
-                    charge(value.usage)  # for a runner or a handle that knows nothing of budgets
+                # For a runner or a handle that knows nothing of budgets. A function may only pass an old result on.
+                if isinstance(value, RunResult | PatternResult) and meter.usage == Usage() and not callable(self.agent):
+                    charge(value.usage)
                 result = replace(_read(result.name, value, scope), usage=meter.usage)
                 if result.succeeded:
                     result = replace(result, context_changes=await self._changes(result, scope))
@@ -119,7 +120,8 @@ class Step:
         if self.output_key is not None:
             changes[self.output_key] = result.content if result.output is None else result.output
         if self.context_extractor is not None:
-            changes.update(await settled(self.context_extractor(result, scope.visible_context() | changes)) or {})
+            extracted: Any = await settled(self.context_extractor(result, scope.visible_context() | changes))
+            changes.update(extracted or {})
         return changes
 
 
