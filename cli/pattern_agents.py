@@ -1,5 +1,6 @@
 """The file that declares a pattern's agents."""
 
+from collections.abc import Callable
 from typing import Any, Literal
 
 from pinfold import runtime
@@ -12,7 +13,11 @@ from pinfold.contract.settings import Budget, Policy, SandboxSettings, Workspace
 from pinfold.patterns import PatternAgent
 from pinfold.patterns.reading import read_document
 
-_VENDORS = {"anthropic": runtime.AnthropicLLM, "openai": runtime.OpenAILLM, "gemini": runtime.GeminiLLM}
+_VENDORS: dict[str, Callable[[str], runtime.LLM]] = {
+    "anthropic": runtime.AnthropicLLM,
+    "openai": runtime.OpenAILLM,
+    "gemini": runtime.GeminiLLM,
+}
 _SESSION_SETTINGS = ("sandbox", "budget", "policy", "workspace", "options")
 
 

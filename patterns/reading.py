@@ -20,6 +20,7 @@ _CONSTANTS = {"": None, "~": None, "null": None, "true": True, "false": False}
 INTEGER = re.compile(r"[-+]?(0|[1-9][0-9]{0,99})\Z")
 FLOAT = re.compile(r"[-+]?(\.[0-9]+|(0|[1-9][0-9]*)(\.[0-9]*)?)([eE][-+]?[0-9]+)?\Z")
 _ALWAYS_TEXT = {("name",), ("version",), ("description",), ("author",)}
+_ODD_SPACE = re.compile(r"^ *(-|[\w$-]+:)?\xa0", re.MULTILINE)  # where YAML needs a plain one
 _NOT_IN_YAML = re.compile("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
 
 
@@ -45,6 +46,9 @@ def _read(source: str | bytes) -> tuple[list[Any], dict[Path, int]]:
         documents = list(reader.documents())
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else None
+        if odd := _ODD_SPACE.search(text):
+            message = "a no-break space, as in text copied from a web page; type a plain one"
+            raise _fault(text.count("\n", 0, odd.start()) + 1, message) from None
         tab = "'\\t'" in (error.problem or "")
         raise _fault(line, "a tab; indent with spaces" if tab else f"this is not YAML: {error.problem}") from None
     except yaml.reader.ReaderError as error:

@@ -199,7 +199,8 @@ class _Run:
             done = await attempt()
             if (confidence := done.verdict.confidence) < (least := config.min_confidence or 0.0):
                 raise PatternFailedError("low_confidence", f"the confidence is {confidence:g}, below {least:g}")
-            passed.append(replace(done, roots={**done.roots, "validation": {"passed": True, "retryCount": retries}}))
+            validation = {"passed": not done.has_fallback, "retryCount": retries}
+            passed.append(replace(done, roots={**done.roots, "validation": validation}))
             return "passed"
 
         ending = await repeat(
@@ -215,7 +216,8 @@ class _Run:
             raise PatternFailedError("budget", "the budget is spent")
         if ending.reason == "error" or config.on_failure == "fail" or config.fallback is None:
             raise ending.error
-        return _Done(Verdict(plain_json(config.fallback.value), 0.0), has_fallback=True)
+        value = plain_json(config.fallback.value)
+        return _Done(Verdict(value, 0.0, value if isinstance(value, dict) else {}), has_fallback=True)
 
     async def _round(self, work: Work, task: PatternTask) -> _Done:
         asking = Round(work, task, self.agents, self.asked.setdefault(task.step, Counter()), self.tell)

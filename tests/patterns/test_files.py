@@ -184,3 +184,8 @@ def test_any_value_anywhere_gives_findings_and_no_crash(data):
     node[key] = data.draw(values)
     validation = validate_pattern(parse_pattern(json.dumps(document)))
     assert all(error.code and error.path and error.message for error in validation.errors)
+
+
+def test_a_no_break_space_after_a_key_is_named():
+    with pytest.raises(PatternError, match="line 2: a no-break space"):
+        parse_pattern("name: p\nversion:\xa01.0.0\nauthor: me\n")

@@ -1,0 +1,9 @@
+agents:
+  - name: claude
+    kind: claude-code
+    capabilities: [coding]
+    resultSchema: { type: string }
+  - name: codex
+    kind: codex
+    capabilities: [coding]
+    resultSchema: { type: string }

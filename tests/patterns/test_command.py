@@ -1,0 +1,131 @@
+import json
+import signal
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import pytest
+
+from pinfold.patterns import parse_pattern
+from pinfold.testing import Reply
+from support.repos import git, make_repo
+from support.rpc import eventually
+
+EXAMPLES = Path(__file__).parents[2] / "examples/patterns"
+RACE = ("run", EXAMPLES / "race.yaml", "--agents", EXAMPLES / "vendors.yaml", "--input", "task=Fix add")
+INNER = "name: inner\nagents: {}\nexecution: {strategy: race}\noutput: {said: $first.result}\n"
+OUTER = """name: outer
+input: {count: integer, code: string}
+steps:
+  - {id: ask, pattern: inner}
+output: {said: $ask.said, input: $input}
+validation: {minConfidence: 0.5}
+"""
+
+
+class Command:
+    def __init__(self, daemon, folder, model):
+        self.folder = make_repo(folder / "project", {"add.py": "a - b\n"})
+        self.rpc = daemon.rpc()
+        self.env = {**daemon.env, "PINFOLD_SOCKET": str(daemon.socket)}
+        for vendor, kind in ("ANTHROPIC", "claude-code"), ("OPENAI", "codex"):
+            api = model.model_api(kind)
+            self.env |= {f"{vendor}_API_KEY": api["api_key"], f"{vendor}_BASE_URL": api["base_url"]}
+
+    def start(self, *args):
+        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        command = [sys.executable, "-m", "pinfold", "pattern", *args]
+        return subprocess.Popen(command, cwd=self.folder, env=self.env, text=True, **pipes)
+
+    def __call__(self, *args, input=""):
+        process = self.start(*args)
+        stdout, stderr = process.communicate(input, timeout=240)
+        return subprocess.CompletedProcess(args, process.returncode, stdout, stderr)
+
+    def write(self, **files):
+        for name, text in files.items():
+            (self.folder / f"{name}.yaml").write_text(text)
+
+    def session_states(self):
+        return [session["state"] for session in self.rpc.call("sessions.list")["sessions"]]
+
+
+@pytest.fixture
+def pinfold(make_daemon, tmp_path, model):
+    return Command(make_daemon({"sandbox": {"backend": "bubblewrap"}}).start(), tmp_path, model)
+
+
+@pytest.fixture
+def never():
+    yield (event := threading.Event())
+    event.set()
+
+
+def mock_saying(result, confidence):
+    script = [[{"say": json.dumps({"result": result, "confidence": confidence})}]]
+    return json.dumps({"agents": [{"name": "m", "kind": "mock", "options": {"script": script}}]})
+
+
+def test_validate_and_compile_follow_sub_patterns_and_name_lines(pinfold):
+    pinfold.write(outer=OUTER, inner=INNER.replace("agents: {}", "agents: {capabilites: [x]}"))
+    ran = pinfold("validate", "outer.yaml")
+    assert ran.returncode == 2 and ran.stdout.startswith("error: inner.yaml:2: agents.capabilites: unknown key; did")
+    [error] = json.loads(pinfold("validate", "outer.yaml", "--json").stdout)["errors"]
+    assert (error["file"], error["line"], error["code"]) == ("inner.yaml", 2, "UNKNOWN_KEY")
+    pinfold.write(other=INNER)
+    ran = pinfold("compile", "-", "--pattern", "other.yaml", "--comments", input=OUTER)
+    assert parse_pattern(ran.stdout) == parse_pattern(OUTER)
+
+
+def test_run_reads_its_input_keeps_text_as_text_and_exits_by_the_outcome(pinfold):
+    pinfold.write(outer=OUTER, inner=INNER, sure=mock_saying("\x1b[2J\n::error::\x9b", 1), unsure=mock_saying("x", 0.1))
+    run = ("run", "outer.yaml", "--input-file", "-", "--input", "count=3", "--agents")
+    ran = pinfold(*run, "sure.yaml", "--input", "code=007", input="count: 1")
+    assert json.loads(ran.stdout) == {"said": "\x1b[2J\n::error::\x9b", "input": {"count": 3, "code": "007"}}
+    assert ran.returncode == 0 and all(line.isprintable() and line[0] != ":" for line in ran.stderr.split("\n")[:-1])
+    ran = pinfold(*run, "unsure.yaml", input="code: x")
+    assert (ran.returncode, ran.stdout) == (3, "") and "low_confidence" in ran.stderr
+    for text, cause in ("cod: x", "did you mean 'code'"), ("{}", "'code' is a required property"):
+        ran = pinfold(*run, "sure.yaml", "--json", input=text)
+        assert ran.returncode == 2 and cause in json.loads(ran.stdout)["error"]
+
+
+def test_three_sandboxed_reviewers_vote_on_a_diff(pinfold, model):
+    for when, verdict in {
+        "missed edge cases": "approve",
+        "security holes": "reject",
+        "no test covers": "reject",
+    }.items():
+        model.add(Reply(output={"result": verdict, "confidence": 0.8}, when=when))
+    files = (EXAMPLES / "review.yaml", "--agents", EXAMPLES / "reviewers.yaml")
+    ran = pinfold("run", *files, "--input-text", "diff=-", "--json", input="+eval(untrusted)\n")
+    result = json.loads(ran.stdout)
+    assert ran.returncode == 0, ran.stderr
+    assert result["output"] == {"verdict": "reject", "votes": pytest.approx({"approve": 1 / 3, "reject": 2 / 3})}
+    assert all(each["sessionId"] and each["usage"]["outputTokens"] for each in result["answers"])
+    assert sum("+eval(untrusted)" in json.dumps(request.body) for request in model.requests) >= 3
+
+
+def test_two_vendors_race_on_a_fix(pinfold, model, never):
+    model.add(
+        Reply("Thinking it over", hold=never, when="StructuredOutput", times=None),
+        Reply(shell="echo 'a + b' > add.py"),
+        Reply(output={"result": "It adds now.", "confidence": 0.9}),
+    )
+    ran = pinfold(*RACE, "--patch", "fix.patch", "--json")
+    assert ran.returncode == 0, ran.stderr
+    assert [each["status"] for each in json.loads(ran.stdout)["answers"]] == ["cancelled", "answered"]
+    assert pinfold.session_states() == ["ended", "ended"]
+    git(pinfold.folder, "apply", "fix.patch")
+    assert (pinfold.folder / "add.py").read_text() == "a + b\n"
+
+
+def test_a_signal_stops_the_sessions(pinfold, model, never):
+    model.add(Reply("Thinking it over", hold=never, times=None))
+    with pinfold.start(*RACE, "--json") as process:
+        eventually(lambda: len(pinfold.session_states()) == 2)
+        process.send_signal(signal.SIGTERM)
+        stdout, _ = process.communicate(timeout=120)
+    assert (process.returncode, json.loads(stdout)["errorType"]) == (143, "interrupted")
+    assert pinfold.session_states() == ["ended", "ended"]
