@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from harness import IMAGE, Row, Wire, at_most, command, daemon, faster, interleave
+from loop_step import loop_step
+from votes import votes
 
 BARE_BWRAP = shlex.split(
     "bwrap --unshare-all --ro-bind /usr /usr --symlink usr/lib /lib --symlink usr/lib64 /lib64 --proc /proc --dev /dev "
@@ -68,7 +70,7 @@ def main() -> int:
     print(f"{os.cpu_count()} cores, load {os.getloadavg()[0]:.1f}, Python {sys.version.split()[0]}\n")
     print("| Work | Pinfold | Beside | Ratio | Holds |\n|---|---|---|---|---|")
     missed = False
-    for measure in (session_start, calls, events):
+    for measure in (session_start, calls, events, loop_step, votes):
         if sys.argv[1:] and measure.__name__ not in sys.argv[1:]:
             continue
         with daemon() as socket:

@@ -12,7 +12,20 @@ import os
 import signal
 import sys
 
-from pinfold.cli import completion, config, daemon, doctor, gc, image, pattern, run, service, session_flags, status
+from pinfold.cli import (
+    apply,
+    completion,
+    config,
+    daemon,
+    doctor,
+    gc,
+    image,
+    pattern,
+    run,
+    service,
+    session_flags,
+    status,
+)
 from pinfold.contract import VERSION
 
 TYPE_CHECKING = False
@@ -60,7 +73,7 @@ def build_parser() -> tuple[argparse.ArgumentParser, Mapping[str, argparse.Argum
     parser = _Parser(prog="pinfold", description="Run coding agents in one sandbox per session.", epilog=_EXAMPLES)
     parser.add_argument("--version", action="version", version=f"pinfold {VERSION}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", dest="command", required=True)
-    for module in (run, pattern, session_flags, status, doctor, daemon, config, gc, service, image, completion):
+    for module in (run, apply, pattern, session_flags, status, doctor, daemon, config, gc, service, image, completion):
         module.add_parser(commands)
     return parser, commands.choices
 

@@ -29,7 +29,7 @@ def read_job(args: argparse.Namespace) -> Job:
         raise InvalidParams("--script is for the mock; add --agent mock")
     if not os.path.isdir(cwd := os.path.expanduser(args.cwd)):
         raise NotFound(f"-C: there is no folder at {cwd}; name the folder to work on")
-    policy = _read_policy(args.policy) if args.policy else None
+    policy = read_policy(args.policy) if args.policy else None
     return Job(
         agent=agents,
         cwd=cwd,
@@ -47,7 +47,7 @@ def read_job(args: argparse.Namespace) -> Job:
         policy=_asking(policy or Policy()) if args.ask else policy,
         budget=_given(Budget, usd=args.budget_usd, timeout=args.timeout),
         options={"mock": _read_script(args.script)} if args.script else None,
-        prompt=_read_prompt(args.prompt, args.prompt_file),  # last, since it may wait for someone to type
+        prompt=read_prompt(args.prompt, args.prompt_file),  # last, since it may wait for someone to type
     )
 
 
@@ -69,7 +69,7 @@ def _read_models(values: list[str]) -> str | dict[str, str] | None:
     return models or None
 
 
-def _read_prompt(prompt: str | None, file: str | None) -> str:
+def read_prompt(prompt: str | None, file: str | None) -> str:
     if prompt is not None and file is not None:
         raise InvalidParams("give a prompt or --prompt-file, not both")
     if file is not None or prompt == "-":
@@ -90,7 +90,7 @@ def _read_script(file: str) -> Options:
         return _in_either_spelling(Options, {"script": script})
 
 
-def _read_policy(file: str) -> Policy:
+def read_policy(file: str) -> Policy:
     with _blaming(f"--policy {file}"):
         text = _read_text(file)
         is_json = file.lower().endswith(".json") or text.lstrip().startswith("{")

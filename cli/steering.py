@@ -7,7 +7,7 @@ from contextlib import aclosing, closing
 from pinfold.cli import exits, output
 from pinfold.cli.logs import narrate
 from pinfold.cli.progress import open_progress
-from pinfold.cli.run_inputs import _read_policy, _read_prompt
+from pinfold.cli.run_inputs import read_policy, read_prompt
 from pinfold.cli.sessions import resolve, resolve_approval, resolve_turn
 from pinfold.cli.tables import local_time
 from pinfold.cli.wording import describe_question
@@ -20,7 +20,7 @@ from pinfold.contract.settings import VENDOR_OF_KIND, ModelApi
 
 async def send(client: Client, args: Namespace) -> int:
     is_piped = args.prompt is None and args.prompt_file is None and not os.isatty(0)
-    prompt = _read_prompt("-" if is_piped else args.prompt, args.prompt_file)
+    prompt = read_prompt("-" if is_piped else args.prompt, args.prompt_file)
     session = await client.get_session(await resolve(client, args.session))
     if session.state == "ended":
         raise SessionEnded(f"the session has ended; `pinfold fork {session.session_id}` carries it on in a new one")
@@ -60,8 +60,8 @@ async def approve(client: Client, args: Namespace) -> int:
 
 async def fork(client: Client, args: Namespace) -> int:
     has_prompt = args.prompt is not None or args.prompt_file is not None
-    prompt = _read_prompt(args.prompt, args.prompt_file) if has_prompt or args.wait else None
-    policy = _read_policy(args.policy) if args.policy else None
+    prompt = read_prompt(args.prompt, args.prompt_file) if has_prompt or args.wait else None
+    policy = read_policy(args.policy) if args.policy else None
     origin = await client.get_session(await resolve(client, args.session))
     kind = args.agent or origin.kind
     resumes = args.agent is None and kind != "none"

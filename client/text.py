@@ -1,5 +1,6 @@
 """Text from agents, files and users stays text, on a terminal and in a CI log."""
 
+import json
 import re
 
 # Controls but tab and newline, line separators, bidirectional overrides, and surrogates.
@@ -18,6 +19,10 @@ def inert(text: str) -> str:
     """Also no line that a CI runner would obey."""
     text = _LEADING_COMMAND.sub(r"\1\\::", visible(text.replace("\r\n", "\n")))
     return _INLINE_COMMAND.sub(r"#\\#", text)
+
+
+def inert_json(value: object) -> str:
+    return _INLINE_COMMAND.sub(r"#\\u0023", json.dumps(value))
 
 
 def one_line(text: str) -> str:

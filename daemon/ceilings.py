@@ -1,5 +1,6 @@
 """Bounds that the operator sets and no request can raise."""
 
+from os.path import realpath
 from pathlib import Path
 
 from pydantic import Field
@@ -40,8 +41,8 @@ class Ceilings(Params):
             if self.allow_hosts is not None and host.lower() not in map(str.lower, allowed_hosts):
                 raise _above(f"'sandbox.allowHosts' may not have {host!r}", "allow_hosts")
         for mount in sandbox.mounts or ():
-            source = Path(mount.source).resolve()
-            if self.mounts is not None and not any(source.is_relative_to(Path(root).resolve()) for root in self.mounts):
+            source = Path(realpath(mount.source))
+            if self.mounts is not None and not any(source.is_relative_to(realpath(root)) for root in self.mounts):
                 raise _above(f"{mount.source!r} may not be mounted", "mounts")
         if direct and not self.direct:
             raise _above("direct mode is not allowed", "direct")

@@ -52,13 +52,13 @@ class Conversation:
 
     async def load(self) -> list[Message]:
         """Fit to be a run's `history`."""
-        return [message for stored in await self.store.get_messages(self.id) for message in _messages(stored)]
+        return [message for stored in await self.store.get_messages(self.id) for message in messages_of(stored)]
 
     async def save(self, messages: Sequence[Message]) -> None:
         """Takes a whole transcript, and adds what is new in it. What another run saved meanwhile stays."""
         known, stored = await self.load(), [_stored(message) for message in messages]
         same = 0
-        while same < min(len(known), len(stored)) and [known[same]] == _messages(stored[same]):
+        while same < min(len(known), len(stored)) and [known[same]] == messages_of(stored[same]):
             same += 1
         if same < min(len(known), len(stored)):  # they have parted, so keep this exchange whole
             same = max((index for index in range(same + 1) if messages[index].role == "user"), default=0)
@@ -93,7 +93,7 @@ def _stored(message: Message) -> StoredMessage:
     return StoredMessage("request" if message.role == "user" else "response", parts)
 
 
-def _messages(stored: StoredMessage) -> list[Message]:
+def messages_of(stored: StoredMessage) -> list[Message]:
     def parts(kind: str) -> list[MessagePart]:
         return [part for part in stored.parts if part.type == kind]
 

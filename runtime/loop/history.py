@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from pinfold.runtime.conversations.conversation import _messages
+from pinfold.runtime.conversations.conversation import messages_of
 from pinfold.runtime.conversations.store import MessagePart, StoredMessage
 from pinfold.runtime.errors import ConfigError
 from pinfold.runtime.llm import Message
@@ -18,7 +18,7 @@ def convert_history(history: Iterable[CanonicalMessage | Message]) -> list[Messa
         if not isinstance(each, Message) and getattr(each, "kind", None) not in ("request", "response"):
             raise ConfigError(f"expected a CanonicalMessage of the kind 'request' or 'response', not {each!r:.80}")
         try:
-            messages += [each] if isinstance(each, Message) else _messages(each)
+            messages += [each] if isinstance(each, Message) else messages_of(each)
         except KeyError as error:
             raise ConfigError(f"a tool's part in the message {each!r:.80} lacks {error} in its metadata") from None
     return messages

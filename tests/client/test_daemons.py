@@ -78,11 +78,11 @@ def test_a_private_daemon_leaves_nothing_behind(tmp_path, monkeypatch):
 
 
 async def test_a_daemon_that_cannot_start_is_quoted(state, tmp_path):
-    with pytest.raises(pinfold.DaemonUnavailable, match="did you mean 'sandbox'"):
+    with pytest.raises(pinfold.InvalidParams, match="did you mean 'sandbox'"):
         async with pinfold.embedded(config={"sandbx": {}}):
             pass
     (tmp_path / "config.toml").write_text("[sandbx]\n")
-    with pytest.raises(pinfold.DaemonUnavailable, match="did you mean 'sandbox'"):
+    with pytest.raises(pinfold.InvalidParams, match="did you mean 'sandbox'"):
         await pinfold.Client(start_daemon=True).info()
 
 

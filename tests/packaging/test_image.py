@@ -79,10 +79,10 @@ def parse(*arguments):
     return parser.parse_args(["image", "build", *arguments])
 
 
-def test_a_complete_base_gets_nothing_added(engine, new_tag, capsys):
+def test_a_complete_base_gets_nothing_added(engine, new_tag, capfd):
     args = parse("--from", COMPLETE, "--tag", tag := new_tag())
     assert args.run(args) == 0
-    printed = capsys.readouterr()
+    printed = capfd.readouterr()
     assert printed.out == f"{tag}\n"
     assert printed.err == f"Building {tag} from {COMPLETE}.\nThe base has everything that a sandbox needs.\n"
     files = "find / -xdev -type f | sort | sha256sum"

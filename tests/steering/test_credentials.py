@@ -158,6 +158,6 @@ def test_a_key_file_as_people_save_it(tmp_path, encoding):
     ids=lambda value: str(value)[:20],
 )
 def test_a_bad_key_file_is_named_and_never_quoted(tmp_path, content, setting, cause):
-    with pytest.raises(InvalidParams, match=rf"config.toml: 'model_apis.openai.\w+_file'.*{cause}") as caught:
+    with pytest.raises(InvalidParams, match=rf"config.toml, line \d: 'model_apis.openai.\w+_file'.*{cause}") as caught:
         load(tmp_path, content, setting)
     assert KEY not in str(caught.value)
