@@ -73,8 +73,8 @@ def read_prompt(prompt: str | None, file: str | None) -> str:
     if prompt is not None and file is not None:
         raise InvalidParams("give a prompt or --prompt-file, not both")
     if file is not None or prompt == "-":
-        with _blaming(f"--prompt-file {file}" if file else "the prompt on stdin"):
-            prompt = _read_text(file or "-").rstrip("\n")
+        with blaming(f"--prompt-file {file}" if file else "the prompt on stdin"):
+            prompt = read_text(file or "-").rstrip("\n")
     if prompt is None:
         raise InvalidParams("no prompt; give one in quotes, or - to read stdin, or --prompt-file")
     if not prompt.strip():
@@ -83,16 +83,16 @@ def read_prompt(prompt: str | None, file: str | None) -> str:
 
 
 def _read_script(file: str) -> Options:
-    with _blaming(f"--script {file}"):
-        script = json.loads(_read_text(file))
+    with blaming(f"--script {file}"):
+        script = json.loads(read_text(file))
         if not isinstance(script, list) or not all(isinstance(turn, list) for turn in script):
             raise ValueError('must be a list of turns, each a list of steps, like [[{"say": "hello"}]]')
         return _in_either_spelling(Options, {"script": script})
 
 
 def read_policy(file: str) -> Policy:
-    with _blaming(f"--policy {file}"):
-        text = _read_text(file)
+    with blaming(f"--policy {file}"):
+        text = read_text(file)
         is_json = file.lower().endswith(".json") or text.lstrip().startswith("{")
         return _in_either_spelling(Policy, json.loads(text) if is_json else tomllib.loads(text))
 
@@ -121,7 +121,7 @@ def _has_camel_case(data: Any) -> bool:
 
 
 @contextmanager
-def _blaming(source: str) -> Iterator[None]:
+def blaming(source: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
@@ -134,7 +134,7 @@ def _blaming(source: str) -> Iterator[None]:
         raise InvalidParams(f"{source}: {error}") from None
 
 
-def _read_text(file: str) -> str:
+def read_text(file: str) -> str:
     with open(0 if file == "-" else os.path.expanduser(file), "rb", closefd=file != "-") as stream:
         data = stream.read(MAX_LINE_BYTES + 1)
     if len(data) > MAX_LINE_BYTES:
