@@ -15,7 +15,7 @@ from pinfold.cli import exits, output
 from pinfold.cli.failures import report
 from pinfold.cli.pattern_agents import read_agents
 from pinfold.cli.pattern_files import PatternFiles, blaming, read_bytes
-from pinfold.cli.run_inputs import blaming, read_text
+from pinfold.cli.run_inputs import read_text, reading
 from pinfold.client.client import Client
 from pinfold.contract.errors import InvalidParams, NotFound, PinfoldError
 from pinfold.contract.model import suggest
@@ -57,7 +57,7 @@ def _read_input(pattern: Pattern, args: argparse.Namespace) -> dict[str, Any]:
             given, _ = read_document(read_bytes(args.input_file))
     flagged = list(args.input or ())
     for name, file in args.input_text or ():
-        with blaming(f"--input-text {name}={file}"):
+        with reading(f"--input-text {name}={file}"):
             flagged.append((name, read_text(file)))
     for name, text in flagged:
         field = (pattern.input or {}).get(name)

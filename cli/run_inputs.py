@@ -73,7 +73,7 @@ def read_prompt(prompt: str | None, file: str | None) -> str:
     if prompt is not None and file is not None:
         raise InvalidParams("give a prompt or --prompt-file, not both")
     if file is not None or prompt == "-":
-        with blaming(f"--prompt-file {file}" if file else "the prompt on stdin"):
+        with reading(f"--prompt-file {file}" if file else "the prompt on stdin"):
             prompt = read_text(file or "-").rstrip("\n")
     if prompt is None:
         raise InvalidParams("no prompt; give one in quotes, or - to read stdin, or --prompt-file")
@@ -83,7 +83,7 @@ def read_prompt(prompt: str | None, file: str | None) -> str:
 
 
 def _read_script(file: str) -> Options:
-    with blaming(f"--script {file}"):
+    with reading(f"--script {file}"):
         script = json.loads(read_text(file))
         if not isinstance(script, list) or not all(isinstance(turn, list) for turn in script):
             raise ValueError('must be a list of turns, each a list of steps, like [[{"say": "hello"}]]')
@@ -91,7 +91,7 @@ def _read_script(file: str) -> Options:
 
 
 def read_policy(file: str) -> Policy:
-    with blaming(f"--policy {file}"):
+    with reading(f"--policy {file}"):
         text = read_text(file)
         is_json = file.lower().endswith(".json") or text.lstrip().startswith("{")
         return _in_either_spelling(Policy, json.loads(text) if is_json else tomllib.loads(text))
@@ -121,7 +121,7 @@ def _has_camel_case(data: Any) -> bool:
 
 
 @contextmanager
-def blaming(source: str) -> Iterator[None]:
+def reading(source: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:

@@ -38,7 +38,7 @@ async def make_plan(host: Host, params: CreateParams, origin: Plan | None) -> Pl
     _check_fit(params, origin)
     resumed = origin if params.resume_session_id else None
     policy = layered(config.policy, params.policy)
-    check_rules(policy)
+    check_rules(policy, [tool.name for tool in params.client_tools or ()])
     if params.output_schema is not None:
         check_schema(params.output_schema)
     budget = layered(DEFAULT_BUDGET, config.budget, params.budget)

@@ -1,5 +1,6 @@
 """Which tool calls may run."""
 
+from collections.abc import Collection
 from fnmatch import fnmatchcase
 
 from pinfold.contract import layout
@@ -19,10 +20,10 @@ def judge(policy: Policy, call: ToolCall) -> tuple[Action, str | None]:
     return max((_first_match(policy, call, subject) for subject in _subjects(call)), key=lambda v: _STRICTNESS[v[0]])
 
 
-def check_rules(policy: Policy) -> None:
+def check_rules(policy: Policy, client_tools: Collection[str] = ()) -> None:
     """Refuses a rule that can never apply: its author believes in a guard that is not there."""
     for number, rule in enumerate(policy.rules):
-        if fault := _fault(rule, policy.rules[:number]):
+        if fault := _fault(rule, policy.rules[:number], client_tools):
             raise InvalidParams(f"'policy.rules.{number}' can never match: {fault}")
 
 
@@ -44,9 +45,11 @@ def _subjects(call: ToolCall) -> list[str | None]:
     return [str(path) for path in paths] if isinstance(paths, list) and paths else [None]
 
 
-def _fault(rule: Rule, earlier: list[Rule]) -> str | None:
+def _fault(rule: Rule, earlier: list[Rule], client_tools: Collection[str]) -> str | None:
     kind = rule.tool_kind
-    if rule.tool in _TOOL_KINDS:
+    if rule.tool in client_tools:
+        pass  # its name is the client's to choose, however like an agent's own
+    elif rule.tool in _TOOL_KINDS:
         kind = _TOOL_KINDS[rule.tool]
         if rule.tool_kind not in (None, kind):
             return f"{rule.tool} calls are of kind {kind}; leave out 'toolKind'"

@@ -101,3 +101,10 @@ def test_the_bare_name_is_no_call_of_the_clients_tool(claude):
 def test_bad_tools_are_refused(claude, params, phrase):
     with refused("invalid_params", phrase):
         claude.create(**params)
+
+
+def test_a_rule_may_name_a_client_tool_that_is_spelled_like_an_agents_own(rpc, model):
+    policy = {"rules": [{"action": "deny", "tool": "read"}]}
+    with refused("invalid_params", "'Read'"):
+        rpc.agent("claude-code", model, policy=policy)
+    assert rpc.agent("claude-code", model, policy=policy, clientTools=[{"name": "read"}]).answer["state"] == "starting"
