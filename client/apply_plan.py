@@ -169,9 +169,9 @@ def _merged(current: bytes, hunks: list[Hunk]) -> bytes:
     lost, applied, end = [], 0, 0
     for hunk in hunks:
         befores, afters = _places(current, hunk.before, hunk), _places(current, hunk.after, hunk)
-        growth = len(hunk.after) - len(hunk.before)
-        # Inserted lines may repeat their context, so that the hunk would fit once more.
-        is_applied = bool(afters) and all(any(0 <= old - new <= growth for new in afters) for old in befores)
+        # The old text may still be there as a copy that the hunk has made, and the new as a part of the old.
+        spare = len(hunk.before) - len(hunk.after)
+        is_applied = any(not any(0 <= new - old <= spare for old in befores) for new in afters)
         applied += is_applied
         if len(befores) == 1 and befores[0] >= end and not is_applied:
             placed.append((befores[0], hunk))
@@ -187,7 +187,8 @@ def _merged(current: bytes, hunks: list[Hunk]) -> bytes:
 
 def _places(content: bytes, lines: bytes, hunk: Hunk) -> list[int]:
     """The first two offsets at which the lines are found whole; a lone one only if it is at the hunk's edge."""
-    padded, found, start = b"\n" + content, [], -1
+    padded, start = b"\n" + content, -1
+    found: list[int] = []
     while len(found) < 2 and (start := padded.find(b"\n" + lines, start + 1)) >= 0:
         if lines.endswith(b"\n") or start + len(lines) == len(content):
             found.append(start)

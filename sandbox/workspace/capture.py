@@ -123,6 +123,9 @@ class _Capture:
     def _adopt(self, prefix: bytes, repository: Repository) -> None:
         self._repositories[prefix] = repository
         self._on_disk.outer_rules[prefix] = repository.outer_rules
+        # A `.git` file can name a folder among the files, whose configuration would then be copied as it is.
+        git_dirs = {repository.git_dir, repository.common_dir}
+        self.exclude([path for path in git_dirs if path.name != ".git" and self._root in path.parents])
         excluded = tuple(path + b"/" for path in self._excluded)
         for name, mode in repository.tracked.items():
             path = prefix + name

@@ -13,7 +13,8 @@ from anyio.from_thread import check_cancelled
 from pinfold.contract.files import ChangedFile, encode_path
 from pinfold.sandbox.guest import archive
 from pinfold.sandbox.workspace.git import Git
-from pinfold.sandbox.workspace.shelf import Content, Index, Shelf
+from pinfold.sandbox.workspace.hunks import widen
+from pinfold.sandbox.workspace.shelf import Content, Index, Shelf, sync
 
 _MODES = {archive.FILE: b"100644", archive.PROGRAM: b"100755", archive.LINK: b"120000"}
 _STATUSES = {b"A": "added", b"D": "deleted", b"M": "modified", b"T": "modified", b"R": "renamed"}
@@ -68,19 +69,22 @@ def _build(shelf: Shelf, name: str, scratch: Path, object_format: str) -> Path:
         with open(scratch / output, "wb") as sink, git.running(*_DIFF, renames, *options, stdout=sink):
             pass
     files = _parse_listing((scratch / "listing").read_bytes())
-    shelf.write_json(f"{name}.files", [file.to_wire() for file in files])
-    if any(b" /" in path for path in changes):
-        return _quote_headers(scratch / "patch")
-    return scratch / "patch"
+    shelf.write_json(f"{name}.files", [file.to_wire() for file in files], durably=True)
+
+    def read_old(path: bytes) -> bytes:
+        content = originals[path]
+        return b"".join(shelf.chunks(content)) if content else b""
+
+    with open(scratch / "patch", "rb") as source, open(scratch / "final", "wb") as sink:
+        sink.writelines(map(_quote_header, widen(source, read_old)))
+    sync(scratch / "final")
+    return scratch / "final"
 
 
-def _quote_headers(patch: Path) -> Path:
+def _quote_header(line: bytes) -> bytes:
     """`git apply` cannot split git's own header where a folder's name ends in a space, unless it is quoted."""
-    with patch.open("rb") as source, patch.with_name("quoted").open("wb") as sink:
-        for line in source:
-            match = _PLAIN_HEADER.fullmatch(line)
-            sink.write(b'diff --git "a/%s" "b/%s"\n' % (match[1], match[1]) if match else line)
-    return patch.with_name("quoted")
+    match = _PLAIN_HEADER.fullmatch(line)
+    return b'diff --git "a/%s" "b/%s"\n' % (match[1], match[1]) if match and b" /" in match[1] else line
 
 
 def _feed(sink: IO[bytes], shelf: Shelf, branch: bytes, files: Mapping[bytes, Content | None]) -> None:

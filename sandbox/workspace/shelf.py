@@ -2,6 +2,7 @@
 
 Every file is written once, under a name that nothing refers to yet. Replacing `state.json` is the one commit;
 whatever it does not lead to is swept away. So a crash at any point leaves the old state or the new one.
+So does a power cut, from the first commit that holds a turn or a change: a start does not wait for the disk.
 """
 
 import json
@@ -53,12 +54,25 @@ class State:
     def starting_files(self) -> list[str]:
         return [SCOPE, BASE, INDEX] if self.base_bytes else []
 
+    def saved_files(self) -> set[str]:
+        manifests = filter(None, (self.files_manifest, self.conversation_manifest))
+        return set(self.packs).union(*self.packs.values(), manifests)
+
     def at(self, checkpoint: str | None) -> tuple[str | None, str | None]:
         if checkpoint is None:
             return self.files, self.conversation
         if checkpoint not in self.checkpoints:
             raise NotFound(f"no files were saved for turn {checkpoint!r}; name a turn of this session that has ended")
         return self.checkpoints[checkpoint]
+
+
+def sync(path: Path) -> None:
+    """Wait until a file's content, or a folder's names, are on the disk."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 class Shelf:
@@ -84,14 +98,30 @@ class Shelf:
     def commit(self, state: State) -> None:
         trees = {state.start, state.files, state.conversation}.union(*state.checkpoints.values())
         state.packs = {tree: packs for tree, packs in state.packs.items() if tree in trees}
-        self.write_json(_STATE, asdict(state))
+        if state.packs or state.checkpoints:
+            self._commit_durably(state)
+        else:
+            self.write_json(_STATE, asdict(state))
         self.sweep(state)
 
-    def sweep(self, state: State) -> None:
-        keep = {_STATE, state.files_manifest, state.conversation_manifest}
-        self._sweep(keep.union(state.starting_files(), state.packs, *state.packs.values()))
+    def _commit_durably(self, state: State) -> None:
+        before = self.load()
+        if json.dumps(asdict(state)) == json.dumps(asdict(before)):  # tuples come back as lists
+            return
+        if before.packs or before.checkpoints:
+            waiting = [self.folder / name for name in state.saved_files() - before.saved_files()]
+        else:
+            waiting = [self.folder / name for name in (*state.starting_files(), *state.saved_files())]
+            waiting += self.folder.parents[:2]  # they were made for this session
+        for path in (*waiting, self.folder):
+            sync(path)
+        self.write_json(_STATE, asdict(state), durably=True)
+        sync(self.folder)
 
-    def _sweep(self, keep: set[str | None]) -> None:
+    def sweep(self, state: State) -> None:
+        self._sweep({_STATE, *state.starting_files(), *state.saved_files()})
+
+    def _sweep(self, keep: set[str]) -> None:
         for entry in os.scandir(self.folder):
             # A patch stays even when its changes are superseded, since a caller may be about to read it.
             if entry.name in keep or (keep and entry.name.endswith((".patch", ".files"))):
@@ -114,9 +144,11 @@ class Shelf:
             raise Unsupported(f"{self.folder} was written by a newer Pinfold; upgrade to read this session's files")
         return document["data"]
 
-    def write_json(self, name: str, data: object) -> None:
+    def write_json(self, name: str, data: object, *, durably: bool = False) -> None:
         draft = self.folder / f"{name}.draft"
         draft.write_text(json.dumps({"version": VERSION, "data": data}))
+        if durably:
+            sync(draft)
         draft.replace(self.folder / name)
 
     def read_changes(self, name: str | None) -> Changes:

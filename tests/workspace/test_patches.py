@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 
+from pinfold.client.apply import AlreadyApplied, PatchConflict, apply_patch
 from pinfold.contract.errors import NotFound
 
 NAMES = ["a", "b", "c d", "é", 'q"\\', "new\nline", "tab\t", "-x", ":y", os.fsdecode(b"\xff\xfe"), "end "]
@@ -59,6 +60,70 @@ async def test_any_edits_give_a_patch_and_a_fork_with_the_same_tree(bench, seed)
     for turn in "12":
         assert await bench.applied(session, source, turn) == trees[int(turn)]
         assert bench.read((await bench.fork(session, turn)).root) == trees[int(turn)]
+    patch = (await session.workspace.patch("2")).path.read_bytes()
+    apply_patch(source, patch, message="")
+    assert bench.read(source) == trees[2]
+
+
+async def test_a_hunk_never_lands_on_a_look_alike(bench):
+    block = b"def f():\n    a\n    b\n    c\n    return 1\n    d\n    e\n    f\n"
+    first, second = b"class A:\n" + block + LINES, b"class B:\n" + block + b"end\n"
+    source = bench.folder({"m": first + second})
+    session = await bench.start(source)
+    bench.write(session.root, {"m": first + second.replace(b"return 1", b"return 2")})
+    await session.snapshot()
+    patch = (await session.workspace.patch(None)).path.read_bytes()
+    for mine in (first, first + second.replace(b"return 1", b"return 3")):
+        bench.write(source, {"m": mine})
+        with pytest.raises(PatchConflict, match="'m'"):
+            apply_patch(source, patch, message="")
+    padding = b"#\n" * first.count(b"\n")  # puts the look-alike on the hunk's line
+    bench.write(source, {"m": padding + first + second})
+    apply_patch(source, patch, message="")
+    assert (source / "m").read_bytes() == padding + (session.root / "m").read_bytes()
+    with pytest.raises(AlreadyApplied):
+        apply_patch(source, patch, message="")
+
+
+async def test_widened_hunks_of_repetitive_files_are_exact_and_survive_a_shift(bench):
+    rng = random.Random(0)
+    old, new = {}, {}
+    for number in range(150):
+        lines = [b"top %d\n" % n for n in range(80)] + rng.choices([b"a\n", b"b\n", b"-- a/x\n"], [20, 2, 1], k=60)
+        ending = rng.choice([b"", b"a"])
+        old[f"é {number}"] = b"".join(lines) + ending
+        for _ in range(rng.randint(1, 5)):
+            at = rng.randrange(80, len(lines) + 1)
+            lines[at : at + rng.randint(0, 2)] = rng.choices([b"a\n", b"c\n"], k=rng.randint(0, 2))
+        new[f"é {number}"] = b"".join(lines) + ending
+    source = bench.folder(old)
+    session = await bench.start(source)
+    bench.write(session.root, new)
+    await session.snapshot()
+    assert await bench.applied(session, source) == bench.read(session.root)
+    patch = (await session.workspace.patch(None)).path.read_bytes()
+    merged = 0
+    for section in patch.split(b"diff --git ")[1:]:
+        name = "é " + section.split(b'"')[1].split()[-1].decode()
+        bench.write(source, {name: b"mine\n" + old[name]})
+        apply_patch(source, b"diff --git " + section, message="")
+        with pytest.raises((AlreadyApplied, PatchConflict)):
+            apply_patch(source, b"diff --git " + section, message="")
+        assert (source / name).read_bytes() == b"mine\n" + new[name]
+        merged += 1
+    assert merged == sum(old[name] != new[name] for name in old)
+
+
+async def test_a_turn_is_on_the_disk_before_the_state_names_it(bench, monkeypatch):
+    session = await bench.start(bench.folder({"a": "1"}))
+    synced = []
+    monkeypatch.setattr(os, "fsync", lambda fd: synced.append(os.path.basename(os.readlink(f"/proc/self/fd/{fd}"))))
+    for turn in "12":
+        bench.write(session.root, {turn: turn})
+        await session.snapshot(turn)
+        assert synced[-3:] == ["store", "state.json.draft", "store"]
+        assert set(os.listdir(session.store)) - {"state.json"} <= set(synced)
+    assert synced.count("base") == 1
 
 
 async def test_an_empty_workspace_runs_no_job_and_no_git(bench, monkeypatch):

@@ -1,0 +1,110 @@
+"""Widens a patch's hunks until each fits just one place in its old file. Calls block.
+
+Whoever applies the patch to a file that has changed since can then tell the right place from a look-alike.
+"""
+
+import codecs
+import io
+import re
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from itertools import accumulate, pairwise
+
+from anyio.from_thread import check_cancelled
+
+_HEADER = re.compile(rb"@@ -(\d+)(?:,(\d+))? \+(\d+)")
+_MAX_SEARCHED_BYTES = 2**30  # in one file; past that, the whole file is the context
+
+
+@dataclass
+class _Hunk:
+    start: int  # lines of the old file, from 0
+    end: int
+    shift: int  # how many lines the earlier hunks add
+    lines: list[bytes]  # the header first
+
+
+def widen(patch: Iterable[bytes], read_old: Callable[[bytes], bytes]) -> Iterator[bytes]:
+    """Lines in, lines out."""
+    path: bytes | None = None
+    hunks: list[_Hunk] = []
+    for line in patch:
+        if line.startswith(b"diff --git "):
+            if path and hunks:
+                yield from _widened(hunks, read_old(path))
+            path, hunks = None, []
+        elif path and (header := _HEADER.match(line)):
+            start = max(int(header[1]) - 1, 0)
+            hunks.append(_Hunk(start, start + int(header[2] or 1), max(int(header[3]) - 1, 0) - start, []))
+        elif not path and line.startswith((b"--- a/", b'--- "a/')):
+            path = _unquoted(line[4:-1].removesuffix(b"\t"))[2:]
+        if hunks:
+            hunks[-1].lines.append(line)
+        else:
+            yield line
+    if path and hunks:
+        yield from _widened(hunks, read_old(path))
+
+
+def _unquoted(name: bytes) -> bytes:
+    return codecs.decode(name[1:-1], "unicode_escape").encode("latin-1") if name.startswith(b'"') else name
+
+
+def _widened(hunks: list[_Hunk], old: bytes) -> Iterator[bytes]:
+    lines = io.BytesIO(old).readlines()
+    offsets = [0, *accumulate(map(len, lines))]
+    padded, searched = b"\n" + old, 0
+    waiting = hunks[::-1]
+    done: list[_Hunk] = []
+    while waiting:
+        hunk, step = waiting.pop(), 1
+        while hunk.end - hunk.start < len(lines):
+            check_cancelled()
+            searched += len(old)
+            if searched > _MAX_SEARCHED_BYTES:
+                step = len(lines)
+            elif _is_unmistakable(hunk, padded, offsets[hunk.start], offsets[hunk.end] + 1):
+                break
+            start, end, step = max(hunk.start - step, 0), min(hunk.end + step, len(lines)), step * 2
+            members = deque([hunk])
+            while done and done[-1].end > start:
+                members.appendleft(done.pop())
+            while waiting and waiting[-1].start < end:
+                members.append(waiting.pop())
+            hunk = _joined(members, lines, min(start, members[0].start), max(end, members[-1].end))
+        done.append(hunk)
+    for hunk in done:
+        yield from hunk.lines
+
+
+def _is_unmistakable(hunk: _Hunk, padded: bytes, start: int, end: int) -> bool:
+    """Neither its old text nor its new is found outside its own place, and it shows whether it has been applied."""
+    before = padded[start:end]
+    after = b"\n" + b"".join(
+        line[1:-1] if following.startswith(b"\\") else line[1:]
+        for line, following in pairwise([*hunk.lines[1:], b""])
+        if line.startswith((b" ", b"+"))
+    )
+    patched_nearby = padded[max(start - len(before), 0) : start] + after + padded[end : end + len(before)]
+    if after in before and before in patched_nearby:
+        return False  # a deletion from a run of equal lines would fit again
+    return not any(
+        0 <= padded.find(text) < start or padded.find(text, max(end - len(text) + 1, start)) >= 0
+        for text in (before, after)
+    )
+
+
+def _joined(members: deque[_Hunk], lines: list[bytes], start: int, end: int) -> _Hunk:
+    body, position, shift = [], start, members[0].shift
+    for hunk in members:
+        body += [*_context(lines[position : hunk.start]), *hunk.lines[1:]]
+        position = hunk.end
+    body += _context(lines[position:end])
+    new_count = sum(line.startswith((b" ", b"+")) for line in body)
+    header = b"@@ -%d,%d +%d,%d @@\n" % (start + 1, end - start, start + shift + 1, new_count)
+    return _Hunk(start, end, shift, [header, *body])
+
+
+def _context(lines: list[bytes]) -> list[bytes]:
+    return [b" " + line if line.endswith(b"\n") else b" %s\n\\ No newline at end of file\n" % line for line in lines]
