@@ -5,7 +5,7 @@
 
 BIN := .venv/bin
 
-.PHONY: setup venv demo test soak fuzz endurance lint bench docs
+.PHONY: setup venv demo test test-cluster soak fuzz endurance lint bench docs
 .NOTPARALLEL:
 
 setup: venv
@@ -23,6 +23,10 @@ test: setup
 	@scripts/get-actionlint
 	scripts/with-docker scripts/clean-env pytest -n 3 $(PYTEST_ARGS)
 	$(if $(PYTEST_ARGS),,PINFOLD_PRIVATE_ENGINE=1 scripts/with-docker scripts/clean-env pytest -m restarts_engine)
+
+test-cluster: setup
+	@scripts/system-packages tests
+	scripts/with-cluster scripts/clean-env scripts/cluster-tests $(PYTEST_ARGS)
 
 soak: setup
 	scripts/with-docker scripts/clean-env env PYTHONPATH=tests python -m support.soak $(SOAK_ARGS)

@@ -5,7 +5,15 @@ import pytest
 pytest.register_assert_rewrite("support")
 
 from pinfold.testing import ScriptedModel  # noqa: E402
+from support.cluster import BACKENDS  # noqa: E402
 from support.daemon import Daemon  # noqa: E402
+
+collect_ignore = ["cluster"]  # `make test-cluster` names it
+
+
+def pytest_itemcollected(item):
+    if item.path.parent.name == "cluster":
+        item.add_marker("kubernetes")
 
 
 @pytest.fixture(scope="session")
@@ -35,7 +43,7 @@ def make_daemon(tmp_path):
         each.close()
 
 
-@pytest.fixture(params=["bubblewrap", "docker"])
+@pytest.fixture(params=BACKENDS)
 def backend(request):
     return request.param
 
@@ -55,7 +63,7 @@ def rpc(daemon):
 
 @pytest.fixture
 def each_rpc(rpc, backend):
-    """The same, once for each backend."""
+    """The same, once for each backend; in `make test-cluster`, on kubernetes."""
     rpc.backend = backend
     return rpc
 

@@ -3,11 +3,12 @@ from pathlib import Path
 
 import pytest
 
+from support import cluster
 from support.daemon import Daemon
 from support.users import USERS, give
 
 
-@pytest.fixture(params=USERS)
+@pytest.fixture(params=["ordinary"] if cluster.FOLDER else USERS)  # a pod is the same whoever asks for it
 def user(request):
     """Who runs the daemon. For one of your own: `make_daemon(user=user)`."""
     return request.param

@@ -57,6 +57,7 @@ def owners(folder):
     return {(path.lstat().st_uid, path.lstat().st_gid) for path in [folder, *folder.rglob("*")]}
 
 
+@pytest.mark.shared_disk
 @pytest.mark.parametrize(("user", "owner"), PAIRS)
 def test_edits_land_in_the_folder_and_git_and_setuid_files_are_out_of_reach(every_rpc, user_daemon, user_path, owner):
     repo = make_repo(user_path / "repo", {"a.txt": "one\n", "hooks/pre-commit": "", ".gitignore": "libs\ntool\n"})

@@ -2,11 +2,12 @@ import base64
 
 import pytest
 
+from support.cluster import BACKENDS
 from support.repos import content_of
 from support.rpc import refused
 
 
-@pytest.fixture(scope="module", params=["bubblewrap", "docker"])
+@pytest.fixture(scope="module", params=BACKENDS)
 def shared(request, daemon):
     rpc = daemon.rpc(request.param)
     yield rpc.create()

@@ -1,10 +1,11 @@
 import pytest
 
 from pinfold.contract.limits import MAX_OUTPUT_BYTES
+from support.cluster import BACKENDS
 from support.rpc import eventually, refused
 
 
-@pytest.fixture(scope="module", params=["bubblewrap", "docker"])
+@pytest.fixture(scope="module", params=BACKENDS)
 def session(request, daemon):
     rpc = daemon.rpc(request.param)
     yield rpc.create(sandbox={"env": {"GREETING": "héllo $x"}})

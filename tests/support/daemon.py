@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 from pinfold.sandbox.kit import remove_folder
+from support import cluster
 from support.rpc import Rpc, eventually
 from support.users import EngineRelay, as_ordinary_user, give, uid_of
 
@@ -32,6 +33,11 @@ class Daemon:
         else:
             config = config or {}
             self.config_file = self.folder / "config.json"
+            if cluster.FOLDER:
+                config = {
+                    **config,
+                    "kubernetes": cluster.Cluster().settings(self.folder) | config.get("kubernetes", {}),
+                }
             sandbox = {"image": docker_image(), **config.get("sandbox", {})}
             self.config_file.write_text(json.dumps({**config, "sandbox": sandbox}))
         self.env = {
