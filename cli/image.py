@@ -1,8 +1,13 @@
 """`pinfold image build`."""
 
 import argparse
+import os
+from typing import TYPE_CHECKING
 
 from pinfold.cli.output import say
+
+if TYPE_CHECKING:
+    from pinfold.sandbox.backend import Bind
 
 
 def add_parser(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
@@ -15,6 +20,9 @@ def add_parser(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") 
     )
     build.add_argument("--from", dest="base", metavar="IMAGE", help="the base (default: debian:bookworm-slim)")
     build.add_argument("--tag", help="the new image's name (default: pinfold-sandbox:latest, which sessions use)")
+    build.add_argument(
+        "--agents", action="store_true", help="add claude and codex too, so that no remote session has to send them"
+    )
     build.set_defaults(run=_build)
 
 
@@ -23,9 +31,35 @@ def _build(args: argparse.Namespace) -> int:
 
     base = DEFAULT_BASE if args.base is None else args.base
     tag = DEFAULT_IMAGE if args.tag is None else args.tag
-    build_image(base, tag, _show)
+    build_image(base, tag, _show, _find_agents() if args.agents else [])
     print(tag)
     return 0
+
+
+def _find_agents() -> list["Bind"]:
+    """The same programs, at the same places, as a daemon would mount."""
+    from pinfold.contract import locations
+    from pinfold.contract.errors import ProviderUnavailable
+    from pinfold.daemon import binaries
+    from pinfold.daemon.config_file import load_config
+    from pinfold.providers.registry import PROVIDERS
+
+    config = load_config(locations.config_path(), required=bool(os.environ.get("PINFOLD_CONFIG")))
+    found = []
+    for kind, provider in PROVIDERS.items():
+        if provider.binary:
+            try:
+                program = binaries.locate(kind, provider.binary, config.binary(kind))
+            except ProviderUnavailable as error:
+                if config.binary(kind):
+                    raise
+                _show(f"Leaving out {kind}: {error}.")
+            else:
+                _show(f"Adding {kind} from {program}.")
+                found.append(binaries.mount(provider.binary, program)[0])
+    if not found:
+        raise ProviderUnavailable("no agent was found to add; install one, or leave out --agents")
+    return found
 
 
 def _show(line: str) -> None:

@@ -18,6 +18,7 @@ from pinfold.sandbox.backend import Backend
 from pinfold.sandbox.bubblewrap import Bubblewrap
 from pinfold.sandbox.direct import LENT_FOLDERS
 from pinfold.sandbox.docker import Docker
+from pinfold.sandbox.docker_engine import Engine
 from pinfold.sandbox.kit import stage_kit
 from pinfold.sandbox.kubernetes.backend import Kubernetes
 
@@ -36,7 +37,8 @@ class Host:
         owner = _owner_id(state_dir)
         self.bubblewrap = Bubblewrap(owner, state_dir / "run")
         kubernetes = Kubernetes(owner, lambda: self.config.cluster(), tasks)
-        backends: list[Backend] = [Docker(owner, os.environ.get("DOCKER_HOST")), self.bubblewrap, kubernetes]
+        self._engine = Engine(os.environ)
+        backends: list[Backend] = [Docker(owner, self._engine, state_dir), self.bubblewrap, kubernetes]
         self.backends = {backend.name: backend for backend in backends}
         self.sandboxes_in_use: set[str] = set()  # by name; any other that a backend finds is a leak
         self.reaping = anyio.Lock(fast_acquire=True)
@@ -60,6 +62,7 @@ class Host:
             **({Path(kubeconfig): "the cluster's credentials"} if kubeconfig else {}),
             Path("/var/run/secrets/kubernetes.io"): "the cluster's credentials",
             LENT_FOLDERS: "other sessions' folders",
+            self._engine.certificates / "key.pem": "the Docker engine's key",
             Path("/var/run/docker.sock"): "the Docker socket",
             **({Path(engine.removeprefix("unix://")): "the Docker socket"} if engine.startswith("unix://") else {}),
         }

@@ -63,6 +63,8 @@ class Site:
             await anyio.to_thread.run_sync(remove_folder, self._folder / "box")
         self._host.sandboxes_in_use.add(self._name)
         spec = await self._spec(self._name, self._plan.binds, self._plan.limits)
+        if not self._plan.remote and self.backend.remote:
+            raise SandboxUnavailable("DOCKER_HOST became remote while this session waited; start it again")
         return await self.backend.start(replace(spec, runtime=self._plan.sandbox.runtime, report=report))
 
     def attach(self) -> Sandbox:

@@ -2,24 +2,24 @@
 
 import math
 import re
-import socket
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
-from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import anyio
-from anyio.abc import ByteStream, UNIXSocketStream
+from anyio.abc import ByteStream
 from anyio.streams.buffered import BufferedByteReceiveStream
 
 from pinfold.contract import layout
-from pinfold.contract.errors import SandboxUnavailable, Unsupported
+from pinfold.contract.errors import SandboxUnavailable
 from pinfold.contract.limits import MIB
 from pinfold.contract.sessions import Limit
+from pinfold.sandbox import docker_box
 from pinfold.sandbox.backend import Limits, SandboxGone, SandboxSpec, guest_command
 from pinfold.sandbox.direct import release
+from pinfold.sandbox.docker_engine import Engine
 from pinfold.sandbox.guest.frames import TOKEN_VARIABLE
 from pinfold.sandbox.image import DEFAULT_IMAGE
 
@@ -30,23 +30,27 @@ T = TypeVar("T")
 
 _OWNER_LABEL = "dev.pinfold.owner"
 _NAME_LABEL = "dev.pinfold.sandbox"
-_DEFAULT_HOST = "unix:///var/run/docker.sock"
 _THREADS = 8
 _STDOUT = 1
 _KILLED = 137
 _CPU_PERIOD = 100_000  # microseconds
+_BROKEN = (anyio.IncompleteRead, anyio.DelimiterNotFound, anyio.BrokenResourceError, anyio.EndOfStream, OSError)
 
 
 class Docker:
     name = "docker"
-    remote = False
 
-    def __init__(self, owner: str, host: str | None) -> None:
+    def __init__(self, owner: str, engine: Engine, state_dir: Path) -> None:
+        self.remote = not engine.on_unix_socket
+        self._is_located = self.remote  # a Unix socket may lead to another machine too
         self._owner = owner  # tells this state folder's containers from all others
-        self._host = host or _DEFAULT_HOST
+        self._engine = engine
+        self._state_dir = state_dir
         self._client: APIClient | None = None
-        self._engine: dict[str, Any] = {}  # what it says of itself
-        self._threads = anyio.CapacityLimiter(_THREADS)
+        self._abilities: dict[str, Any] = {}
+        # Long uploads must hold up no reconnect, and sshd refuses more than 10 logins at a time.
+        self._threads = anyio.CapacityLimiter(_THREADS // 2 if self.remote else _THREADS)
+        self._starting = anyio.CapacityLimiter(self._threads.total_tokens)
         self._last_words: dict[str, bytearray] = {}
 
     async def check(self, image: str | None, runtime: str | None) -> str:
@@ -65,36 +69,34 @@ class Docker:
                 ) from None
             if runtime and runtime not in (runtimes := api.info().get("Runtimes", {})):
                 raise SandboxUnavailable(f"the Docker engine has no runtime {runtime!r}; it has: {', '.join(runtimes)}")
-            return f"the engine at {self._host}, with the image {image}"
+            self._locate(api, image)
+            kind = "remote engine" if self.remote else "engine"
+            return f"the {kind} at {self._engine.shown}, with the image {image}"
 
         return await self._call(look)
 
     async def start(self, spec: SandboxSpec) -> dict[str, Limit]:
-        name = self._container(spec.name)
+        name, image = self._container(spec.name), spec.image or DEFAULT_IMAGE
 
         def create_and_start(api: "APIClient") -> dict[str, Limit]:
             from docker.errors import APIError
 
-            self._engine = self._engine or api.info()
-            resources, enforced = _resources(spec.limits, self._engine)
-            create = partial(api.create_container_from_config, self._describe(spec, resources), name)
-            try:
-                create()
-            except APIError as error:
-                if error.status_code != 409:
-                    raise
-                # The engine went on making it for a daemon that died meanwhile.
-                api.remove_container(name, force=True, v=True)
-                create()
+            self._locate(api, image)
+            self._abilities = self._abilities or api.info()
+            resources, enforced = _resources(spec.limits, self._abilities)
+            if self.remote:
+                self._create_with_copies(api, spec, resources)
+            else:
+                _create(api, name, self._describe(spec, resources))
             try:
                 api.start(name)
             except APIError as error:
                 if "executable file not found" not in str(error):
                     raise
-                raise SandboxUnavailable(lacks(spec.image or DEFAULT_IMAGE, "python3")) from None
+                raise SandboxUnavailable(lacks(image, "python3")) from None
             return enforced
 
-        return await self._call(create_and_start)
+        return await self._call(create_and_start, self._starting)
 
     async def connect(self, name: str) -> ByteStream:
         container = self._container(name)
@@ -126,12 +128,14 @@ class Docker:
         def remove(api: "APIClient") -> bool:
             from docker.errors import APIError
 
-            try:
-                api.remove_container(self._container(name), force=True, v=True)
-            except APIError as error:
-                if error.status_code not in (404, 409):
-                    raise
-                return error.status_code == 404  # 409: a removal is under way
+            for container in (self._carrier(name), self._container(name)):
+                try:
+                    api.remove_container(container, force=True, v=True)
+                except APIError as error:
+                    if error.status_code == 409:  # a removal is under way
+                        return False
+                    if error.status_code != 404:
+                        raise
             return True
 
         release(name)
@@ -143,10 +147,32 @@ class Docker:
     async def discover(self) -> list[str]:
         owned = {"label": f"{_OWNER_LABEL}={self._owner}"}
         containers = await self._call(lambda api: api.containers(all=True, filters=owned))
-        return [container["Labels"][_NAME_LABEL] for container in containers]
+        return list({container["Labels"][_NAME_LABEL] for container in containers})
 
     def _container(self, name: str) -> str:
         return f"pinfold-{self._owner}-{name}"
+
+    def _carrier(self, name: str) -> str:
+        return f"{self._container(name)}-carrier"
+
+    def _labels(self, name: str) -> dict[str, str]:
+        return {_OWNER_LABEL: self._owner, _NAME_LABEL: name}
+
+    def _locate(self, api: "APIClient", image: str) -> None:
+        if not self._is_located:
+            self.remote = not docker_box.sees(api, self._state_dir, image)
+            self._is_located = True
+
+    def _create_with_copies(self, api: "APIClient", spec: SandboxSpec, resources: dict[str, int]) -> None:
+        carrier = self._carrier(spec.name)
+        _create(api, carrier, docker_box.describe_carrier(spec.image or DEFAULT_IMAGE, self._labels(spec.name)))
+        spec = replace(spec, binds=docker_box.lacking(api, carrier, spec.binds))
+        if any(map(docker_box.is_agent, spec.binds)):
+            anyio.from_thread.run_sync(spec.report, "image", "sending the agent's program, which the image lacks")
+        description = self._describe(replace(spec, binds=docker_box.fill(api, carrier, spec)), resources)
+        description["HostConfig"]["VolumesFrom"] = [f"{carrier}:ro"]  # so the volume lasts as long as the sandbox
+        _create(api, self._container(spec.name), description)
+        api.remove_container(carrier, v=True)
 
     def _describe(self, spec: SandboxSpec, resources: dict[str, int]) -> Any:
         return {
@@ -161,7 +187,7 @@ class Docker:
             "StdinOnce": False,  # the guest's stdin stays open between daemons
             "StopSignal": "SIGKILL",  # PID 1 ignores TERM, which would hold up the engine's shutdown
             "Healthcheck": {"Test": ["NONE"]},
-            "Labels": {_OWNER_LABEL: self._owner, _NAME_LABEL: spec.name},
+            "Labels": self._labels(spec.name),
             "HostConfig": {
                 **resources,
                 "NetworkMode": "none",
@@ -185,50 +211,36 @@ class Docker:
             },
         }
 
-    def _dial(self) -> socket.socket:
-        if not self._host.startswith("unix://"):
-            raise Unsupported(f"DOCKER_HOST is {self._host}, but only a local engine on a unix:// socket is supported")
-        connection = socket.socket(socket.AF_UNIX)
-        try:
-            connection.settimeout(5)
-            connection.connect(self._host.removeprefix("unix://"))
-        except OSError as error:
-            connection.close()
-            cure = "join the docker group" if isinstance(error, PermissionError) else "start it or set DOCKER_HOST"
-            raise SandboxUnavailable(
-                f"no Docker engine answers at {self._host} ({error.strerror or error}); "
-                f"{cure}, or use the bubblewrap backend"
-            ) from None
-        return connection
-
     async def _attach(self, container: str, stderr: bytearray) -> ByteStream:
         # Not through the `docker` package: it loses bytes that come with the headers, and times out a silent stream.
-        attachment = Attachment(await UNIXSocketStream.from_socket(self._dial()), stderr)
+        attachment = Attachment(await self._engine.open_stream(self._threads), stderr)
         try:
             await attachment.open(container)
-        except BaseException:
+        except BaseException as error:
             await anyio.aclose_forcefully(attachment)
+            if isinstance(error, _BROKEN):
+                raise self._engine.failure("the connection to the Docker engine broke") from None
             raise
         return attachment
 
-    async def _call(self, work: Callable[["APIClient"], T]) -> T:
+    async def _call(self, work: Callable[["APIClient"], T], threads: anyio.CapacityLimiter | None = None) -> T:
         def blocking() -> T:
             if self._client is None:
-                self._dial().close()  # with no engine, spare the import
-            from docker import APIClient
-            from docker.errors import DockerException
+                self._engine.dial().close()  # with no engine, spare the import
+            from docker.errors import APIError, DockerException
+
+            from pinfold.sandbox.docker_client import Client
 
             try:
-                if self._client is None:
-                    self._client = APIClient(self._host, version="auto", max_pool_size=_THREADS)
-                    self._client.trust_env = False
+                self._client = self._client or Client(self._engine)
                 return work(self._client)
+            except APIError as error:
+                raise SandboxUnavailable(f"the Docker engine failed: {error.explanation or error}") from None
             except (DockerException, OSError) as error:
-                self._dial().close()
-                said = getattr(error, "explanation", None) or error
-                raise SandboxUnavailable(f"the Docker engine failed: {said}") from None
+                self._engine.dial().close()
+                raise self._engine.failure(f"the Docker engine failed: {error}") from None
 
-        return await anyio.to_thread.run_sync(blocking, limiter=self._threads)
+        return await anyio.to_thread.run_sync(blocking, limiter=threads or self._threads)
 
 
 class Attachment(ByteStream):
@@ -245,10 +257,8 @@ class Attachment(ByteStream):
             f"POST /containers/{container}/attach?stream=1&stdin=1&stdout=1&stderr=1 HTTP/1.1\r\n"
             "Host: docker\r\nConnection: Upgrade\r\nUpgrade: tcp\r\nContent-Length: 0\r\n\r\n"
         )
-        status = b""
-        with suppress(anyio.IncompleteRead, anyio.DelimiterNotFound, anyio.BrokenResourceError):
-            await self._connection.send(request.encode())
-            status = (await self._reader.receive_until(b"\r\n\r\n", 65536))[9:12]
+        await self._connection.send(request.encode())
+        status = (await self._reader.receive_until(b"\r\n\r\n", 65536))[9:12]
         if status == b"404":
             raise SandboxGone("the sandbox's container was removed")
         if status not in (b"101", b"200"):
@@ -277,6 +287,19 @@ class Attachment(ByteStream):
 
     async def aclose(self) -> None:
         await self._connection.aclose()
+
+
+def _create(api: "APIClient", name: str, description: Any) -> None:
+    from docker.errors import APIError
+
+    try:
+        api.create_container_from_config(description, name)
+    except APIError as error:
+        if error.status_code != 409:
+            raise
+        # The engine went on making it for a daemon that died meanwhile.
+        api.remove_container(name, force=True, v=True)
+        api.create_container_from_config(description, name)
 
 
 def _resources(limits: Limits, engine: dict[str, Any]) -> tuple[dict[str, int], dict[str, Limit]]:

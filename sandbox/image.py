@@ -1,14 +1,19 @@
-"""Makes any Linux image fit to be a sandbox. Nothing of Pinfold goes in: the guest and the agents are mounted."""
+"""Makes any Linux image fit to be a sandbox. The guest never goes in, and the agents only if asked for."""
 
-import io
+import os
 import re
 import tarfile
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
+from dataclasses import replace
 from typing import Any
 
+from pinfold.contract import layout
 from pinfold.contract.errors import InvalidParams, SandboxUnavailable
+from pinfold.sandbox.backend import Bind
+from pinfold.sandbox.docker_engine import Engine
+from pinfold.sandbox.upload import archive
 
 DEFAULT_BASE = "debian:bookworm-slim"
 DEFAULT_IMAGE = "pinfold-sandbox:latest"
@@ -68,49 +73,43 @@ fi
 """
 
 
-def build_image(base: str, tag: str, on_output: Callable[[str], None]) -> None:
-    """Blocks until `tag` is `base` plus the tools that it lacks. `on_output` gets each line, as plain text."""
+def build_image(base: str, tag: str, on_output: Callable[[str], None], agents: Sequence[Bind] = ()) -> None:
+    """Blocks until `tag` is `base` plus the tools that it lacks and `agents`. `on_output` gets lines of plain text."""
     for name in (base, tag):
         if not _IMAGE_NAME.fullmatch(name):
             raise InvalidParams(f"{name!r} is not the name of an image; write it like {DEFAULT_BASE}")
 
     on_output(f"Building {tag} from {base}.")
-    if failure := _follow(_build(base, tag), on_output):
+    if failure := _follow(_build(base, tag, agents), on_output):
         raise SandboxUnavailable(f"could not build {tag} from {base}: {failure}")
 
 
-def _build(base: str, tag: str) -> Iterator[dict[str, Any]]:
-    import docker  # slow to import, and most callers want only the constants
+def _build(base: str, tag: str, agents: Sequence[Bind]) -> Iterator[dict[str, Any]]:
+    from pinfold.sandbox.docker_client import Client  # most callers want only the constants
 
+    engine = Engine(os.environ)
+    engine.dial().close()  # for its own words on what is wrong
+    context: Any = _context(base, agents)
     try:
-        client = docker.from_env()
-    except docker.errors.DockerException as error:
+        with closing(Client(engine)) as api:
+            # No cache: a cached step would print no warning, and would keep old packages.
+            yield from api.build(
+                fileobj=context, custom_context=True, tag=tag, nocache=True, rm=True, forcerm=True, decode=True
+            )
+    except Exception as error:  # docker lets the errors of its HTTP libraries through
+        cause = getattr(error, "explanation", None) or error
         raise SandboxUnavailable(
-            f"no Docker engine answers ({error}); start one or set DOCKER_HOST. The bubblewrap backend needs no image"
+            f"could not build {tag} from {base}: {cause}; check both names, and that the engine is running"
         ) from None
 
-    with closing(client):
-        try:
-            # No cache: a cached step would print no warning, and would keep old packages.
-            yield from client.api.build(
-                fileobj=_context(base), custom_context=True, tag=tag, nocache=True, rm=True, forcerm=True, decode=True
-            )
-        except Exception as error:  # docker lets the errors of its HTTP libraries through
-            cause = getattr(error, "explanation", None) or error
-            raise SandboxUnavailable(
-                f"could not build {tag} from {base}: {cause}; check both names, and that the engine is running"
-            ) from None
 
-
-def _context(base: str) -> io.BytesIO:
-    buffer = io.BytesIO()
-    with tarfile.open(fileobj=buffer, mode="w") as archive:
-        for name, text in {"Dockerfile": _DOCKERFILE.format(base=base), "add-tools.sh": _ADD_TOOLS}.items():
-            entry = tarfile.TarInfo(name)
-            entry.size = len(text.encode())
-            archive.addfile(entry, io.BytesIO(text.encode()))
-    buffer.seek(0)
-    return buffer
+def _context(base: str, agents: Sequence[Bind]) -> Iterator[bytes]:
+    dockerfile = _DOCKERFILE.format(base=base) + (f"COPY agent {layout.AGENT}\n" if agents else "")
+    for name, text in {"Dockerfile": dockerfile, "add-tools.sh": _ADD_TOOLS}.items():
+        entry = tarfile.TarInfo(name)
+        entry.size = len(text.encode())
+        yield entry.tobuf() + text.encode() + bytes(-entry.size % tarfile.BLOCKSIZE)
+    yield from archive(replace(bind, target="agent" + bind.target.removeprefix(layout.AGENT)) for bind in agents)
 
 
 def _follow(messages: Iterable[dict[str, Any]], on_output: Callable[[str], None]) -> str | None:

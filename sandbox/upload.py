@@ -1,4 +1,4 @@
-"""Read-only binds as a tar stream, for a backend that cannot mount them."""
+"""Binds as a tar stream, for a backend that cannot mount them."""
 
 import os
 import stat
@@ -11,20 +11,24 @@ from pinfold.sandbox.backend import Bind
 _CHUNK = 1024 * 1024
 
 
-def archive(binds: Iterable[Bind]) -> Iterator[bytes]:
-    """Each under its target, without the leading slash; root's, and readable by all. Blocks, and follows no link."""
+def archive(binds: Iterable[Bind], user: tuple[int, int] = (0, 0)) -> Iterator[bytes]:
+    """Each under its target, without the leading slash, and readable by all. Blocks, and follows no link.
+
+    Writable ones belong to `user`, the rest to root.
+    """
     for bind in binds:
-        name = bind.target.lstrip("/")
-        yield from _entry(None, str(bind.source), name)
+        name, owner = bind.target.lstrip("/"), user if bind.writable else (0, 0)
+        yield from _entry(None, str(bind.source), name, owner)
         if bind.source.is_dir():
             for folder, folders, files, fd in os.fwalk(bind.source):
                 for each in (*folders, *files):
-                    yield from _entry(fd, each, str(name / Path(folder, each).relative_to(bind.source)))
+                    yield from _entry(fd, each, str(name / Path(folder, each).relative_to(bind.source)), owner)
     yield bytes(2 * tarfile.BLOCKSIZE)
 
 
-def _entry(folder: int | None, source: str, name: str) -> Iterator[bytes]:
+def _entry(folder: int | None, source: str, name: str, owner: tuple[int, int]) -> Iterator[bytes]:
     status, entry = os.lstat(source, dir_fd=folder), tarfile.TarInfo(name)
+    entry.uid, entry.gid = owner
     entry.mtime, entry.mode = int(status.st_mtime), 0o755 if status.st_mode & 0o111 else 0o644
     if stat.S_ISDIR(status.st_mode):
         entry.type, entry.mode = tarfile.DIRTYPE, 0o755

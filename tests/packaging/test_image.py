@@ -154,5 +154,5 @@ def test_a_name_cannot_become_an_instruction(text):
 
 def test_no_engine_names_the_cure(monkeypatch, tmp_path):
     monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/none")
-    with pytest.raises(SandboxUnavailable, match="start one or set DOCKER_HOST"):
+    with pytest.raises(SandboxUnavailable, match="start it or set DOCKER_HOST"):
         build_image(COMPLETE, "tag", print)

@@ -1,0 +1,45 @@
+"""The `docker` package's client, on connections that we dial. Slow to import."""
+
+from typing import Any
+
+from docker import APIClient
+from requests.adapters import HTTPAdapter
+from urllib3 import HTTPConnectionPool
+from urllib3.connection import HTTPConnection
+
+from pinfold.sandbox.docker_engine import Engine
+
+_IDLE_CONNECTIONS = 8
+
+
+class Client(APIClient):
+    def __init__(self, engine: Engine) -> None:
+        self._dialling = _Adapter(engine)
+        super().__init__("unix:///unused", version="auto")
+        self.trust_env = False
+
+    def get_adapter(self, url: str) -> HTTPAdapter:
+        return self._dialling
+
+    def close(self) -> None:
+        self._dialling.pool.close()
+        super().close()
+
+
+class _Adapter(HTTPAdapter):
+    def __init__(self, engine: Engine) -> None:
+        super().__init__()
+
+        class Connection(HTTPConnection):
+            def connect(self) -> None:
+                self.sock = engine.dial()
+                self.sock.settimeout(self.timeout if isinstance(self.timeout, int | float) else None)
+
+        self.pool = HTTPConnectionPool("docker", maxsize=_IDLE_CONNECTIONS)
+        self.pool.ConnectionCls = Connection
+
+    def get_connection_with_tls_context(self, *_: Any, **__: Any) -> HTTPConnectionPool:
+        return self.pool
+
+    def request_url(self, request: Any, proxies: Any) -> str:
+        return str(request.path_url)
