@@ -14,6 +14,7 @@ from pinfold.contract.settings import VENDOR_OF_KIND
 from pinfold.daemon import binaries
 from pinfold.daemon.planning import check_prompt, resolve_model_api
 from pinfold.daemon.session import has_ended
+from pinfold.daemon.site import Site
 from pinfold.daemon.supervisor import Supervisor
 from pinfold.providers.registry import PROVIDERS
 from pinfold.sandbox.handle import Sandbox
@@ -201,19 +202,24 @@ async def kill(supervisor: Supervisor, params: processes.KillParams) -> processe
 
 @handles(methods.PROCESSES_RUN)
 async def run(supervisor: Supervisor, params: processes.RunParams) -> processes.RunResult:
-    return await _in_live_sandbox(
+    live = await supervisor.require_live(params.session_id)
+    result = await _in_live_sandbox(
         supervisor, params, lambda sandbox: sandbox.run(params.command, params.stdin, params.timeout), writes=True
     )
+    await live.outlast_ending()  # so that the caller can tell why its command was killed
+    return result
 
 
 @handles(methods.FS_READ)
 async def read(supervisor: Supervisor, params: files.ReadParams) -> files.Chunk:
-    return await (await supervisor.files(params.session_id)).on_files(lambda sandbox: sandbox.read(params))
+    async with supervisor.files(params.session_id) as site:
+        return await site.on_files(lambda sandbox: sandbox.read(params))
 
 
 @handles(methods.FS_LIST)
 async def list_files(supervisor: Supervisor, params: files.ListFilesParams) -> files.EntryPage:
-    return await (await supervisor.files(params.session_id)).on_files(lambda sandbox: sandbox.list_files(params))
+    async with supervisor.files(params.session_id) as site:
+        return await site.on_files(lambda sandbox: sandbox.list_files(params))
 
 
 @handles(methods.FS_WRITE)
@@ -229,7 +235,12 @@ async def delete_file(supervisor: Supervisor, params: files.DeleteParams) -> Emp
 
 @handles(methods.WORKSPACE_DIFF)
 async def diff(supervisor: Supervisor, params: files.DiffParams) -> files.DiffChunk:
-    site, checkpoint = await supervisor.files(params.session_id), None
+    async with supervisor.files(params.session_id) as site:
+        return await _read_diff(supervisor, site, params)
+
+
+async def _read_diff(supervisor: Supervisor, site: Site, params: files.DiffParams) -> files.DiffChunk:
+    checkpoint = None
     if params.turn_id is not None:
         checkpoint, _ = await supervisor.checkpoint_of(params.session_id, params.turn_id)
     elif params.offset == 0:

@@ -97,6 +97,23 @@ class LiveSession:
         self.turns.end_session("stopped")
         await self._until(lambda: self._state.phase == "ended")
 
+    async def outlast_ending(self) -> None:
+        """If the session is ending, waits until it has. That kills all work in its sandbox."""
+        if self._state.ending:
+            await self.stop()
+            await self._host.store.confirm()
+
+    async def refresh(self) -> None:
+        """Brings the latest snapshot up to now."""
+        if self._state.phase != "live":
+            return
+        try:
+            await self.site.snapshot(None)
+        except PinfoldError:
+            if not self._state.ending:
+                raise
+            await self.outlast_ending()  # which takes a last one
+
     async def run(self) -> None:
         """Cancelling it leaves the sandbox running, for the next daemon."""
         self.account.charge_lost_calls()

@@ -10,7 +10,7 @@ from weakref import WeakValueDictionary
 import anyio
 
 from pinfold.contract import events
-from pinfold.contract.errors import Conflict, Overloaded, PinfoldError, SessionNotFound
+from pinfold.contract.errors import Conflict, Overloaded, PinfoldError
 from pinfold.contract.sessions import CreateParams, Session
 from pinfold.contract.settings import ModelApi
 from pinfold.daemon.config import Config
@@ -85,7 +85,9 @@ class Supervisor:
             site = self._site(record.session.session_id, plan)
             try:
                 if origin:
-                    record.state.conversation_id = await self._inherit(site, params, origin.session.session_id)
+                    origin_id = origin.session.session_id
+                    async with self.files(origin_id) as source:
+                        record.state.conversation_id = await self._inherit(site, params, origin_id, source)
                 self._require_room()
             except BaseException:
                 with anyio.CancelScope(shield=True):
@@ -102,12 +104,19 @@ class Supervisor:
             return live
         raise has_ended(session_id, (await self._store.session(session_id)).end_reason)
 
-    async def files(self, session_id: str) -> Site:
-        """Of a live session, once it has started, or of an ended one."""
+    @asynccontextmanager
+    async def files(self, session_id: str) -> AsyncIterator[Site]:
+        """Of a live session, once it has started, or of an ended one. A deletion may pull them away meanwhile."""
         if live := self.live.get(session_id):
             await live.started()
-            return live.site
-        return self._site(session_id, (await self._store.record(session_id)).plan)
+        site = live.site if live else self._site(session_id, (await self._store.record(session_id)).plan)
+        try:
+            yield site
+        except (PinfoldError, OSError):
+            await self._store.session(session_id)  # raises if that is why
+            raise
+        if session_id not in self.live:
+            await self._store.session(session_id)  # or what was read may be only a part
 
     async def checkpoint_of(self, session_id: str, turn_id: str) -> tuple[str, str | None]:
         """Its name, and the id of the conversation in it."""
@@ -120,8 +129,8 @@ class Supervisor:
 
     async def refresh(self, session_id: str) -> None:
         """Brings a live session's latest snapshot up to now."""
-        if (live := self.live.get(session_id)) and live.record.state.phase == "live":
-            await live.site.snapshot(None)
+        if live := self.live.get(session_id):
+            await live.refresh()
 
     async def stop(self, session_id: str) -> Session:
         if live := self.live.get(session_id):
@@ -184,9 +193,9 @@ class Supervisor:
                 "or raise 'max_sessions' or 'max_queued_sessions'"
             )
 
-    async def _inherit(self, site: Site, params: CreateParams, origin_id: str) -> str | None:
+    async def _inherit(self, site: Site, params: CreateParams, origin_id: str, source: Site) -> str | None:
         """Returns the id of the conversation that it took along."""
-        source, resuming = await self.files(origin_id), params.resume_session_id is not None
+        resuming = params.resume_session_id is not None
         checkpoint = None
         if params.at_turn_id is not None:
             checkpoint, conversation_id = await self.checkpoint_of(origin_id, params.at_turn_id)
@@ -202,10 +211,7 @@ class Supervisor:
                 await self.refresh(origin_id)
         if not source.workspace.is_restored():
             raise Conflict(f"session {origin_id} never started, so it has no files to take; give 'cwd' instead")
-        try:
-            await site.workspace.inherit(source.workspace, checkpoint, conversation=resuming)
-        except FileNotFoundError:
-            raise SessionNotFound(f"session {origin_id} was deleted meanwhile") from None
+        await site.workspace.inherit(source.workspace, checkpoint, conversation=resuming)
         return conversation_id if resuming else None
 
     def _open(self, live: LiveSession, params: CreateParams, api: ModelApi | None) -> None:
