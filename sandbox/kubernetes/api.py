@@ -41,7 +41,8 @@ class Pods:
         self._loaded_at = anyio.current_time()
         self._loading = anyio.Lock(fast_acquire=True)
         self._client = RESTClientObject(configuration, maxsize=0)  # each sandbox keeps a connection
-        self._url = f"{self.server}/api/v1/namespaces/{settings.namespace}/pods"
+        self._url = f"{self.server}/api/v1/namespaces/{settings.namespace}"
+        self._calls = 0
 
     @classmethod
     async def open(cls, settings: KubernetesSettings) -> "Pods":
@@ -52,39 +53,52 @@ class Pods:
             raise SandboxUnavailable(f"the cluster's certificates cannot be used: {error}") from None
 
     async def aclose(self) -> None:
+        with anyio.move_on_after(2):
+            await anyio.sleep(0.01)  # tasks that were cancelled along with us may have a pod to delete
+            while self._calls:
+                await anyio.sleep(0.01)
         await self._client.close()
 
     async def create(self, pod: Json) -> None:
-        await self.request("POST", "", body=pod)
+        await self.request("POST", "/pods", body=pod)
 
     async def find(self, name: str) -> Json | None:
         with _unless_absent():
-            return await self.request("GET", f"/{name}")
+            return await self.request("GET", f"/pods/{name}")
         return None
 
     async def labelled(self, selector: str) -> list[Json]:
-        return list((await self.request("GET", "", [("labelSelector", selector)]))["items"])
+        return list((await self.request("GET", "/pods", [("labelSelector", selector)]))["items"])
+
+    async def warnings(self, name: str) -> list[str]:
+        """The cluster's events about that pod, if we may read them."""
+        with suppress(Refused):
+            found = await self.request(
+                "GET", "/events", [("fieldSelector", f"involvedObject.name={name},type=Warning")]
+            )
+            return [f"{each.get('reason')}: {each.get('message')}" for each in found["items"]]
+        return []
 
     async def delete(self, name: str, grace_seconds: int) -> None:
         with _unless_absent():
-            await self.request("DELETE", f"/{name}", [("gracePeriodSeconds", str(grace_seconds))])
+            await self.request("DELETE", f"/pods/{name}", [("gracePeriodSeconds", str(grace_seconds))])
 
     async def try_permissions(self, absent: str) -> None:
         """On a pod that does not exist, so that a refusal comes early and in the cluster's own words."""
-        await self.request("GET", "", [("fieldSelector", f"metadata.name={absent}")])
+        await self.request("GET", "/pods", [("fieldSelector", f"metadata.name={absent}")])
         await self.find(absent)
         await self.delete(absent, 1)
         for stream in ("exec", "portforward"):
             with _unless_absent():
-                await self.request("GET", f"/{absent}/{stream}")
+                await self.request("GET", f"/pods/{absent}/{stream}")
 
     async def execute(self, name: str, container: str, argv: list[str]) -> "Execution":
         streams = [(stream, "true") for stream in ("stdin", "stdout", "stderr")]
         query = [("container", container), *streams, *(("command", word) for word in argv)]
-        return Execution(await self._open_socket(f"/{name}/exec", query), self.settings.abandon_after)
+        return Execution(await self._open_socket(f"/pods/{name}/exec", query), self.settings.abandon_after)
 
     async def forward(self, name: str, port: int) -> ByteStream:
-        return ForwardedPort(await self._open_socket(f"/{name}/portforward", [("ports", str(port))]))
+        return ForwardedPort(await self._open_socket(f"/pods/{name}/portforward", [("ports", str(port))]))
 
     async def request(self, method: str, path: str, query: Query = (), body: Json | None = None) -> Json:
         options = await self._options()
@@ -139,11 +153,16 @@ class Pods:
 
     @contextmanager
     def _reaching(self) -> Iterator[None]:
+        if self._client.pool_manager.closed:
+            raise self._unreachable("the daemon is exiting")
+        self._calls += 1
         try:
             with anyio.fail_after(_REQUEST_SECONDS):
                 yield
         except (aiohttp.ClientError, OSError) as error:
             raise self._unreachable(str(error) or f"no answer within {_REQUEST_SECONDS} s") from None
+        finally:
+            self._calls -= 1
 
     def _unreachable(self, why: str) -> Unreachable:
         return Unreachable(f"the cluster at {self.server} is not answering: {why}", self.settings.abandon_after)

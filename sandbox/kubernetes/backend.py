@@ -151,5 +151,5 @@ async def _close_at_exit(pods: "Pods") -> None:
     try:
         await anyio.sleep_forever()
     finally:
-        with anyio.move_on_after(2, shield=True):
+        with anyio.move_on_after(5, shield=True):
             await pods.aclose()

@@ -47,6 +47,8 @@ async def wait_until_running(pods: "Pods", name: str, container: str, report: Re
                 )
         elif now > began + _QUIET_SECONDS and (node := pod["spec"].get("nodeName")):
             report("image", f"waiting for the node {node} to fetch the image and start the pod")
+            for warning in (await pods.warnings(name))[-1:]:
+                report("image", warning)
         await anyio.sleep(min(0.1 + (now - began) / 20, 2))
 
 
