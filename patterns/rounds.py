@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from pinfold.contract.usage import Usage
 from pinfold.patterns import aggregation
 from pinfold.patterns.agents import PatternAgent, PatternTask, least_asked, matching, plain_json, read_answer
 from pinfold.patterns.aggregation import Verdict
@@ -24,7 +23,7 @@ from pinfold.patterns.outcome import Answer, Failure, PatternFailedError
 from pinfold.patterns.references import Named, resolve
 from pinfold.patterns.validation import strategy_of
 from pinfold.runtime import ConfigError, RunResult
-from pinfold.runtime.budget import charge, metered, remaining_usd
+from pinfold.runtime.budget import is_budget, metered, remaining_usd
 from pinfold.runtime.loop.calling import describe, unblocked
 from pinfold.runtime.workflows.executor import Outcome, fan_out
 
@@ -114,13 +113,13 @@ class Round:
                     returned = RunResult("", finish_reason="budget")
                 else:
                     returned = await unblocked(seat.agent.handler, self._task_for(index))
-                if isinstance(returned, RunResult) and meter.usage == Usage() != returned.usage:
-                    charge(returned.usage)  # for a runner that knows nothing of budgets
+                if isinstance(returned, RunResult):
+                    meter.cover(returned.usage)
                 answer = self._read(returned, answer)
             except ConfigError:
                 raise
             except Exception as error:
-                status: Any = "budget" if getattr(error, "reason", None) == "budget" else "failed"
+                status: Any = "budget" if is_budget(error) else "failed"
                 answer = replace(answer, status=status, error=describe(error))
             finally:
                 seat.answer = replace(answer, duration=time.monotonic() - began, usage=meter.usage)
@@ -205,7 +204,6 @@ class Round:
 
 
 def _reason(lost: Sequence[Answer]) -> Failure:
-
     return "timeout" if {answer.status for answer in lost} == {"timeout"} else "too_few_answers"
 
 

@@ -3,11 +3,11 @@
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar, Token
+from contextvars import ContextVar
 from typing import Self
 
 from pinfold.contract.usage import Usage
-from pinfold.runtime.errors import ConfigError
+from pinfold.runtime.errors import BudgetError, ConfigError, RunError
 
 _in_force: ContextVar[tuple["Budget", ...]] = ContextVar("budgets", default=())
 _meters: ContextVar[tuple["Meter", ...]] = ContextVar("meters", default=())
@@ -24,22 +24,28 @@ class Budget:
             raise ConfigError(f"a budget is a number of dollars above zero, not {usd!r}")
         self.usd = usd
         self.usage = Usage()
-        self._entered: list[Token[tuple[Budget, ...]]] = []
 
     @property
     def remaining_usd(self) -> float:
         return 0.0 if self.usage.cost_usd is None else max(0.0, round(self.usd - self.usage.cost_usd, 10))
 
     def __enter__(self) -> Self:
-        self._entered.append(_in_force.set((*(other for other in _in_force.get() if other is not self), self)))
+        _in_force.set((*_in_force.get(), self))  # no token is kept: tasks that share a budget leave it in any order
         return self
 
     def __exit__(self, *_: object) -> None:
-        _in_force.reset(self._entered.pop())
+        entered = list(reversed(_in_force.get()))
+        entered.remove(self)
+        _in_force.set(tuple(reversed(entered)))
 
 
 class Meter:
     usage = Usage()
+
+    def cover(self, reported: Usage) -> None:
+        """Charges for a model or a runner that knows nothing of budgets, and so has charged nothing itself."""
+        if self.usage == Meter.usage:
+            charge(reported)
 
 
 @contextmanager
@@ -58,8 +64,18 @@ def remaining_usd() -> float | None:
     return min((budget.remaining_usd for budget in _in_force.get()), default=None)
 
 
+def require_budget() -> None:
+    if remaining_usd() == 0:
+        raise BudgetError("the budget is spent")
+
+
+def is_budget(error: BaseException | None) -> bool:
+    """Whether a call, a step or a pattern failed because a budget was spent."""
+    return isinstance(error, RunError) and getattr(error, "reason", None) == "budget"
+
+
 def charge(usage: Usage) -> None:
-    for budget in _in_force.get():
+    for budget in set(_in_force.get()):
         budget.usage += usage
     for meter in _meters.get():
         meter.usage += usage

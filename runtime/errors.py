@@ -2,7 +2,7 @@
 
 from pinfold.contract.errors import PinfoldError
 
-__all__ = ["AbortError", "ConfigError", "DeadlineError", "DelegateFailedError", "LLMError", "RunError"]
+__all__ = ["AbortError", "BudgetError", "ConfigError", "DeadlineError", "DelegateFailedError", "LLMError", "RunError"]
 
 
 class ConfigError(PinfoldError, ValueError):
@@ -27,6 +27,13 @@ class AbortError(RunError):
     """The run's `signal` was set."""
 
     type = "aborted"
+
+
+class BudgetError(RunError):
+    """A model was called directly when a `Budget` was spent. A run ends with this `reason` instead of raising."""
+
+    type = "budget_spent"
+    reason = "budget"
 
 
 class DeadlineError(RunError, TimeoutError):

@@ -8,8 +8,8 @@ import anyio.lowlevel
 
 from pinfold.contract.usage import Usage
 from pinfold.runtime import events
-from pinfold.runtime.budget import charge, remaining_usd
-from pinfold.runtime.errors import ConfigError
+from pinfold.runtime.budget import Meter, metered, require_budget
+from pinfold.runtime.errors import BudgetError, ConfigError
 from pinfold.runtime.llm import LLM, LLMResponse, Message
 from pinfold.runtime.loop.bus import EventBus
 from pinfold.runtime.loop.calling import until_signal
@@ -109,10 +109,11 @@ class Run:
             going = True
             while going:
                 await anyio.lowlevel.checkpoint()  # a model and tools that never wait must not hold up cancellation
-                if remaining_usd() == 0:
-                    self._ending = ("budget", "the budget is spent")
-                    return
-                going = await self._iterate()
+                try:
+                    require_budget()
+                    going = await self._iterate()
+                except BudgetError as error:  # also from the model, if another run has spent it meanwhile
+                    going, self._ending = False, ("budget", str(error))
 
     async def _iterate(self) -> bool:
         """Whether another iteration follows."""
@@ -169,7 +170,7 @@ class Run:
         reporter, keywords, chunks_before = self._reporter, self._keywords, self._chunks
         if streaming := reporter.is_heard(events.MessageChunkEvent):
             keywords = {**keywords, "on_delta": partial(self._emit_chunk, span)}
-        began = time.perf_counter()
+        began, meter = time.perf_counter(), Meter()
         try:
             await reporter.emit(
                 events.LLMCallStartEvent,
@@ -180,25 +181,27 @@ class Run:
                 has_tools=bool(self._box.tools),
             )
             began = time.perf_counter()
-            reply = await self._model.invoke(self._messages, keywords)
+            with metered() as meter:
+                reply = await self._model.invoke(self._messages, keywords)
+                meter.cover(reply.usage)
             duration = time.perf_counter() - began
-            self.usage += reply.usage
-            charge(reply.usage)
             if reply.reasoning:
                 await reporter.emit(events.ReasoningEvent, span, content=reply.reasoning)
             if streaming and self._chunks == chunks_before:  # a model that cannot stream
                 await self._emit_chunk(span, reply.text)
         except BaseException:
-            failed = {"usage": Usage(), "duration": time.perf_counter() - began, "finish_reason": "error"}
+            failed = {"usage": meter.usage, "duration": time.perf_counter() - began, "finish_reason": "error"}
             await reporter.emit_last(events.LLMCallEndEvent, span, model=self._model_name, **failed)
             raise
+        finally:
+            self.usage += meter.usage
         self._model_name = reply.model or self._model_name
         reason = reply.stop_reason if reply.stop_reason in _CUT_SHORT else "tool_calls" if reply.tool_calls else "stop"
         await reporter.emit(
             events.LLMCallEndEvent,
             span,
             model=self._model_name,
-            usage=reply.usage,
+            usage=meter.usage,
             duration=duration,
             has_tool_calls=bool(reply.tool_calls),
             finish_reason=reason,

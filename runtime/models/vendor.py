@@ -17,9 +17,12 @@ from urllib.parse import urlsplit
 
 import anyio
 
+from pinfold.contract.usage import Usage
+from pinfold.runtime.budget import charge, require_budget
 from pinfold.runtime.errors import ConfigError, LLMError
 from pinfold.runtime.llm import LLMResponse, LLMUsageEvent, Message, OnDelta, StopReason, TokenCount, ToolCall
-from pinfold.runtime.models.price import Price, checked_rates, priced_usage
+from pinfold.runtime.models.price import Price, checked_rates, estimated_usage, priced_usage
+from pinfold.runtime.models.traffic import Traffic
 from pinfold.runtime.tools import Tool
 
 if TYPE_CHECKING:
@@ -122,16 +125,21 @@ class VendorLLM(ABC):
         output_schema: Any = None,
         on_delta: OnDelta | None = None,
     ) -> LLMResponse:
-        """Raises `LLMError` if the call fails or its reply is cut off."""
+        """Raises `LLMError` if the call fails or its reply is cut off, and `BudgetError` if a budget is spent."""
         _check_messages(messages)
         if hasattr(output_schema, "model_json_schema"):
             output_schema = output_schema.model_json_schema()
         model = model or self.model
-        relay = None if on_delta is None else _relay(on_delta)
-        answer = await self._answer(Request(model, messages, tools, system, temperature, output_schema, relay))
+        require_budget()
+        traffic, answer = Traffic(), Answer()
+        relay = None if on_delta is None else _relay(on_delta, traffic)
+        request = Request(model, messages, tools, system, temperature, output_schema, relay)
+        try:
+            answer = await self._answer(request, traffic)
+        finally:
+            usage = await self._usage(model, answer, traffic)
+            charge(usage)
         stop_reason = self._stop_reason(model, answer)
-        rates = self._rates if model == self.model else None
-        usage = await anyio.to_thread.run_sync(priced_usage, *self._price_list, answer.report, model, rates)
         response = LLMResponse(
             answer.text,
             tuple(answer.tool_calls) if stop_reason == "tool_use" else (),  # a call that was cut short must not run
@@ -154,10 +162,21 @@ class VendorLLM(ABC):
     async def _ask(self, request: Request, http: "httpx2.AsyncClient") -> Answer:
         """One call through the vendor's SDK, streamed if the request has `on_delta`."""
 
-    async def _answer(self, request: Request) -> Answer:
+    async def _usage(self, model: str, answer: Answer, traffic: Traffic) -> Usage:
+        """Also of a call that failed or was cancelled, or retries and deadlines could spend without limit."""
+        (vendor, flavor), rates = self._price_list, self._rates if model == self.model else None
+        with anyio.CancelScope(shield=True):
+            if answer.stop is not None:
+                return await anyio.to_thread.run_sync(priced_usage, vendor, flavor, answer.report, model, rates)
+            if traffic.sent:
+                sizes = traffic.sent, traffic.received
+                return await anyio.to_thread.run_sync(estimated_usage, vendor, *sizes, model, rates)
+        return Usage()
+
+    async def _answer(self, request: Request, traffic: Traffic) -> Answer:
         failure: BaseException
         try:
-            async with _http_client(self._timeout) as http:
+            async with _http_client(self._timeout, traffic) as http:
                 return await self._ask(request, http)
         except _CallersError as error:
             failure = error.args[0]
@@ -224,8 +243,9 @@ class _CallersError(Exception):
     """Carries what `on_delta` raised past the code that blames the vendor."""
 
 
-def _relay(on_delta: OnDelta) -> OnDelta:
+def _relay(on_delta: OnDelta, traffic: Traffic) -> OnDelta:
     async def relay(text: str) -> None:
+        traffic.received += len(text.encode(errors="replace"))
         try:
             if text:
                 await on_delta(text)
@@ -236,11 +256,11 @@ def _relay(on_delta: OnDelta) -> OnDelta:
 
 
 @asynccontextmanager
-async def _http_client(timeout: float) -> AsyncIterator["httpx2.AsyncClient"]:
+async def _http_client(timeout: float, traffic: Traffic) -> AsyncIterator["httpx2.AsyncClient"]:
     """One for each call, so that a model belongs to no event loop and needs no closing."""
     import httpx2
 
-    http = httpx2.AsyncClient(verify=tls_context(), timeout=timeout)
+    http = httpx2.AsyncClient(verify=tls_context(), timeout=timeout, event_hooks=traffic.hooks)
     try:
         yield http
     finally:

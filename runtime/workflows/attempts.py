@@ -7,11 +7,10 @@ from typing import Protocol
 
 import anyio
 
-from pinfold.runtime.budget import remaining_usd
+from pinfold.runtime.budget import is_budget, remaining_usd
 from pinfold.runtime.errors import ConfigError, DeadlineError
 from pinfold.runtime.loop.calling import settled
 from pinfold.runtime.workflows.executor import require_seconds
-from pinfold.runtime.workflows.results import is_budget
 from pinfold.runtime.workflows.workflow import Scope
 
 

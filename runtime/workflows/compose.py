@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Unpack
 
+from pinfold.runtime.budget import is_budget
 from pinfold.runtime.errors import ConfigError
 from pinfold.runtime.loop.calling import require_count, require_function, settled
 from pinfold.runtime.workflows.executor import Outcome, fan_out, require_seconds
 from pinfold.runtime.workflows.members import Member
-from pinfold.runtime.workflows.results import PatternResult, StepResult, is_budget, reason_for
+from pinfold.runtime.workflows.results import PatternResult, StepResult, reason_for
 from pinfold.runtime.workflows.step import Step, as_steps, report
 from pinfold.runtime.workflows.workflow import Scope, Workflow, WorkflowOptions, latest_answer
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from pinfold.contract.usage import Usage
+from pinfold.runtime.budget import is_budget
 from pinfold.runtime.errors import RunError
 from pinfold.runtime.run import RunResult
 
@@ -87,10 +88,6 @@ def failure_of(name: str, result: object) -> Exception | None:
         failure.__cause__ = result.error
         return failure
     return None
-
-
-def is_budget(error: BaseException | None) -> bool:
-    return isinstance(error, StepFailedError) and error.reason == "budget"
 
 
 def reason_for(errors: Sequence[Exception]) -> str:

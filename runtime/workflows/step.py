@@ -8,8 +8,7 @@ from typing import Any, Unpack
 
 from pydantic_core import to_json
 
-from pinfold.contract.usage import Usage
-from pinfold.runtime.budget import charge, metered
+from pinfold.runtime.budget import metered
 from pinfold.runtime.errors import ConfigError, RunError
 from pinfold.runtime.loop.calling import require_count, require_function, settled
 from pinfold.runtime.run import RunnerProtocol, RunOptions, RunResult
@@ -77,9 +76,9 @@ class Step:
                 await scope.emit("pattern.step.start", step_name=result.name)
                 inner = await self._inner_scope(scope)
                 value = await within(self.timeout, lambda: self._call(inner))
-                # For a runner or a handle that knows nothing of budgets. A function may only pass an old result on.
-                if isinstance(value, RunResult | PatternResult) and meter.usage == Usage() and not callable(self.agent):
-                    charge(value.usage)
+                # A function may only pass an old result on.
+                if isinstance(value, RunResult | PatternResult) and not callable(self.agent):
+                    meter.cover(value.usage)
                 result = replace(_read(result.name, value, scope), usage=meter.usage)
                 if result.succeeded:
                     result = replace(result, context_changes=await self._changes(result, scope))

@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Unpack
 
+from pinfold.runtime.budget import is_budget
 from pinfold.runtime.errors import ConfigError, DelegateFailedError, RunError
 from pinfold.runtime.loop.calling import describe, require_count, require_function, settled
 from pinfold.runtime.workflows.attempts import Ending, repeat
@@ -11,7 +12,7 @@ from pinfold.runtime.workflows.compose import side_by_side
 from pinfold.runtime.workflows.executor import require_seconds
 from pinfold.runtime.workflows.judging import checked_phrases
 from pinfold.runtime.workflows.members import Member
-from pinfold.runtime.workflows.results import PatternResult, StepFailedError, StepResult, is_budget
+from pinfold.runtime.workflows.results import PatternResult, StepResult
 from pinfold.runtime.workflows.step import Step, as_step, as_steps, required
 from pinfold.runtime.workflows.workflow import Scope, Workflow, WorkflowOptions, answer_of, latest_answer
 
@@ -212,7 +213,7 @@ class blackboard(Workflow[PatternResult]):
 async def _last_word(step: Step, scope: Scope, message: str) -> Ending:
     try:
         await required(step, scope, message)
-    except StepFailedError as error:
+    except RunError as error:
         return Ending("budget" if is_budget(error) else "error", 1, error)
     return Ending("completed", 1)
 

@@ -11,7 +11,8 @@ import warnings
 import anyio
 import pytest
 
-from pinfold.runtime import AnthropicLLM, ConfigError, GeminiLLM, LLMError, Message, OpenAILLM, Tool, ToolCall
+from pinfold.contract.usage import Usage
+from pinfold.runtime import AnthropicLLM, Budget, ConfigError, GeminiLLM, LLMError, Message, OpenAILLM, Tool, ToolCall
 from pinfold.testing import Reply
 from support.manual import examples, run_example
 
@@ -105,10 +106,31 @@ async def test_a_reply_that_was_stopped_says_so_and_calls_nothing(make, model, m
     assert (reply.text, reply.stop_reason, reply.tool_calls) == ("I was", stop, ())
 
 
-async def test_a_cut_reply_is_an_error(make, model, mode):
+async def test_a_cut_reply_is_an_error_and_is_charged_an_estimate(make, model, mode):
     model.add(Reply("one two", cut=True))
-    with pytest.raises(LLMError):
-        await make().invoke(HELLO, **mode)
+    with Budget(1) as budget, pytest.raises(LLMError):
+        await make().invoke([Message("user", "word" * 1000)], **mode)
+    assert 1000 < budget.usage.input_tokens < 1100 and budget.usage.cost_usd > 0
+
+
+async def test_a_cancelled_call_is_charged_an_estimate(make, model):
+    async def cancel(text):
+        scope.cancel()
+
+    model.add(Reply("seventy two", hold=threading.Event()))
+    with Budget(1) as budget, anyio.CancelScope() as scope:
+        await make(price={"input": 0, "output": 1000}).invoke(HELLO, on_delta=cancel)
+    assert scope.cancelled_caught and (budget.usage.output_tokens, budget.usage.cost_usd) == (2, 0.002)
+
+
+async def test_a_call_that_is_refused_or_never_arrives_is_free(make, model, mode):
+    model.add(Reply(status=429))
+    with socket.socket() as deaf, Budget(1) as budget:
+        deaf.bind(("127.0.0.1", 0))
+        for llm in (make(), make(base_url=f"http://127.0.0.1:{deaf.getsockname()[1]}")):
+            with pytest.raises(LLMError):
+                await llm.invoke(HELLO, **mode)
+    assert budget.usage == Usage()
 
 
 async def test_an_error_has_its_status_and_no_key(make, model, mode):

@@ -1,0 +1,33 @@
+"""What one call has sent and received, so that it can be charged for if its reply never says."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import httpx2
+
+
+class Traffic:
+    """A request counts once it has left, unless the server refuses it: vendors bill for all others."""
+
+    def __init__(self) -> None:
+        self.sent = 0
+        self.received = 0
+        self._latest = 0
+
+    @property
+    def hooks(self) -> dict[str, list[Callable[..., Any]]]:
+        return {"request": [self._on_request], "response": [self._on_response]}
+
+    async def _on_request(self, request: "httpx2.Request") -> None:
+        async def trace(phase: str, _: object) -> None:
+            if phase.endswith(".send_request_body.started") and not self._latest:
+                self._latest = int(request.headers.get("content-length", 0))
+                self.sent += self._latest
+
+        self._latest = 0
+        request.extensions["trace"] = trace
+
+    async def _on_response(self, response: "httpx2.Response") -> None:
+        if not response.is_success:
+            self.sent -= self._latest
