@@ -49,8 +49,12 @@ class Journal:
             state.log_full = True
             message = "the log has reached 'max_log_mb': from here on, text is left out and fields are cut short"
             self._append(events.ErrorEvent(error_type="log_full", message=message, recoverable=True, truncated=True))
-        if not (state.log_full and isinstance(event, _DISPENSABLE)):
+        if state.log_full and isinstance(event, _DISPENSABLE):
+            state.dropped_bytes += len(event.__pydantic_serializer__.to_json(event))
+        else:
             self._append(event, span)
+        if state.log_bytes + state.dropped_bytes > 2 * self._max_bytes:
+            self._on_overflow()
 
     def _append(self, event: events.Event, span: str | None = None) -> None:
         session, state = self._record.session, self._record.state
@@ -71,8 +75,6 @@ class Journal:
         state.log_bytes += len(body)
         self._pending.append((session_id, session.last_seq, event.type, body))
         self.save()
-        if state.log_bytes > 2 * self._max_bytes:
-            self._on_overflow()
 
     def session(self) -> Session:
         """As the next commit will have it."""

@@ -1,13 +1,18 @@
 """Holds a turn's output to the caller's JSON Schema. Neither agent does so reliably."""
 
+import signal
+import sys
 from typing import TYPE_CHECKING, Any
 
-from pydantic_core import from_json
+import anyio
+from pydantic_core import from_json, to_json
 
 from pinfold.contract.errors import InvalidParams
 
 if TYPE_CHECKING:
     from jsonschema.protocols import Validator
+
+_CPU_SECONDS = 3
 
 
 def check_schema(schema: dict[str, Any]) -> None:
@@ -42,24 +47,39 @@ def check_schema(schema: dict[str, Any]) -> None:
         raise InvalidParams(f"'outputSchema' cannot be read; check its addresses and its depth: {error}") from None
 
 
-def read_output(schema: dict[str, Any], text: str | None) -> Any:
+async def read_output(schema: dict[str, Any], text: str | None) -> Any:
     """Raises ValueError, saying what is wrong with it."""
-    from jsonschema.exceptions import best_match
-    from referencing import Registry
-
     if text is None:
         raise ValueError("the agent gave no structured output, though 'outputSchema' asks for one")
     try:
         output = from_json(text, allow_inf_nan=False)
     except ValueError as error:
         raise ValueError(f"the agent's output is not JSON, as 'outputSchema' asks: {error}") from None
+    # In a process of its own: a pattern can backtrack for years, and even a thread would hold up the event loop.
+    command = [sys.executable, "-P", "-m", __name__]
+    judged = await anyio.run_process(command, input=to_json([schema, output]), check=False)
+    if judged.returncode == -signal.SIGVTALRM:
+        raise ValueError(f"holding the output to 'outputSchema' took over {_CPU_SECONDS} s; simplify its patterns")
+    if judged.returncode:
+        cause = judged.stderr.decode(errors="replace").strip().rpartition("\n")[2][:500]
+        raise ValueError(f"the output could not be held to 'outputSchema' (exit {judged.returncode}): {cause}")
+    if judged.stdout:
+        raise ValueError(judged.stdout.decode())
+    return output
+
+
+def _find_fault(schema: dict[str, Any], output: Any) -> str:
+    from jsonschema.exceptions import best_match
+    from referencing import Registry
+
+    signal.setitimer(signal.ITIMER_VIRTUAL, _CPU_SECONDS)  # ends this process, also if the daemon has gone
     try:
         problem = best_match(_validator_class(schema)(schema, registry=Registry()).iter_errors(output))
     except RecursionError:
-        raise ValueError("'outputSchema' refers to itself without end") from None
+        return "'outputSchema' refers to itself without end"
     if problem:
-        raise ValueError(f"the agent's output breaks 'outputSchema': at {problem.json_path}, {problem.message[:500]}")
-    return output
+        return f"the agent's output breaks 'outputSchema': at {problem.json_path[:500]}, {problem.message[:500]}"
+    return ""
 
 
 def _validator_class(schema: dict[str, Any]) -> type["Validator"]:
@@ -67,3 +87,7 @@ def _validator_class(schema: dict[str, Any]) -> type["Validator"]:
 
     named = schema if isinstance(schema.get("$schema"), str) else {}
     return validator_for(named, default=Draft202012Validator)
+
+
+if __name__ == "__main__":
+    sys.stdout.buffer.write(_find_fault(*from_json(sys.stdin.buffer.read())).encode())

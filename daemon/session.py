@@ -23,6 +23,7 @@ from pinfold.daemon.agent import AgentPipes, Exit, agent_setup, new_process
 from pinfold.daemon.exits import PROXY_ENVIRONMENT, Exits
 from pinfold.daemon.host import Host
 from pinfold.daemon.limiter import Limiter
+from pinfold.daemon.output_schema import read_output
 from pinfold.daemon.site import Site
 from pinfold.daemon.state import Record, Turn
 from pinfold.daemon.turns import Turns
@@ -146,6 +147,12 @@ class LiveSession:
         state, turn = self._state, self._state.turn
         if turn and turn.outcome:
             await self._finish(turn)
+        elif turn and turn.agent_done and self._plan.output_schema is not None:
+            try:
+                output, fault = await read_output(self._plan.output_schema, turn.output_json), None
+            except ValueError as error:
+                output, fault = None, str(error)
+            self.turns.take_output(turn, output, fault)
         elif state.agent is None and self._plan.kind != "none" and (turn or not state.generations):
             state.agent = new_process(self.record)
             await self._serve_agent(greet=True)

@@ -80,7 +80,8 @@ class Turn(BaseModel):
     structured_output: Any = None
     outcome: Outcome | None = None  # set once; the turn is then wound up
     cut: bool = False  # we ended it, so the agent and its commands must die
-    agent_done: bool = False
+    agent_done: bool = False  # with no outcome yet, its output is still to be held to the schema
+    output_json: str | None = None  # until then
 
 
 class AgentProcess(BaseModel):
@@ -128,6 +129,7 @@ class SessionState(BaseModel):
     oom_kills: int = 0  # that the guest has outlived
     log_bytes: int = 0
     log_full: bool = False
+    dropped_bytes: int = 0  # of the events that a full log has left out
 
 
 class Record(BaseModel):

@@ -30,7 +30,7 @@ class ToolCalls:
 
     def request(self, call: ToolCall) -> None:
         turn = self._record.state.turn
-        if turn is None or turn.outcome or call.call_id in turn.tools:
+        if turn is None or turn.outcome or turn.agent_done or call.call_id in turn.tools:
             if call.waits:
                 self._tell_denied(call.call_id, call.ask_id, "no turn is running that could make this call")
             return

@@ -3,13 +3,13 @@
 import secrets
 import time
 from collections.abc import Callable
+from typing import Any
 
 from pinfold.contract import events
 from pinfold.contract.errors import Overloaded
 from pinfold.contract.events import Reason
 from pinfold.contract.limits import MAX_EVENT_FIELD_CHARS, MAX_QUEUED_TURNS, MIB
 from pinfold.daemon.journal import Journal, clip
-from pinfold.daemon.output_schema import read_output
 from pinfold.daemon.state import Message, Outcome, Record, Turn
 from pinfold.daemon.store import Store
 from pinfold.daemon.tools import ToolCalls
@@ -82,13 +82,22 @@ class Turns:
                     self._take_turn_end(output)
             self.progress()
 
+    def take_output(self, turn: Turn, output: Any, fault: str | None) -> None:
+        """Ends a turn whose output has been held to the schema, unless it was cut meanwhile."""
+        if turn.outcome:
+            return
+        if clip(output) != output:  # once cut, it might no longer meet the schema
+            fault = f"the output is over {MAX_EVENT_FIELD_CHARS} characters; ask for a file"
+        turn.structured_output = None if fault else output
+        self._conclude(turn, Outcome(reason="failed" if fault else "completed", error=fault))
+
     def cut(self, reason: Reason, error: str | None = None) -> None:
         """Ends the running turn from our side. The first reason stands."""
         turn, agent = self._state.turn, self._state.agent
         if turn is None or turn.outcome:
             return
         turn.cut = True
-        turn.agent_done = turn.unsent is not None or agent is None
+        turn.agent_done = turn.agent_done or turn.unsent is not None or agent is None
         if agent and not turn.agent_done:
             self.take(agent.provider.interrupt())
         self._conclude(turn, Outcome(reason=reason, error=error))
@@ -154,8 +163,9 @@ class Turns:
         self.tools.expire_approvals()
         deadlines = [approval.expires_at.timestamp() for approval in self.tools.approvals()]
         waits_for_client = bool(deadlines) or self.tools.client_is_working()
-        if state.turn and not state.turn.outcome and budget.stall is not None and not waits_for_client:
-            patience = budget.stall if state.turn.unsent is None else _AGENT_START_SECONDS
+        turn = state.turn
+        if turn and not (turn.outcome or turn.agent_done or waits_for_client) and budget.stall is not None:
+            patience = budget.stall if turn.unsent is None else _AGENT_START_SECONDS
             if now >= self._progress_at + patience:
                 self.cut("stalled", f"the agent showed no progress for {patience:g} s; raise 'budget.stallMs'")
             else:
@@ -168,18 +178,18 @@ class Turns:
         turn, agent = self._state.turn, self._state.agent
         if agent and not agent.ready:
             self.end_session("failed", f"the agent could not start: {end.error}")
-        if turn is None or turn.unsent is not None:
+        if turn is None or turn.unsent is not None or turn.agent_done:
             return
         turn.agent_done = True
         if not turn.outcome:
-            outcome = Outcome(reason=end.reason, error=clip(end.error))
-            if end.reason == "completed" and (schema := self._record.plan.output_schema) is not None:
-                outcome = _with_output(turn, schema, end.output_json)
-            self._conclude(turn, outcome)
+            if end.reason == "completed" and self._record.plan.output_schema is not None:
+                turn.output_json = end.output_json
+            else:
+                self._conclude(turn, Outcome(reason=end.reason, error=clip(end.error)))
         self._save()
 
     def _conclude(self, turn: Turn, outcome: Outcome) -> None:
-        turn.outcome = outcome
+        turn.outcome, turn.output_json = outcome, None
         self.tools.deny_approvals(f"the turn ended ({outcome.reason}) before an answer came")
         if self._state.ends_with_turn and not self._state.queue:
             self.end_session(outcome.reason, outcome.error)
@@ -193,14 +203,3 @@ class Turns:
     def _save(self) -> None:
         self.journal.save()
         self.changed.notify()
-
-
-def _with_output(turn: Turn, schema: dict[str, object], text: str | None) -> Outcome:
-    try:
-        output = read_output(schema, text)
-    except ValueError as error:
-        return Outcome(reason="failed", error=str(error))
-    if clip(output) != output:  # once cut, it might no longer meet the schema
-        return Outcome(reason="failed", error=f"the output is over {MAX_EVENT_FIELD_CHARS} characters; ask for a file")
-    turn.structured_output = output
-    return Outcome(reason="completed")

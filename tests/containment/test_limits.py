@@ -215,18 +215,14 @@ def test_endless_output_is_capped_though_a_subscriber_never_reads(make_daemon):
     session = rpc.mock([KEPT, {"chunks": 10**12}])
     with rpc.connect() as deaf:
         deaf.call("events.subscribe", sessionId=session.id)
+        resident = psutil.Process(daemon.process.pid).memory_info().rss
         session.post()
-        assert session.wait_for("error", errorType="log_full")["truncated"]
-        stored, resident = len(session.stored()), psutil.Process(daemon.process.pid).memory_info().rss
-        [agent] = session.processes("mock_agent")
-        written = f"grep wchar /proc/{agent['pid']}/io"
-        goal = int(session.sh(written).split()[1]) + (4 << 20)
-        eventually(lambda: int(session.sh(written).split()[1]) > goal)
-        assert len(session.stored()) == stored
+        full = session.wait_for("error", errorType="log_full")
+        ended = ending(session)
+        assert full["truncated"] and ended["seq"] == full["seq"] + 3  # only the ends of the message and the turn
+        assert ended["reason"] == "disk" and "max_log_mb" in ended["error"]
         assert psutil.Process(daemon.process.pid).memory_info().rss < resident + (30 << 20)
         assert neighbour.sh("echo fine") == "fine\n"
-        session.call("sessions.stop")
-    assert ending(session)["reason"] == "stopped"
 
 
 def test_a_loop_of_tool_calls_ends_at_twice_the_log_cap(make_daemon):

@@ -183,6 +183,17 @@ def test_an_invalid_schema_is_refused(rpc, schema):
         rpc.mock(outputSchema=schema)
 
 
+def test_a_pattern_that_backtracks_for_ever_fails_its_turn_and_holds_nobody_up(rpc):
+    endless, fine = ([{"say": f'"{text}"'}] for text in ("a" * 80 + "b", "aa"))
+    session = rpc.mock(endless, fine, endless, outputSchema={"pattern": "^(a+)+$"})
+    assert "simplify its patterns" in session.turn()["error"]
+    assert session.turn()["structuredOutput"] == "aa"
+    last = session.post()
+    session.wait_for("message.text", turnId=last)
+    session.call("sessions.stop")
+    assert session.wait_for("turn.completed", turnId=last)["finishReason"] == "stopped"
+
+
 def test_a_schema_is_read_in_the_draft_that_it_names(rpc):
     schema = {"$schema": "http://json-schema.org/draft-07/schema#", "items": [{"$ref": "#/definitions/n"}]}
     session = rpc.mock([{"say": "[1]"}], [{"say": "[0]"}], outputSchema={**schema, "definitions": {"n": {"const": 1}}})
