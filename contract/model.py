@@ -16,6 +16,7 @@ from pydantic import (
     ValidationError,
     ValidationInfo,
     WithJsonSchema,
+    model_validator,
 )
 from pydantic.alias_generators import to_camel
 from pydantic_core import ErrorDetails
@@ -56,6 +57,16 @@ class Params(Model):
     """Refuses unknown fields: a mistyped limit must not pass silently."""
 
     model_config = ConfigDict(extra="forbid", strict=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _take_null_as_left_out(cls, data: object, info: ValidationInfo) -> object:
+        """Many languages write null for an optional field that is not set."""
+        if info.context != _WIRE or not isinstance(data, dict) or None not in data.values():
+            return data
+        fields = cls.model_fields.values()
+        defaulted = {field.alias for field in fields if not field.is_required() and field.default is not None}
+        return {name: value for name, value in data.items() if value is not None or name not in defaulted}
 
     @classmethod
     def from_wire(cls, data: object) -> Self:

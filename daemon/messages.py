@@ -1,6 +1,7 @@
 """Reads and writes JSON-RPC 2.0 messages. No I/O."""
 
 import math
+import re
 from contextlib import suppress
 from typing import Any
 
@@ -12,6 +13,7 @@ from pinfold.contract.model import Params, Result, suggest
 
 HEAD_BYTES = 8 * KIB  # of a refused line, searched for its id
 _BOM = b"\xef\xbb\xbf"
+_SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
 _VALUE_BYTES = 256
 _FEW_VALUES = 1000
 
@@ -26,6 +28,10 @@ def parse(line: bytes) -> tuple[Any, int]:
     except ValueError as error:
         if "recursion limit" in str(error):
             raise errors.TooLarge(f"a request may nest {MAX_NESTING} levels deep") from None
+        if _has_half_a_pair(line, error):  # it is JSON, so its sender expects an answer with its id
+            raise errors.InvalidRequest(
+                f"a string holds half a surrogate pair ({error}); cut text between characters, or send it as base64"
+            ) from None
         raise errors.ParseError(f"the line is not JSON ({error}); send one UTF-8 JSON value a line") from None
     if message == []:
         raise errors.InvalidRequest("the batch is empty; put at least one request in it")
@@ -84,6 +90,10 @@ def line_refusal(line: bytes, error: errors.PinfoldError) -> bytes:
                 if (request_id := id_of(from_json(start, allow_partial=True))) is not None:
                     return error_reply(request_id, error)
     return error_reply(None, error)
+
+
+def _has_half_a_pair(line: bytes, error: ValueError) -> bool:
+    return ("surrogate" in str(error) or "hex escape" in str(error)) and _SURROGATE.search(line) is not None
 
 
 def _count_values(line: bytes) -> int:

@@ -102,6 +102,16 @@ def test_any_json_is_read_faithfully_or_refused_as_invalid_params(name, data):
     names = st.sampled_from([field.alias for field in model.model_fields.values()])
     params = data.draw(st.dictionaries(names, JSON, max_size=3))
     try:
-        assert model.from_wire(params).to_wire().keys() == params.keys()
+        kept = model.from_wire(params).to_wire().keys()
+        assert {name for name, value in params.items() if value is not None} <= kept <= params.keys()
     except InvalidParams as error:
         assert str(error)
+
+
+def test_null_for_an_optional_parameter_is_as_leaving_it_out():
+    nulls = {"keepAlive": None, "workspace": {"mode": None}, "policy": {"default": None, "approvalTimeoutMs": None}}
+    read = CreateParams.from_wire({"kind": "mock", "labels": {"a": None}, **nulls})
+    assert read.to_wire() == {"kind": "mock", "labels": {"a": None}, "workspace": {}, "policy": {}}
+    assert ReadParams.from_wire({"sessionId": "s", "path": "a", "offset": None}).offset == 0
+    assert "'kind'" in refusal(CreateParams.from_wire, {"kind": None})
+    assert "unknown name 'keepalive'" in refusal(CreateParams.from_wire, {"kind": "mock", "keepalive": None})

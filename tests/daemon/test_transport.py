@@ -159,3 +159,9 @@ def test_an_idle_daemon_exits_but_not_while_a_session_lives(make_daemon):
     daemon.start()
     assert session.call("sessions.get")["endReason"] == "completed"
     assert "0 sessions are left running" in daemon.log
+
+
+@pytest.mark.parametrize("text", ["cut \ud83d", "\ud83d cut", "\ude00 cut", "\ud83d\u00e9"], ids=ascii)
+def test_half_a_surrogate_pair_is_refused_under_the_id_of_its_request(rpc, text):
+    with refused("invalid_request", "half a surrogate pair"):
+        rpc.call("sessions.create", kind="mock", prompt=text)
