@@ -20,7 +20,7 @@ from pinfold.client.job_plan import Job, Plan
 from pinfold.client.job_result import AttemptResult, JobResult
 from pinfold.client.surface import AnyPath, Surface
 from pinfold.contract.errors import PinfoldError, ProviderUnavailable
-from pinfold.contract.events import ApprovalRequestedEvent, Event
+from pinfold.contract.events import ApprovalRequestedEvent, ErrorEvent, Event
 from pinfold.contract.sessions import Session
 from pinfold.contract.settings import VENDOR_OF_KIND, ModelApi
 
@@ -105,6 +105,8 @@ async def _run_attempts(shared: Shared) -> list[Attempt]:
         if plan.job.first and attempt.result.passed and attempt.result.patch:
             halt.call("stopped", "another attempt passed first")
 
+    with halt.cuts_short():
+        await _warn_of_idle_globs(shared)
     async with AsyncExitStack() as helpers:
         if plan.is_staged:
             await checker.try_agents()
@@ -121,6 +123,15 @@ async def _run_attempts(shared: Shared) -> list[Attempt]:
             for attempt in attempts:
                 tasks.start_soon(run, attempt)
     return attempts
+
+
+async def _warn_of_idle_globs(shared: Shared) -> None:
+    """No refusal, since such a glob also keeps the agent from adding a file."""
+    job, protected = shared.plan.job, shared.plan.protected
+    if job.protect and job.cwd is not None:
+        for glob in await anyio.to_thread.run_sync(protected.unmatched_in, _path(job.cwd), abandon_on_cancel=True):
+            message = f"the protected glob {glob!r} matches nothing in the folder; check its spelling"
+            shared.tell(ErrorEvent(error_type="glob_unmatched", message=message, recoverable=True))
 
 
 def _conclude(shared: Shared, attempts: list[Attempt]) -> JobResult:

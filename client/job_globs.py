@@ -20,12 +20,25 @@ class Globs:
         if folder is not None:
             path = os.path.expanduser(os.fsdecode(folder))
             tops = [os.path.abspath(path), os.path.realpath(path), *tops]
-        self._spec = PathSpec([pattern for glob in globs for pattern in _compile(glob, tops).patterns])
+        self._each = [(glob, _compile(glob, tops)) for glob in globs]
+        self._spec = PathSpec([pattern for _, spec in self._each for pattern in spec.patterns])
 
     def touched_by(self, files: Iterable[ChangedFile]) -> list[str]:
         """Both names of a renamed file count."""
         paths = {path for file in files for path in (file.path, file.old_path) if path}
         return sorted(filter(self.matches, paths))
+
+    def unmatched_in(self, folder: AnyPath) -> list[str]:
+        """The globs, exceptions aside, that nothing in a host folder matches."""
+        left = {glob: spec for glob, spec in self._each if all(pattern.include for pattern in spec.patterns)}
+        for parent, folders, files in os.walk(top := os.fsdecode(folder)):
+            folders[:] = [name for name in folders if name != ".git"]
+            prefix = os.path.relpath(parent, top) + "/"
+            paths = [f"{prefix}{name}/".removeprefix("./") for name in folders + files]
+            left = {glob: spec for glob, spec in left.items() if not any(map(spec.match_file, paths))}
+            if not left:
+                break
+        return list(left)
 
     def matches(self, path: str) -> bool:
         # As a folder too: a link or a file may take the name of one.

@@ -41,14 +41,14 @@ _OF_VERDICT = {
     "failed": Outcome("bad", "Check failed", "The check does not pass with the patch on a clean copy."),
     "protected": Outcome("bad", "Protected file changed", "The patch changes a file that it had to leave alone."),
 }
-_UNCHECKED = Outcome("good", "Done, not checked", "The agent finished. No check of its patch is on record.")
+_UNCHECKED = Outcome("warn", "Done, not checked", "The agent finished. No check of its patch is on record.")
 
 
 def job_outcome(result: JobResult) -> Outcome:
     if result.session_id is None:
         return Outcome("bad", "Not started", "The job ended before an agent started.")
     outcome = attempt_outcome(result)
-    if result.error_type and outcome.tone == "good":
+    if result.error_type and (outcome.tone == "good" or outcome is _UNCHECKED):
         return Outcome("bad", "Not delivered", "The agent finished, but Pinfold could not complete the job.")
     return outcome
 

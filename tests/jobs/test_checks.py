@@ -132,3 +132,10 @@ async def test_a_cancelled_job_leaves_no_helper(jobs):
     assert scope.cancelled_caught and not [
         each for each in await jobs.client.list_sessions() if "helper" in each.labels
     ]
+
+
+async def test_a_protected_glob_that_matches_nothing_gets_a_warning(jobs):
+    matching = ["tests/", "tests/**", "./tests", "*.sh", "/answer", "tests/check.sh", "!tests/data/"]
+    result = await jobs.run("touch new", check=None, protect=[*matching, "tset/", "/check.sh"])
+    warnings = [event.message for event in jobs.events if event.type == "agent.error"]
+    assert result.ok and [message.split("'")[1] for message in warnings] == ["tset/", "/check.sh"]

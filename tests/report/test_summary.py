@@ -68,7 +68,8 @@ def test_it_fits_a_comment_and_says_what_it_left_out(piece):
         ({"reason": "budget"}, "⚠️ Pinfold: Out of budget"),
         ({"reason": "a later daemon's reason"}, "❌ Pinfold: Failed"),
         ({"error_type": "conflict"}, "❌ Pinfold: Not delivered"),
-        ({"check": None}, "✅ Pinfold: Done, not checked"),
+        ({"check": None}, "⚠️ Pinfold: Done, not checked"),
+        ({"check": None, "error_type": "conflict"}, "❌ Pinfold: Not delivered"),
     ],
 )
 def test_the_heading_claims_no_more_than_happened(change, heading):
