@@ -3,8 +3,12 @@
 Each subpackage lists its public names in `__all__`. They are public from here, and only from here.
 """
 
+import types as _types
+import typing as _typing
+
+from pinfold.contract.usage import Usage as Usage
 from pinfold.runtime.agents import *
-from pinfold.runtime.budget import Budget as Budget
+from pinfold.runtime.budget import *
 from pinfold.runtime.conversations import *
 from pinfold.runtime.errors import *
 from pinfold.runtime.events import *
@@ -17,3 +21,8 @@ from pinfold.runtime.sandboxed import *
 from pinfold.runtime.teams import *
 from pinfold.runtime.tools import *
 from pinfold.runtime.workflows import *
+
+if not _typing.TYPE_CHECKING:  # a type checker follows the imports above, and cannot read a computed list
+    __all__ = sorted(
+        name for name, value in globals().items() if name[0] != "_" and not isinstance(value, _types.ModuleType)
+    )

@@ -9,6 +9,8 @@ from typing import Self
 from pinfold.contract.usage import Usage
 from pinfold.runtime.errors import BudgetError, ConfigError, RunError
 
+__all__ = ["Budget"]
+
 _in_force: ContextVar[tuple["Budget", ...]] = ContextVar("budgets", default=())
 _meters: ContextVar[tuple["Meter", ...]] = ContextVar("meters", default=())
 

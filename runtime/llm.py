@@ -7,7 +7,7 @@ from typing import Any, Literal, Protocol
 from pinfold.contract.usage import Usage
 from pinfold.runtime.tools import Tool
 
-__all__ = ["LLM", "LLMResponse", "LLMUsageEvent", "Message", "ToolCall"]
+__all__ = ["LLM", "LLMResponse", "LLMUsageEvent", "Message", "TokenCount", "ToolCall"]
 
 StopReason = Literal["end", "tool_use", "max_tokens", "refusal"]
 OnDelta = Callable[[str], Awaitable[None]]
