@@ -11,9 +11,9 @@ from pydantic_core import from_json
 
 from pinfold.patterns.definitions import AgentConfig
 from pinfold.runtime import AgentLike, ConfigError, RunnerProtocol, RunOptions, RunResult
-from pinfold.runtime.loop.calling import require_function
+from pinfold.runtime.loop.calling import require_function, require_known
 from pinfold.runtime.schemas import json_parser
-from pinfold.runtime.workflows.workflow import checked_runner, require_known
+from pinfold.runtime.workflows.workflow import checked_runner
 
 _REQUEST = (
     "Answer with an object: `result` is your answer, and `confidence`, from 0 to 1, is how likely it is to be right."
@@ -62,7 +62,7 @@ class PatternAgent:
         """It has the agent's name, and by default its tags. `result_schema` is a JSON Schema for the result."""
         if checked_runner(runner) is None or not hasattr(agent, "system_prompt"):
             raise ConfigError("from_runner takes a runner and an agent, as in from_runner(runner, Agent('judge'))")
-        require_known(options, RunOptions, "from_runner")
+        require_known(options, RunOptions.__annotations__, "from_runner")
         if "output_schema" in options:
             raise ConfigError("the output is a result and a confidence; give the result's form as result_schema")
         schema = _answer_schema(result_schema)

@@ -1,11 +1,13 @@
 """What a run of a pattern gives, and how it fails."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from pinfold.contract.usage import Usage
-from pinfold.runtime import RunError
+from pinfold.runtime import RunError, RunResult
+from pinfold.runtime.run import Summarised
 
 Failure = Literal["too_few_answers", "no_winner", "low_confidence", "no_case", "invalid_input", "timeout", "budget"]
 
@@ -29,7 +31,7 @@ class Answer:
 
 
 @dataclass(frozen=True)
-class PatternOutcome:
+class PatternOutcome(Summarised):
     output: Any
     finish_reason: Literal["stop", "fallback"] | Failure
     """Only `stop` is success. A failure's outcome is on its `PatternFailedError`."""
@@ -47,6 +49,16 @@ class PatternOutcome:
     @property
     def usage(self) -> Usage:
         return sum((answer.usage for answer in self.answers), Usage())
+
+    def as_run_result(self) -> RunResult:
+        return RunResult(
+            self.output if isinstance(self.output, str) else json.dumps(self.output, ensure_ascii=False),
+            finish_reason=self.finish_reason,
+            output=self.output,
+            usage=self.usage,
+            duration=self.duration,
+            session_id=self.winner.session_id if self.winner else None,
+        )
 
 
 class PatternFailedError(RunError):

@@ -23,6 +23,7 @@ from pinfold.patterns.rounds import Round, as_reference, shortages, summaries
 from pinfold.patterns.validation import strategy_of, validate_pattern
 from pinfold.runtime import ConfigError, PatternResult, Sequential, Step
 from pinfold.runtime.loop.calling import require_function, until_signal
+from pinfold.runtime.loop.trace import trace
 from pinfold.runtime.workflows.attempts import FixedBackoff, repeat
 from pinfold.runtime.workflows.workflow import Scope, Workflow, WorkflowOptions
 
@@ -45,7 +46,8 @@ async def run_pattern(
     if on_answer is not None:
         require_function(on_answer, "on_answer")
     run = _Run(tuple(agents), tuple(patterns), Scope(), on_answer or (lambda _: None))
-    return await until_signal(signal, partial(run.outcome, pattern, input))
+    with trace():
+        return await until_signal(signal, partial(run.outcome, pattern, input))
 
 
 class PatternWorkflow(Workflow[PatternResult]):
@@ -67,7 +69,7 @@ class PatternWorkflow(Workflow[PatternResult]):
     async def _work(self, scope: Scope) -> PatternResult:
         run = _Run(self._agents, self._patterns, scope, lambda _: None)
         try:
-            outcome = await run.outcome(self._pattern, self._input(scope))
+            outcome = (await run.outcome(self._pattern, self._input(scope))).as_run_result()
         except PatternFailedError as error:
             return PatternResult(exit_reason=error.reason, error=error)
         except PatternError as error:  # the input may be another agent's work
@@ -76,11 +78,9 @@ class PatternWorkflow(Workflow[PatternResult]):
             return PatternResult(exit_reason="invalid_input", error=PatternFailedError("invalid_input", str(error)))
         return PatternResult(
             exit_reason="completed" if outcome.succeeded else outcome.finish_reason,
-            final_content=outcome.output
-            if isinstance(outcome.output, str)
-            else json.dumps(outcome.output, ensure_ascii=False),
+            final_content=outcome.response,
             output=outcome.output,
-            session_id=outcome.winner.session_id if outcome.winner else None,
+            session_id=outcome.session_id,
         )
 
     def _input(self, scope: Scope) -> Any:

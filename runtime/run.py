@@ -1,10 +1,12 @@
 """What every runner takes and gives: the tool loop, the mock, and the sandboxed coding agents."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Protocol, TypedDict, Unpack
 
 import anyio
+from pydantic_core import to_json
 
 from pinfold.contract.usage import Usage
 from pinfold.runtime.llm import Message
@@ -41,6 +43,17 @@ class ToolCallRecord:
     arguments: Any
     result: Any = None
     error: str | None = None
+
+
+def result_text(record: ToolCallRecord) -> str:
+    """What the model is told: the error, text as it is, and anything else as JSON."""
+    value = record.result if record.error is None else record.error
+    if not isinstance(value, str):
+        try:
+            return to_json(value, fallback=str).decode()
+        except ValueError:  # binary, circular, or not Unicode
+            value = repr(value)
+    return value if value.isascii() else value.encode(errors="backslashreplace").decode()
 
 
 class RunOptions(TypedDict, total=False):
@@ -102,6 +115,13 @@ class RunResult:
     @property
     def tool_calls_count(self) -> int:
         return len(self.tool_calls)
+
+
+class Summarised(ABC):
+    """The result of a pattern or a team, which a workflow reads as one run's when a function returns it."""
+
+    @abstractmethod
+    def as_run_result(self) -> RunResult: ...
 
 
 class RunnerProtocol(Protocol):

@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from datetime import datetime
+from datetime import UTC, datetime
 
-from pydantic_core import to_json, to_jsonable_python
+from pydantic_core import to_jsonable_python
 
 from pinfold.contract.errors import Conflict, NotFound
 from pinfold.runtime.conversations.store import ConversationStoreProtocol, MemoryStore, MessagePart, StoredMessage, now
 from pinfold.runtime.errors import ConfigError
 from pinfold.runtime.llm import Message, ToolCall
-from pinfold.runtime.run import ToolCallRecord
+from pinfold.runtime.run import ToolCallRecord, result_text
 
 
 class Conversation:
@@ -40,15 +40,15 @@ class Conversation:
         input_tokens: int = 0,
         output_tokens: int = 0,
         tool_calls: Sequence[ToolCallRecord] = (),
-        timestamp: datetime | None = None,
+        timestamp: datetime | str | None = None,
     ) -> None:
-        messages = [Message("user", user_message)]
+        at, messages = _moment(timestamp), [Message("user", user_message)]
         if tool_calls:
             calls = [ToolCall(call.id, call.name, call.arguments) for call in tool_calls]
             messages += [Message("assistant", tool_calls=calls), *map(_result, tool_calls)]
         reply = _stored(Message("assistant", assistant_message))
         stored = [*map(_stored, messages), replace(reply, input_tokens=input_tokens, output_tokens=output_tokens)]
-        await self._add([replace(message, created_at=timestamp or now()) for message in stored])
+        await self._add([replace(message, created_at=at) for message in stored])
 
     async def load(self) -> list[Message]:
         """Fit to be a run's `history`."""
@@ -75,9 +75,17 @@ class Conversation:
             await self.store.add_message(self.id, *messages)
 
 
+def _moment(timestamp: object) -> datetime:
+    """One with no zone is local time."""
+    with suppress(ValueError):
+        timestamp = datetime.fromisoformat(timestamp) if isinstance(timestamp, str) else timestamp
+    if not isinstance(timestamp, datetime | None):
+        raise ConfigError(f"timestamp must be a datetime or ISO 8601 text, not {timestamp!r}")
+    return timestamp.astimezone(UTC) if timestamp else now()
+
+
 def _result(call: ToolCallRecord) -> Message:
-    text = call.result if isinstance(call.result, str) else to_json(call.result, fallback=str).decode()
-    return Message("tool", call.error or text, tool_call_id=call.id, is_error=call.error is not None)
+    return Message("tool", result_text(call), tool_call_id=call.id, is_error=call.error is not None)
 
 
 def _stored(message: Message) -> StoredMessage:

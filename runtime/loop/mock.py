@@ -21,9 +21,8 @@ from pinfold.runtime.loop.model import json_in
 from pinfold.runtime.loop.options import check_run
 from pinfold.runtime.loop.reporter import Reporter, bus_or_new
 from pinfold.runtime.loop.stream import Listener, RunStream
-from pinfold.runtime.loop.toolbox import result_text
 from pinfold.runtime.loop.turn import rejected
-from pinfold.runtime.run import AgentLike, RunOptions, RunResult, ToolCallRecord
+from pinfold.runtime.run import AgentLike, RunOptions, RunResult, ToolCallRecord, result_text
 from pinfold.runtime.schemas import output_schema
 
 

@@ -2,9 +2,8 @@
 
 from collections.abc import Sequence
 
-from pinfold.contract.model import suggest
 from pinfold.runtime.errors import ConfigError
-from pinfold.runtime.loop.calling import require_count, require_function
+from pinfold.runtime.loop.calling import require_count, require_function, require_known, require_signal
 from pinfold.runtime.run import AgentLike, RunOptions
 
 
@@ -13,16 +12,15 @@ def check_run(agent: AgentLike, message: str, options: RunOptions) -> None:
         raise ConfigError(f"a run takes an agent first, such as Agent('helper'), not {agent!r:.80}")
     if not isinstance(message, str):
         raise ConfigError(f"the message must be text, not {type(message).__name__}; give earlier ones as history=")
-    for name in options.keys() - RunOptions.__optional_keys__:
-        raise ConfigError(f"a run has no option {name!r}; {suggest(name, RunOptions.__optional_keys__)}")
+    require_known(options, RunOptions.__annotations__, "a run")
     if "max_iterations" in options:
         require_count(options["max_iterations"], "max_iterations")
     if (confirm := options.get("confirm")) is not None:
         require_function(confirm, "confirm")
     if (executor := options.get("tool_executor")) is not None:
         require_function(getattr(executor, "execute", None), "tool_executor's `execute`")
-    if (signal := options.get("signal")) is not None and not (hasattr(signal, "wait") and hasattr(signal, "is_set")):
-        raise ConfigError(f"signal must be an anyio.Event, not {signal!r}")
+    if (signal := options.get("signal")) is not None:
+        require_signal(signal)
     history = options.get("history") or ()
     if isinstance(history, str) or not isinstance(history, Sequence):
         raise ConfigError("history must be a list of Message, such as an earlier result's `messages`")

@@ -17,9 +17,9 @@ from pinfold.runtime.loop.model import Model, json_in
 from pinfold.runtime.loop.options import check_run
 from pinfold.runtime.loop.reporter import Reporter, Span, bus_or_new
 from pinfold.runtime.loop.stream import Listener, RunStream
-from pinfold.runtime.loop.toolbox import Toolbox, by_name, result_text
+from pinfold.runtime.loop.toolbox import Toolbox, by_name
 from pinfold.runtime.loop.turn import run_tools
-from pinfold.runtime.run import AgentLike, RunOptions, RunResult, ToolCallRecord
+from pinfold.runtime.run import AgentLike, RunOptions, RunResult, ToolCallRecord, result_text
 from pinfold.runtime.schemas import Parser, output_schema
 
 MAX_ITERATIONS = 10

@@ -9,7 +9,6 @@ from typing import Any, Self
 import anyio
 import anyio.to_thread
 from anyio.lowlevel import RunVar
-from pydantic_core import to_json
 
 from pinfold.contract.model import suggest
 from pinfold.runtime.errors import ConfigError
@@ -139,17 +138,6 @@ def by_name(tools: Iterable[Tool]) -> dict[str, Tool]:
             raise ConfigError(f"{tool!r} is not a tool; put @tool above a function, and * before a list of tools")
         named[tool.name] = tool
     return named
-
-
-def result_text(record: ToolCallRecord) -> str:
-    """What the model is told: the error, text as it is, and anything else as JSON."""
-    value = record.result if record.error is None else record.error
-    if not isinstance(value, str):
-        try:
-            return to_json(value, fallback=str).decode()
-        except ValueError:  # binary, circular, or not Unicode
-            value = repr(value)
-    return value if value.isascii() else value.encode(errors="backslashreplace").decode()
 
 
 async def _dispose(tool: Tool) -> None:

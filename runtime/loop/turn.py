@@ -10,9 +10,9 @@ import anyio
 from pinfold.runtime.events import ToolCallEndEvent, ToolCallRejectedEvent, ToolCallStartEvent
 from pinfold.runtime.llm import ToolCall
 from pinfold.runtime.loop.reporter import Reporter, Span
-from pinfold.runtime.loop.toolbox import Toolbox, result_text
+from pinfold.runtime.loop.toolbox import Toolbox
 from pinfold.runtime.loop.trace import under
-from pinfold.runtime.run import ToolCallRecord
+from pinfold.runtime.run import ToolCallRecord, result_text
 
 _CHARACTERS_A_TOKEN = 4
 

@@ -8,10 +8,10 @@ from pinfold.contract.errors import SandboxUnavailable, SessionEnded
 from pinfold.contract.events import SessionEndedEvent
 from pinfold.contract.model import Params
 from pinfold.runtime.errors import ConfigError
+from pinfold.runtime.loop.calling import require_seconds
 from pinfold.runtime.sandboxed.file_tools import shortened
 from pinfold.runtime.sandboxed.sessions import (
     check_client,
-    check_timeout,
     connected,
     owned_session,
     run_shell,
@@ -45,7 +45,7 @@ class CheckGoalEvaluator:
         if not self._command or "\0" in self._command:
             raise ConfigError(f"the check must be a shell command, such as 'make test', not {command!r}")
         check_client(client)
-        check_timeout(timeout)
+        require_seconds(timeout, "timeout")
         self._client = client
         self._params = session_params("none", {"sandbox": sandbox, "from_session_id": session_id})
         self._timeout = timeout

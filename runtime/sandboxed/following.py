@@ -18,9 +18,9 @@ from pinfold.runtime import events
 from pinfold.runtime.budget import charge, remaining_usd
 from pinfold.runtime.llm import ToolCall
 from pinfold.runtime.loop.reporter import Reporter
-from pinfold.runtime.loop.toolbox import Toolbox, result_text
+from pinfold.runtime.loop.toolbox import Toolbox
 from pinfold.runtime.loop.trace import under
-from pinfold.runtime.run import ToolCallRecord
+from pinfold.runtime.run import ToolCallRecord, result_text
 from pinfold.runtime.sandboxed.approvals import AskingPolicy
 from pinfold.runtime.sandboxed.file_tools import shortened
 from pinfold.runtime.sandboxed.mirror import Mirror, fields_for

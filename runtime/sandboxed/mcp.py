@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 import anyio
 
 from pinfold.runtime.errors import ConfigError, RunError
+from pinfold.runtime.loop.calling import require_seconds
 from pinfold.runtime.sandboxed.file_tools import shortened
-from pinfold.runtime.sandboxed.sessions import check_timeout
 from pinfold.runtime.tools import Tool
 
 if TYPE_CHECKING:
@@ -40,7 +40,7 @@ def mcp_tools(
         raise ConfigError("an MCP server's command must be a list of arguments")
     if env if isinstance(server, str) else headers:
         raise ConfigError("'env' goes with a command, and 'headers' with an address")
-    check_timeout(timeout)
+    require_seconds(timeout, "timeout")
     if find_spec("mcp") is None:
         raise ConfigError("MCP tools need the MCP SDK: pip install 'pinfold[mcp]'")
     return _connected(server, dict(env or {}), dict(headers or {}), prefix, timeout)

@@ -1,13 +1,13 @@
 """Runners whose every run is a coding agent's session, in a sandbox of its own."""
 
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
-from pinfold.contract.model import Params, suggest
+from pinfold.contract.model import Params
 from pinfold.runtime.errors import ConfigError
 from pinfold.runtime.loop.bus import EventBus
-from pinfold.runtime.loop.calling import require_count
+from pinfold.runtime.loop.calling import require_count, require_known
 from pinfold.runtime.loop.reporter import bus_or_new
 from pinfold.runtime.loop.stream import RunStream
 from pinfold.runtime.run import AgentLike, RunOptions, RunResult
@@ -38,9 +38,11 @@ class SessionRunner:
     """Each run is one session, which has ended when the run returns. Its files and its patch stay with the daemon."""
 
     def __init__(self, kind: str, **settings: Unpack[SessionSettings]) -> None:
-        _refuse_unknown(settings, SessionSettings.__annotations__, "setting")
+        require_known(settings, SessionSettings.__annotations__, type(self).__name__)
         given: dict[str, Any] = {name: value for name, value in settings.items() if value is not None}
-        _refuse_unknown(defaults := given.pop("defaults", {}), _DEFAULTS, "default")
+        if not isinstance(defaults := given.pop("defaults", {}), Mapping):
+            raise ConfigError(f"the defaults must be a dict, not {type(defaults).__name__}")
+        require_known(defaults, _DEFAULTS, "`defaults`")
         given |= defaults
         self.bus = bus_or_new(given.pop("bus", None))
         self._client: Surface | None = given.pop("client", None)
@@ -82,11 +84,3 @@ class ClaudeCodeRunner(SessionRunner):
 class CodexRunner(SessionRunner):
     def __init__(self, **settings: Unpack[SessionSettings]) -> None:
         super().__init__("codex", **settings)
-
-
-def _refuse_unknown(given: object, known: Collection[str], what: str) -> None:
-    if not isinstance(given, Mapping):
-        raise ConfigError(f"the {what}s must be a dict, not {type(given).__name__}")
-    for name in given:
-        if name not in known:
-            raise ConfigError(f"a coding agent's runner has no {what} {name!r}; {suggest(str(name), known)}")

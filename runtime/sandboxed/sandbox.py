@@ -3,8 +3,9 @@
 from typing import TYPE_CHECKING
 
 from pinfold.runtime.errors import ConfigError, RunError
+from pinfold.runtime.loop.calling import require_seconds
 from pinfold.runtime.sandboxed.file_tools import file_tools, parameters, shortened
-from pinfold.runtime.sandboxed.sessions import check_client, check_timeout, connected, run_shell
+from pinfold.runtime.sandboxed.sessions import check_client, connected, run_shell
 from pinfold.runtime.tools import Tool
 
 if TYPE_CHECKING:
@@ -18,7 +19,7 @@ def sandbox_tools(session: "Session | str", *, client: "Surface | None" = None, 
     if not isinstance(session_id, str) or not session_id:
         raise ConfigError(f"sandbox_tools needs a session or its id, not {type(session).__name__}")
     check_client(client)
-    check_timeout(timeout)
+    require_seconds(timeout, "timeout")
 
     async def shell(command: str) -> str:
         async with connected(client) as daemon:

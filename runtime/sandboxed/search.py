@@ -7,8 +7,8 @@ from urllib.parse import urlsplit
 import anyio
 
 from pinfold.runtime.errors import ConfigError, RunError
+from pinfold.runtime.loop.calling import require_seconds
 from pinfold.runtime.sandboxed.file_tools import parameters
-from pinfold.runtime.sandboxed.sessions import check_timeout
 from pinfold.runtime.tools import Tool
 
 _MAX_ANSWER_BYTES = 4 * 1024 * 1024
@@ -18,7 +18,7 @@ _FIELD_CHARS = {"title": 300, "url": 2000, "content": 1000}
 def web_search(address: str, *, max_results: int = 5, timeout: float = 30) -> Tool:
     """The server at `address` must have `json` among its `search.formats`."""
     endpoint = _endpoint(address)
-    check_timeout(timeout)
+    require_seconds(timeout, "timeout")
     if isinstance(max_results, bool) or not isinstance(max_results, int) or max_results < 1:
         raise ConfigError(f"'max_results' is a whole number from 1, not {max_results!r}")
 

@@ -78,11 +78,6 @@ async def owned_session(client: "Surface", kind: str, *, keep: bool, **settings:
                     await client.delete_session(session_id)
 
 
-def check_timeout(timeout: object) -> None:
-    if isinstance(timeout, bool) or not isinstance(timeout, int | float) or not 0 < timeout <= 365 * 86400:
-        raise ConfigError(f"'timeout' is a number of seconds, above zero and at most a year, not {timeout!r}")
-
-
 async def run_shell(client: "Surface", session_id: str, command: str, timeout: float) -> tuple[str | None, str]:
     """What went wrong, if anything, and stdout and stderr in the order in which they came."""
     ran = await client.processes.run(session_id, f"exec 2>&1; {command}", timeout=timeout)

@@ -9,8 +9,7 @@ import anyio
 
 from pinfold.runtime.budget import is_budget, remaining_usd
 from pinfold.runtime.errors import ConfigError, DeadlineError
-from pinfold.runtime.loop.calling import settled
-from pinfold.runtime.workflows.executor import require_seconds
+from pinfold.runtime.loop.calling import require_seconds, settled
 from pinfold.runtime.workflows.workflow import Scope
 
 

@@ -8,7 +8,7 @@ from typing import Any, Unpack
 from pinfold.runtime.budget import is_budget
 from pinfold.runtime.errors import ConfigError
 from pinfold.runtime.loop.calling import require_count, require_function, settled
-from pinfold.runtime.workflows.executor import Outcome, fan_out, require_seconds
+from pinfold.runtime.workflows.executor import Outcome, fan_out, require_timeout
 from pinfold.runtime.workflows.members import Member
 from pinfold.runtime.workflows.results import PatternResult, StepResult, reason_for
 from pinfold.runtime.workflows.step import Step, as_steps, report
@@ -86,7 +86,7 @@ class Parallel(Workflow[ParallelResult]):
             raise ConfigError(f"min_successes is {min_successes}, but {self.name} has only {len(steps)} steps")
         if consolidator is not None:
             require_function(consolidator, "consolidator")
-        require_seconds(timeout, "timeout")
+        require_timeout(timeout, "timeout")
         self._max_concurrency = max_concurrency
         self._consolidator = consolidator
         self._return_exceptions = return_exceptions

@@ -9,10 +9,9 @@ import anyio
 import anyio.lowlevel
 
 from pinfold.runtime.errors import ConfigError, DeadlineError
+from pinfold.runtime.loop.calling import require_seconds
 
 T = TypeVar("T")
-
-MAX_SECONDS = 2_147_483.647
 
 
 @dataclass(frozen=True)
@@ -23,14 +22,10 @@ class Outcome(Generic[T]):
     duration: float = 0.0
 
 
-def require_seconds(value: object, what: str, *, zero: bool = False) -> None:
-    """A limit may be None, for no limit. With `zero` it is a wait, which may be 0."""
-    if value is None and not zero:
-        return
-    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value <= MAX_SECONDS:
-        raise ConfigError(f"{what} must be a number of seconds, not negative and at most {MAX_SECONDS}, not {value!r}")
-    if value == 0 and not zero:
-        raise ConfigError(f"{what} must be above 0 seconds; leave it out for no limit")
+def require_timeout(value: object, what: str) -> None:
+    """None is no limit."""
+    if value is not None:
+        require_seconds(value, what)
 
 
 async def within(seconds: float | None, work: Callable[[], Awaitable[T]]) -> T:

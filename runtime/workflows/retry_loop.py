@@ -7,10 +7,10 @@ from typing import Any, Unpack
 
 import anyio
 
-from pinfold.runtime.errors import ConfigError
+from pinfold.runtime.errors import AbortError, ConfigError
 from pinfold.runtime.loop.calling import require_count, require_function
 from pinfold.runtime.workflows.attempts import Backoff, ExponentialBackoff, repeat
-from pinfold.runtime.workflows.executor import require_seconds
+from pinfold.runtime.workflows.executor import require_timeout
 from pinfold.runtime.workflows.members import Member
 from pinfold.runtime.workflows.results import PatternResult, StepResult
 from pinfold.runtime.workflows.step import Step, as_step
@@ -45,7 +45,7 @@ class RetryLoop(Workflow[RetryResult]):
         """`timeout` covers all attempts and waits. `on_retry(attempt, error)` comes before each wait."""
         super().__init__(**options)
         require_count(max_attempts, "max_attempts")
-        require_seconds(timeout, "timeout")
+        require_timeout(timeout, "timeout")
         if backoff is not None and (isinstance(backoff, type) or not hasattr(backoff, "delay")):
             raise ConfigError(f"backoff must be one such as FixedBackoff(0.5), not {backoff!r}")
         if on_retry is not None:
@@ -54,7 +54,7 @@ class RetryLoop(Workflow[RetryResult]):
         self._max_attempts = max_attempts
         self._backoff = backoff or ExponentialBackoff()
         self._retryable = _error_classes(retryable_errors, "retryable_errors")
-        self._fatal = _error_classes(fatal_errors, "fatal_errors")
+        self._fatal = (AbortError, *_error_classes(fatal_errors, "fatal_errors"))
         self._timeout = timeout
         self._on_retry = on_retry
 

@@ -10,12 +10,13 @@ from pydantic_core import to_json
 
 from pinfold.runtime.budget import metered
 from pinfold.runtime.errors import ConfigError, RunError
-from pinfold.runtime.loop.calling import require_count, require_function, settled
-from pinfold.runtime.run import RunnerProtocol, RunOptions, RunResult
-from pinfold.runtime.workflows.executor import require_seconds, within
+from pinfold.runtime.loop.calling import require_count, require_function, require_known, settled
+from pinfold.runtime.loop.trace import trace
+from pinfold.runtime.run import RunnerProtocol, RunOptions, RunResult, Summarised
+from pinfold.runtime.workflows.executor import require_timeout, within
 from pinfold.runtime.workflows.members import Member, caller_of, name_of
 from pinfold.runtime.workflows.results import PatternContext, PatternResult, StepResult, failure_of
-from pinfold.runtime.workflows.workflow import Scope, checked_runner, require_known, runner_in_force
+from pinfold.runtime.workflows.workflow import Scope, checked_runner, runner_in_force
 
 MessageTemplate = str | Callable[[PatternContext], str]
 
@@ -39,8 +40,8 @@ class Step:
 
         The runner, the files and the run options hold for every agent inside a nested workflow.
         """
-        require_known(options, RunOptions, "Step")
-        require_seconds(timeout, "a step's timeout")
+        require_known(options, RunOptions.__annotations__, "Step")
+        require_timeout(timeout, "a step's timeout")
         require_count(options.get("max_iterations", 1), "max_iterations")
         for what, value in ("message_template", message_template), ("files_from", files_from):
             if not isinstance(value, str | None) and not callable(value):
@@ -134,6 +135,10 @@ async def report(result: StepResult, scope: Scope) -> None:
 def _read(name: str, value: Any, scope: Scope) -> StepResult:
     if isinstance(value, str | None):
         return StepResult(name=name, content=value or "", value=value)
+    if isinstance(value, StepResult):
+        return replace(value, name=name)
+    if isinstance(value, Summarised):
+        return replace(_read(name, value.as_run_result(), scope), value=value)
     if not isinstance(value, RunResult | PatternResult):
         return StepResult(name=name, content=_as_text(value), output=value, value=value)
     result = StepResult(
@@ -176,9 +181,9 @@ async def execute_step(
 ) -> StepResult | None:
     """Runs one step outside a workflow. None if its `when` skips it."""
     context = dict(context or {})
-    return await step.perform(
-        Scope(message=context.get("task"), context=context, runner=runner or runner_in_force.get())
-    )
+    scope = Scope(message=context.get("task"), context=context, runner=runner or runner_in_force.get())
+    with trace():
+        return await step.perform(scope)
 
 
 def as_step(member: Step | Member, index: int = 0) -> Step:

@@ -9,7 +9,7 @@ from pinfold.runtime.errors import ConfigError, DelegateFailedError, RunError
 from pinfold.runtime.loop.calling import describe, require_count, require_function, settled
 from pinfold.runtime.workflows.attempts import Ending, repeat
 from pinfold.runtime.workflows.compose import side_by_side
-from pinfold.runtime.workflows.executor import require_seconds
+from pinfold.runtime.workflows.executor import require_timeout
 from pinfold.runtime.workflows.judging import checked_phrases
 from pinfold.runtime.workflows.members import Member
 from pinfold.runtime.workflows.results import PatternResult, StepResult
@@ -77,7 +77,7 @@ class swarm(Workflow[PatternResult]):
     ) -> None:
         """`merge` gives text, or the result to keep; by default the longest. `timeout` is each member's own."""
         super().__init__(**options)
-        require_seconds(timeout, "timeout")
+        require_timeout(timeout, "timeout")
         if max_concurrency is not None:
             require_count(max_concurrency, "max_concurrency")
         if merge is not None:

@@ -12,7 +12,7 @@ import anyio
 
 from pinfold.runtime.budget import Budget, metered
 from pinfold.runtime.errors import ConfigError
-from pinfold.runtime.loop.calling import until_signal
+from pinfold.runtime.loop.calling import require_known, until_signal
 from pinfold.runtime.loop.trace import trace
 from pinfold.runtime.run import RunnerProtocol, RunOptions
 from pinfold.runtime.workflows.hooks import EventType, PatternEvent, PatternHooks, deliver
@@ -94,7 +94,7 @@ class Scope:
 
 class Workflow(ABC, Generic[R]):
     def __init__(self, **options: Unpack[WorkflowOptions]) -> None:
-        require_known(options, WorkflowOptions, type(self).__name__)
+        require_known(options, WorkflowOptions.__annotations__, type(self).__name__)
         self.name = options.get("name") or type(self).__name__
         self.runner = checked_runner(options.get("runner"))
         self._hooks = _checked_hooks(options.get("hooks"))
@@ -107,7 +107,7 @@ class Workflow(ABC, Generic[R]):
         **options: Unpack[WorkflowRunOptions],
     ) -> R:
         """Takes a task, a context, or both. Setting the signal raises AbortError."""
-        require_known(options, WorkflowRunOptions, f"{self.name}.run")
+        require_known(options, WorkflowRunOptions.__annotations__, f"{self.name}.run")
         if isinstance(task, Mapping) and context is None:
             task, context = None, task
         if not isinstance(task, str | None) or not isinstance(context, Mapping | None):
@@ -173,12 +173,6 @@ def latest_answer(scope: Scope) -> dict[str, Any]:
     last = next((step for step in reversed(scope.steps) if step.succeeded), None)
     session_id = next((step.session_id for step in reversed(scope.steps) if step.session_id), None)
     return answer_of(last) | {"session_id": session_id}
-
-
-def require_known(options: Mapping[str, object], known: type, who: str) -> None:
-    for name in options:
-        if name not in known.__annotations__:
-            raise ConfigError(f"{who} has no option {name!r}")
 
 
 def checked_runner(runner: RunnerProtocol | None) -> RunnerProtocol | None:

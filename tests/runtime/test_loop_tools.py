@@ -11,7 +11,8 @@ import pytest
 from pydantic import BaseModel, Field
 
 from pinfold.runtime import ConfigError, Tool, ToolCall, ToolCallRecord, tool
-from pinfold.runtime.loop.toolbox import Toolbox, result_text
+from pinfold.runtime.loop.toolbox import Toolbox
+from pinfold.runtime.run import result_text
 
 
 @tool
