@@ -40,12 +40,12 @@ def sees(api: "APIClient", folder: Path, image: str) -> bool:
 
 
 def describe_carrier(image: str, labels: dict[str, str]) -> Any:
-    volume = {"Type": "volume", "Target": _BOX, "VolumeOptions": {"NoCopy": True}}
     return {
         "Image": image,
         "Entrypoint": ["true"],
         "Labels": labels,
-        "HostConfig": {"NetworkMode": "none", "Mounts": [volume]},
+        "Volumes": {_BOX: {}},  # one under `Mounts` would be removed with the carrier, though the sandbox has it
+        "HostConfig": {"NetworkMode": "none"},
     }
 
 
