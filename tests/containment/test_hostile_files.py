@@ -54,9 +54,14 @@ def test_litter_reaches_nothing_of_the_host_and_is_removed(every_rpc, user_daemo
     for path in ("to-file", "to-folder/secret"):
         with refused("outside_workspace"):
             session.read(path)
-    with refused("conflict"):
-        session.read("pipe")
-    assert session.call("fs.read", path="sparse", offset=2**30 - 1)["content"] == "\0"
+    if every_rpc.backend == "kubernetes":  # only what a snapshot holds outlives a pod
+        for path in ("pipe", "sparse"):
+            with refused("not_found"):
+                session.read(path)
+    else:
+        with refused("conflict"):
+            session.read("pipe")
+        assert session.call("fs.read", path="sparse", offset=2**30 - 1)["content"] == "\0"
     session.call("sessions.delete")
     assert fingerprint(decoy) == before and not (user_daemon.state / "sessions" / session.id).exists()
 
@@ -88,9 +93,10 @@ def test_git_on_the_host_runs_nothing_from_either_repository(every_rpc, user_dae
     subprocess.run(["sh", "-ec", plant], cwd=repo, check=True)
     give(repo, user_daemon.uid)
 
-    session = every_rpc.mock([{"run": plant + "echo 2 >> a"}], cwd=repo, prompt="go")
+    session = every_rpc.mock([{"run": plant + "echo 2 >> a; cat .git/config"}], cwd=repo, prompt="go")
     assert session.events()[-1]["reason"] == "completed"
-    assert "+2" in session.call("workspace.diff")["content"] and "fsmonitor" in session.read(".git/config")
+    assert "+2" in session.call("workspace.diff")["content"] and "fsmonitor" in session.wait_for("tool.end")["result"]
+    assert ("fsmonitor" in session.read(".git/config")) == (every_rpc.backend != "kubernetes")  # a pod's went with it
     assert every_rpc.create(fromSessionId=session.id).read("a") == "1\n2\n"
     assert not marker.exists()
 

@@ -9,6 +9,7 @@ import pytest
 
 from pinfold.testing import Reply
 from support.grammar import check_grammar
+from support.guests import guest, save_from_pod
 from support.rpc import eventually, of_type, refused
 
 HOG = "python3 -c 'import time; x = b\"x\" * (256 << 20); time.sleep(1000)'"
@@ -38,11 +39,6 @@ def limits(session):
     return {name: (it["value"], it["enforcedBy"]) for name, it in session.call("sessions.stats")["limits"].items()}
 
 
-def guest(session):
-    named = (p for p in psutil.process_iter(["cmdline"]) if (p.info["cmdline"] or [""])[-1] == session.id)
-    return next(p for p in named if p.name().startswith("python"))
-
-
 def ending(session):
     events = session.events()
     check_grammar(events)
@@ -62,6 +58,8 @@ def test_stats_give_the_use_and_how_each_limit_is_enforced(every_rpc):
     means = [found[name][1] for name in ("memoryMb", "cpus", "pids", "diskMb")]
     if every_rpc.backend == "bubblewrap" and "pinfold-" not in Path(f"/proc/{guest(session).pid}/cgroup").read_text():
         assert means == ["watchdog", "affinity", "rlimit", "watchdog"]
+    elif every_rpc.backend == "kubernetes":
+        assert means == ["cgroup", "cgroup", "rlimit", "watchdog"]
     else:
         assert means == ["cgroup", "cgroup", "cgroup", "watchdog"]
     before = session.call("sessions.stats")
@@ -139,6 +137,7 @@ def test_a_kill_after_a_commands_oom_is_no_oom(every_rpc, killer):
     if killer == "client":
         session.call("processes.kill", pid=session.processes("mock_agent")[0]["pid"], signal="KILL")
     elif killer == "host":
+        save_from_pod(session)
         guest(session).kill()
     assert ending(session)["reason"] == ("sandbox_lost" if killer == "host" else "crashed")
 
@@ -146,6 +145,7 @@ def test_a_kill_after_a_commands_oom_is_no_oom(every_rpc, killer):
 def test_a_guest_that_runs_out_of_memory_ends_as_oom(every_rpc):
     session = every_rpc.create(sandbox={"memoryMb": 32})
     session.sh(KEPT["run"])
+    save_from_pod(session)
     if limits(session)["memoryMb"][1] == "cgroup":
         # Files in memory belong to no process, and this writer is smaller than the guest.
         session.sh("(echo 0 > /proc/self/oom_score_adj; sleep 0.1; exec head -c 60M /dev/zero > /dev/shm/f) &")

@@ -82,6 +82,7 @@ def test_a_setup_that_passes_the_limit_ends_for_disk(rpc):
     assert rpc.create(sandbox={**SMALL, "setup": STEADY_WRITER}).events()[-1]["reason"] == "disk"
 
 
+@pytest.mark.shared_disk
 def test_writers_are_stopped_while_no_daemon_runs(make_daemon, backend):
     daemon = make_daemon().start()
     wait = "until [ -e /tmp/go ]; do sleep 0.01; done"

@@ -54,7 +54,7 @@ def test_the_kernels_risky_parts_are_closed(each_rpc):
     found = outcomes(session, denied)
     assert {call: error for call, error in found.items() if error not in allowed_errors(each_rpc.backend)} == {}
     others = {("clone3",): "ENOSYS", ("unshare", 0x400): "ok", ("ioctl", -1, 0x5413): "EBADF"}
-    if each_rpc.backend == "docker":
+    if each_rpc.backend != "bubblewrap":
         del others["unshare", 0x400]  # the engine's own filter denies it altogether
     assert outcomes(session, list(others)) == others
 
@@ -68,7 +68,7 @@ ALWAYS_DENIED = {
 
 
 def allowed_errors(backend):
-    return ("EPERM", "ENOSYS") if backend == "docker" else ("EPERM",)  # an engine hides calls that it does not know
+    return ("EPERM",) if backend == "bubblewrap" else ("EPERM", "ENOSYS")  # an engine hides calls that it does not know
 
 
 def test_python_node_and_git_work(rpc):

@@ -3,19 +3,15 @@ import socket
 
 import anyio
 import docker
-import psutil
 import pytest
 from anyio.abc import UNIXSocketStream
 
 from pinfold.sandbox.docker import Attachment
 from support.daemon import docker_image
 from support.grammar import check_grammar
+from support.guests import guest, guests, save_from_pod
 from support.repos import fingerprint, git, make_repo, patched_copy, write_files
 from support.rpc import eventually
-
-
-def guests(session):
-    return [p for p in psutil.process_iter(["cmdline"]) if (p.info["cmdline"] or [""])[-1] == session.id]
 
 
 def test_a_sandbox_has_no_root_no_capabilities_no_network_and_a_read_only_system(each_rpc):
@@ -24,7 +20,8 @@ def test_a_sandbox_has_no_root_no_capabilities_no_network_and_a_read_only_system
     assert (int(status["CapEff"], 16), int(status["CapBnd"], 16), status["NoNewPrivs"]) == (0, 0, "1")
     assert session.sh("id -u") != "0\n"
     assert {p.uids().real for p in guests(session) if p.name().startswith("python")} == {int(session.sh("id -u"))}
-    assert session.sh("tail -n +2 /proc/net/route") == ""
+    if each_rpc.backend != "kubernetes":  # a pod has a route, and a policy that closes it: see tests/cluster
+        assert session.sh("tail -n +2 /proc/net/route") == ""
     for path in ("/f", "/usr/f", "/etc/f", "/opt/pinfold/kit/f"):
         assert "Read-only" in session.run(["touch", path])["stderr"], path
     session.sh("touch ~/f /tmp/f f")
@@ -35,7 +32,8 @@ def test_a_sandbox_has_no_root_no_capabilities_no_network_and_a_read_only_system
 def test_a_sandbox_that_is_killed_is_lost_with_its_patch_kept(each_rpc):
     session = each_rpc.mock([{"run": "echo kept > f"}, {"sleep": 1000}], prompt="go")
     session.wait_for("tool.end")
-    next(p for p in guests(session) if p.name().startswith("python")).kill()
+    save_from_pod(session)
+    guest(session).kill()
     events = session.events()
     check_grammar(events)
     assert events[-1]["reason"] == "sandbox_lost"

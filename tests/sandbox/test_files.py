@@ -136,6 +136,7 @@ def test_what_is_no_file_is_refused_and_hangs_nothing(session):
         session.call("fs.write", path="f", content="%%", encoding="base64")
 
 
+@pytest.mark.shared_disk
 def test_files_can_be_read_after_the_end_ignored_ones_too(each_rpc):
     session = each_rpc.mock([{"run": "echo out > .gitignore; echo built > out"}], prompt="go")
     session.events()

@@ -11,7 +11,7 @@ import pytest
 from pinfold.sandbox import unix
 from support.users import acting_as
 
-PATIENCE = 90
+PATIENCE = 240 if "PINFOLD_TEST_CLUSTER" in os.environ else 90  # one small node starts every pod
 
 
 class RpcError(Exception):
