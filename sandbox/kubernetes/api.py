@@ -95,10 +95,13 @@ class Pods:
     async def execute(self, name: str, container: str, argv: list[str]) -> "Execution":
         streams = [(stream, "true") for stream in ("stdin", "stdout", "stderr")]
         query = [("container", container), *streams, *(("command", word) for word in argv)]
-        return Execution(await self._open_socket(f"/pods/{name}/exec", query), self.settings.abandon_after)
+        # No pings: one would wait behind an upload, and cut it on a slow line.
+        return Execution(await self._open_socket(f"/pods/{name}/exec", query, None), self.settings.abandon_after)
 
     async def forward(self, name: str, port: int) -> ByteStream:
-        return ForwardedPort(await self._open_socket(f"/pods/{name}/portforward", [("ports", str(port))]))
+        return ForwardedPort(
+            await self._open_socket(f"/pods/{name}/portforward", [("ports", str(port))], _PING_SECONDS)
+        )
 
     async def request(self, method: str, path: str, query: Query = (), body: Json | None = None) -> Json:
         options = await self._options()
@@ -122,13 +125,13 @@ class Pods:
         refusal.reason = answer.get("reason", "")
         raise refusal
 
-    async def _open_socket(self, path: str, query: Query) -> aiohttp.ClientWebSocketResponse:
+    async def _open_socket(self, path: str, query: Query, ping: float | None) -> aiohttp.ClientWebSocketResponse:
         options = await self._options()
         with self._reaching():
             try:
                 session: aiohttp.ClientSession = self._client.pool_manager
                 return await session.ws_connect(
-                    self._url + path, params=query, protocols=["v4.channel.k8s.io"], heartbeat=_PING_SECONDS, **options
+                    self._url + path, params=query, protocols=["v4.channel.k8s.io"], heartbeat=ping, **options
                 )
             except aiohttp.WSServerHandshakeError as error:
                 status = error.status
