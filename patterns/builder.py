@@ -9,10 +9,13 @@ from pinfold.patterns.findings import Finding, PatternError
 from pinfold.patterns.inputs import checked_input
 from pinfold.patterns.loading import load
 from pinfold.patterns.validation import validate_pattern
+from pinfold.runtime import ConfigError
+
+_Config = Mapping[str, Any] | None
 
 
 class PatternBuilder:
-    """Each method sets one part. Options are the fields of that part's class, and times are seconds."""
+    """Each method sets one part. Options, as keywords or a dict, are the fields of its class. Times are seconds."""
 
     def __init__(self, name: str) -> None:
         self._parts: dict[str, Any] = {"name": name}
@@ -36,41 +39,41 @@ class PatternBuilder:
         """Each a bare type or the fields of `InputField`."""
         return self._set(input=fields)
 
-    def agents(self, **options: Any) -> Self:
+    def agents(self, config: _Config = None, /, **options: Any) -> Self:
         """`AgentConfig`."""
-        return self._set(agents=options)
+        return self._set(agents=_merged(config, options))
 
-    def parallel(self, **options: Any) -> Self:
+    def parallel(self, config: _Config = None, /, **options: Any) -> Self:
         """`timeout`, `wait_for_all`, `min_results`."""
-        return self._set(execution={"strategy": "parallel", **options})
+        return self._set(execution=_merged(config, options, strategy="parallel"))
 
-    def sequential(self, **options: Any) -> Self:
+    def sequential(self, config: _Config = None, /, **options: Any) -> Self:
         """`steps`, `stop_on_error`, `timeout`."""
-        return self._set(execution={"strategy": "sequential", **options})
+        return self._set(execution=_merged(config, options, strategy="sequential"))
 
-    def race(self, **options: Any) -> Self:
+    def race(self, config: _Config = None, /, **options: Any) -> Self:
         """`timeout`, `min_confidence`."""
-        return self._set(execution={"strategy": "race", **options})
+        return self._set(execution=_merged(config, options, strategy="race"))
 
-    def voting(self, **options: Any) -> Self:
+    def voting(self, config: _Config = None, /, **options: Any) -> Self:
         """`VotingConfig`."""
-        return self._set(aggregation={"strategy": "voting", **options})
+        return self._set(aggregation=_merged(config, options, strategy="voting"))
 
-    def consensus(self, **options: Any) -> Self:
+    def consensus(self, config: _Config = None, /, **options: Any) -> Self:
         """`ConsensusConfig`."""
-        return self._set(aggregation={"strategy": "consensus", **options})
+        return self._set(aggregation=_merged(config, options, strategy="consensus"))
 
-    def merge(self, **options: Any) -> Self:
+    def merge(self, config: _Config = None, /, **options: Any) -> Self:
         """`MergeConfig`."""
-        return self._set(aggregation={"strategy": "merge", **options})
+        return self._set(aggregation=_merged(config, options, strategy="merge"))
 
-    def first(self, **options: Any) -> Self:
+    def first(self, config: _Config = None, /, **options: Any) -> Self:
         """`min_confidence`."""
-        return self._set(aggregation={"strategy": "first", **options})
+        return self._set(aggregation=_merged(config, options, strategy="first"))
 
-    def validation(self, **options: Any) -> Self:
+    def validation(self, config: _Config = None, /, **options: Any) -> Self:
         """`ValidationConfig`."""
-        return self._set(validation=options)
+        return self._set(validation=_merged(config, options))
 
     def output(self, output: Mapping[str, Any]) -> Self:
         return self._set(output=output)
@@ -79,8 +82,9 @@ class PatternBuilder:
         """Each the fields of `PatternStep`."""
         return self._set(steps=steps)
 
-    def switch(self, *, value: Any, cases: Mapping[str, Any]) -> Self:
-        return self._set(switch={"value": value, "cases": cases})
+    def switch(self, config: _Config = None, /, **options: Any) -> Self:
+        """`value`, `cases`."""
+        return self._set(switch=_merged(config, options))
 
     def build(self) -> Pattern:
         """It may be partial or wrong; `validate_pattern` says."""
@@ -89,6 +93,12 @@ class PatternBuilder:
     def _set(self, **part: Any) -> Self:
         self._parts.update(part)
         return self
+
+
+def _merged(config: _Config, options: Mapping[str, Any], **fixed: str) -> dict[str, Any]:
+    if not isinstance(config, Mapping | None):
+        raise ConfigError(f"a builder's method takes keywords or a dict, as in agents(min=3), not {config!r:.80}")
+    return {**fixed, **(config or {}), **options}
 
 
 class PatternTemplate:

@@ -1,6 +1,8 @@
 """Calls the user's functions, which may be async or not, and ends work on a signal."""
 
+import asyncio
 import inspect
+import math
 from collections.abc import Awaitable, Callable, Collection, Iterable
 from functools import partial
 from typing import Any, TypeVar
@@ -9,7 +11,7 @@ import anyio
 import anyio.to_thread
 
 from pinfold.contract.model import suggest
-from pinfold.runtime.errors import AbortError, ConfigError
+from pinfold.runtime.errors import AbortError, ConfigError, RunError
 
 T = TypeVar("T")
 
@@ -23,8 +25,20 @@ async def settled(value: T | Awaitable[T]) -> T:
 async def unblocked(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """One that is not async runs on a thread. Nothing can stop a thread, so cancelling drops its result."""
     if inspect.iscoroutinefunction(function):
-        return await function(*args, **kwargs)
-    return await settled(await anyio.to_thread.run_sync(partial(function, *args, **kwargs), abandon_on_cancel=True))
+        return await awaited(function(*args, **kwargs))
+    returned = await anyio.to_thread.run_sync(partial(function, *args, **kwargs), abandon_on_cancel=True)
+    return await awaited(settled(returned))
+
+
+async def awaited(work: Awaitable[T]) -> T:
+    """Awaiting a future that another cancelled is a failure. As a cancellation, a task group would pass over it."""
+    try:
+        return await work
+    except asyncio.CancelledError:
+        task = asyncio.current_task()
+        if task is None or task.cancelling() or anyio.current_effective_deadline() == -math.inf:
+            raise
+    raise RunError("something that it waited for was cancelled")
 
 
 async def until_signal(signal: anyio.Event | None, work: Callable[[], Awaitable[T]]) -> T:

@@ -1,6 +1,5 @@
 """Serves the tools of one run."""
 
-import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, field
@@ -13,7 +12,7 @@ from anyio.lowlevel import RunVar
 from pinfold.contract.model import suggest
 from pinfold.runtime.errors import ConfigError
 from pinfold.runtime.llm import ToolCall
-from pinfold.runtime.loop.calling import describe, settled, unblocked
+from pinfold.runtime.loop.calling import awaited, describe, settled, unblocked
 from pinfold.runtime.run import ToolCallRecord, ToolExecutor
 from pinfold.runtime.tools import Tool
 
@@ -64,10 +63,6 @@ class Toolbox:
             problem = str(refusal)
         except (Exception, SystemExit) as error:
             problem = describe(error)
-        except asyncio.CancelledError:
-            if (task := asyncio.current_task()) is None or task.cancelling():
-                raise
-            problem = "something that the tool waited for was cancelled"
         return ToolCallRecord(call.id, call.name, call.input, error=problem)
 
     async def _result(self, call: ToolCall) -> Any:
@@ -114,7 +109,7 @@ class Toolbox:
                 lifetime.ready = not isinstance(pending, Awaitable)
 
             await _to_its_end(begin)  # a blocking init cannot be stopped, and what it opens must be disposed of
-            await settled(pending)
+            await awaited(settled(pending))
             lifetime.ready = True
 
     async def _release(self) -> None:

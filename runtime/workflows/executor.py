@@ -9,7 +9,7 @@ import anyio
 import anyio.lowlevel
 
 from pinfold.runtime.errors import ConfigError, DeadlineError
-from pinfold.runtime.loop.calling import require_seconds
+from pinfold.runtime.loop.calling import awaited, require_seconds
 
 T = TypeVar("T")
 
@@ -31,10 +31,10 @@ def require_timeout(value: object, what: str) -> None:
 async def within(seconds: float | None, work: Callable[[], Awaitable[T]]) -> T:
     """Raises DeadlineError once the work has wound up. An answer that comes after the deadline does not count."""
     if seconds is None:
-        return await work()
+        return await awaited(work())
     with anyio.move_on_after(seconds) as limit:
         try:
-            value = await work()
+            value = await awaited(work())
         except Exception:
             if not limit.cancel_called:
                 raise

@@ -1,7 +1,9 @@
 """Where models, workflows, patterns and stores meet."""
 
+import asyncio
 import threading
 from datetime import UTC, datetime
+from types import SimpleNamespace
 
 import anyio
 import pytest
@@ -23,6 +25,7 @@ from pinfold.runtime import (
     MockRunner,
     Parallel,
     RetryLoop,
+    RunError,
     Sequential,
     Step,
     TaskLoop,
@@ -160,6 +163,27 @@ async def test_a_budget_that_a_pattern_raises_is_the_workflows_reason():
     runner = MockRunner().add_response("*", SURE, cost_usd=1)
     members = [Agent("a"), lambda task: run_pattern(vote(), task, voters(runner))]
     assert (await Sequential(members).run("go", runner=runner, budget_usd=1)).exit_reason == "budget"
+
+
+async def test_a_member_that_awaits_a_cancelled_future_fails_and_the_rest_run():
+    async def stranded(*_, **__):
+        (future := asyncio.get_running_loop().create_future()).cancel()
+        await future
+
+    own_runner = SimpleNamespace(run=stranded)
+    steps = [stranded, Step(Agent("a"), runner=own_runner), str.upper]
+    result = await Parallel(steps, max_concurrency=1).run("go")
+    assert (result.succeeded, result.final_content) == (False, "GO")
+    assert [(index, type(error)) for index, error in result.failed] == [(0, RunError), (1, RunError)]
+    agents = [*voters(MockRunner().add_response("*", SURE)), PatternAgent("d", ["x"], stranded)]
+    assert (await run_pattern(vote(), "text", agents)).answers[-1].status == "failed"
+
+
+def test_a_builder_takes_dicts_as_it_takes_keywords():
+    builder = PatternBuilder("vote").agents({"capabilities": ["x"], "min": 3}).parallel({}).voting({})
+    assert builder.validation({"max_retries": 2}).output({"label": "$vote.result"}).build() == vote(max_retries=2)
+    with pytest.raises(ConfigError, match="keywords or a dict"):
+        builder.voting("majority")
 
 
 async def test_an_aborted_run_is_not_tried_again():
