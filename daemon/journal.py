@@ -79,7 +79,12 @@ class Journal:
     def session(self) -> Session:
         """As the next commit will have it."""
         session, state = self._record.session, self._record.state
-        session.state = state.phase if state.phase != "live" else "running" if state.turn or state.queue else "idle"
+        if state.phase != "live":
+            session.state = state.phase
+        elif state.turn or state.queue:
+            session.state = "running"
+        elif not state.ending:  # one that ends with its turn is never idle, as it takes no more messages
+            session.state = "idle"
         return session
 
     def _contribute(self, batch: Batch) -> None:

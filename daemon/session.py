@@ -93,6 +93,7 @@ class LiveSession:
         if turn := self._state.turn:
             self.turns.cut("interrupted")
             await self._until(lambda: self._state.turn is not turn)
+        await self.outlast_ending()
 
     async def stop(self) -> None:
         self.turns.end_session("stopped")

@@ -48,3 +48,13 @@ def test_a_command_that_dies_with_its_session_answers_once_that_has_ended(rpc):
         stopping.send("sessions.stop", sessionId=session.id)
         assert running.receive()["result"]["exitCode"] == 137
         assert session.call("sessions.get")["state"] == "ended"
+
+
+def test_a_session_that_ends_with_its_turn_is_never_idle(rpc):
+    session = rpc.mock([{"say": "on it"}, {"sleep": 1000}], prompt="go")
+    session.wait_for("message.text")
+    answer = session.call("sessions.interrupt")
+    assert (answer["state"], answer["endReason"]) == ("ended", "interrupted")
+    session = rpc.mock(prompt="go")
+    while (state := session.call("sessions.get")["state"]) != "ended":
+        assert state != "idle"
