@@ -54,7 +54,7 @@ class RetryLoop(Workflow[RetryResult]):
         self._max_attempts = max_attempts
         self._backoff = backoff or ExponentialBackoff()
         self._retryable = _error_classes(retryable_errors, "retryable_errors")
-        self._fatal = (AbortError, *_error_classes(fatal_errors, "fatal_errors"))
+        self._fatal: tuple[type[Exception], ...] = (AbortError, *_error_classes(fatal_errors, "fatal_errors"))
         self._timeout = timeout
         self._on_retry = on_retry
 
