@@ -1,0 +1,234 @@
+"""Runs a team, or this process's part of it."""
+
+import asyncio
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import anyio
+
+from pinfold.contract.model import suggest
+from pinfold.contract.usage import Usage
+from pinfold.runtime.errors import ConfigError, DeadlineError, RunError
+from pinfold.runtime.loop.bus import EventBus
+from pinfold.runtime.loop.calling import require_seconds
+from pinfold.runtime.loop.trace import new_id
+from pinfold.runtime.run import RunnerProtocol
+from pinfold.runtime.teams.agency import Agency, member_agent
+from pinfold.runtime.teams.channel import Channel
+from pinfold.runtime.teams.events import AgentAddress, AgentMessageEvent, TeamEvent
+from pinfold.runtime.teams.ledger import Letter, Status
+from pinfold.runtime.teams.messaging import MessagingToolbox
+from pinfold.runtime.teams.node import AgentNode
+from pinfold.runtime.teams.transport import InProcessTransport, Transport
+
+
+@dataclass(frozen=True)
+class MemberResult:
+    status: Status
+    stop_reason: str | None
+    response: str
+    """Its last reply."""
+    turns: int
+    usage: Usage
+    error: str | None
+    unanswered: Sequence[Letter]
+
+
+@dataclass(frozen=True)
+class TeamResult:
+    response: str
+    """The coordinator's last reply."""
+    members: dict[str, MemberResult]
+    usage: Usage
+
+    @property
+    def succeeded(self) -> bool:
+        """Work was done, every message was answered, and every turn ended well."""
+        members = self.members.values()
+        return any(each.turns for each in members) and not any(each.error or each.unanswered for each in members)
+
+
+class AgencyRuntime:
+    """Use with `async with`, or `start` and `stop`. A `Budget` that is in force at the start covers its members."""
+
+    def __init__(
+        self,
+        agency: Agency,
+        runner: RunnerProtocol | None = None,
+        run_id: str | None = None,
+        *,
+        transport: Transport | None = None,
+        roles: Sequence[str] | None = None,
+        bus: EventBus | None = None,
+        first_message_timeout: float | None = 120,
+        idle_timeout: float | None = 10,
+        batch_window: float = 0.1,
+        lost_after: float = 30,
+    ) -> None:
+        """`roles` are those to run here; other processes run the rest, with the same `run_id`."""
+        transport = transport or getattr(agency, "transport", None)
+        if roles is not None and (transport is None or run_id is None):
+            raise ConfigError("to run only some roles, give the transport and the run_id that the other processes use")
+        if roles is not None and (isinstance(roles, str) or not roles):
+            raise ConfigError(f"roles must be a list of at least one role, not {roles!r}")
+        require_seconds(lost_after, "lost_after")
+        self.run_id = new_id() if run_id is None else run_id
+        self._channel = channel = Channel.of(transport or InProcessTransport(), agency, self.run_id)
+        self._members = channel.ledger.members
+        for role in roles or ():
+            self._require_role(role)
+        self.nodes: dict[str, AgentNode] = {}
+        for spec in agency.agents:
+            if roles is None or spec.role in roles:
+                if (own := spec.runner or runner) is None:
+                    raise ConfigError(f"{spec.role} has no runner; give one to the runtime or to its AgentSpec")
+                messaging = MessagingToolbox(channel.transport, spec.role, agency, self.run_id)
+                self.nodes[spec.role] = AgentNode(
+                    member_agent(agency, spec, messaging.capability),
+                    own,
+                    channel.transport,
+                    agency,
+                    self.run_id,
+                    max_turns=spec.max_turns,
+                    max_iterations=spec.max_iterations,
+                    first_message_timeout=first_message_timeout,
+                    idle_timeout=idle_timeout,
+                    batch_window=batch_window,
+                )
+        self._bus, self._lost_after, self._arrival_timeout = bus, lost_after, first_message_timeout
+        self._task: asyncio.Task[None] | None = None
+        self._scope: anyio.CancelScope | None = None
+        self._failure: Exception | None = None
+        self._earlier_starts: dict[str, int] | None = None
+        self._ended: set[str] = set()
+
+    async def __aenter__(self) -> Self:
+        await self.start()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.stop()
+
+    async def start(self) -> None:
+        """Returns when the members here are listening."""
+        if self._task:
+            raise RunError("an AgencyRuntime starts only once; make another")
+        if taken := self.nodes.keys() & self._channel.here:
+            raise RunError(f"{min(taken)} is running already in this run; give another run another id")
+        self._scope = anyio.CancelScope()
+        # Not a task group: `start` and `stop` need not be called from the same task.
+        self._task = task = asyncio.create_task(self._run(self._scope))
+        task.add_done_callback(lambda _: self._channel.wake())
+        try:
+            await self._channel.until(lambda: task.done() or self._all_started())
+            if self._failure:
+                raise self._failure
+        except BaseException:
+            await self.stop()
+            raise
+
+    async def stop(self) -> None:
+        """Cancels the turns in progress, and returns when they have wound up."""
+        if self._task and self._scope:
+            self._scope.cancel()
+            with anyio.CancelScope(shield=True):
+                await asyncio.wait([self._task])
+
+    async def inject(self, role: str, content: str) -> None:
+        """A message from the role `system`. Raises RunError if the member has stopped."""
+        self._require_role(role)
+        if not isinstance(content, str):
+            raise ConfigError(f"a message is text, not {type(content).__name__}")
+        await self.publish(sent := AgentMessageEvent(target=AgentAddress(role=role), content=content))
+        if sent.message_id in (member := self._members[role]).refused:
+            raise RunError(f"{role} has stopped ({member.stop_reason}), so the message was not delivered")
+
+    async def inject_coordinator(self, content: str) -> None:
+        await self.inject(self._channel.agency.coordinator.role, content)
+
+    async def publish(self, event: TeamEvent) -> None:
+        """Puts one of the team's events, such as a task's, on the bus of every process of this run."""
+        if not isinstance(event, TeamEvent):
+            raise ConfigError(f"only a team's events, such as TaskCreateEvent, can be published, not {event!r:.200}")
+        if not self._task or self._task.done():
+            raise RunError("this team has stopped" if self._task else "start the team first, or use `async with`")
+        await self._channel.post(event)
+
+    def status(self) -> dict[str, Status]:
+        return {role: member.status for role, member in self._members.items()}
+
+    @property
+    def usage(self) -> Usage:
+        """Of the turns that have ended, in all processes."""
+        return sum((member.usage for member in self._members.values()), Usage())
+
+    async def wait(self, timeout: float | None = None) -> TeamResult:
+        """Until work has begun and nobody has a message left to answer. The members stay, for more."""
+        if not (task := self._task):
+            raise RunError("start the team first, or use `async with`")
+        if timeout is not None:
+            require_seconds(timeout, "timeout")
+        ledger = self._channel.ledger
+
+        def finished() -> bool:
+            all_gone = all(self._members[role].stop_reason for role in self.nodes)
+            return task.done() or (not ledger.busy_roles and (ledger.has_begun or all_gone))
+
+        if not await self._channel.until(finished, timeout):
+            awaited = ", ".join(ledger.busy_roles) or "its first message"
+            raise DeadlineError(f"after {timeout:g} s the team is still waiting for {awaited}")
+        if self._failure:
+            raise self._failure
+        members = {role: self._result(role) for role in self._members}
+        return TeamResult(members[self._channel.agency.coordinator.role].response, members, self.usage)
+
+    def _all_started(self) -> bool:
+        earlier = self._earlier_starts
+        return earlier is not None and all(
+            self._members[role].starts > earlier[role] or role in self._ended for role in self.nodes
+        )
+
+    def _result(self, role: str) -> MemberResult:
+        member, node = self._members[role], self.nodes.get(role)
+        response = node.results[-1].response if node and node.results else member.response  # the latter may be cut
+        unanswered = [*member.inbox.values(), *member.refused.values()]
+        return MemberResult(
+            member.status, member.stop_reason, response, member.turns, member.usage, member.error, unanswered
+        )
+
+    def _require_role(self, role: str) -> None:
+        if not isinstance(role, str) or role not in self._members:
+            raise ConfigError(f"{self._channel.agency.name} has no role {role!r}; {suggest(str(role), self._members)}")
+
+    async def _run(self, scope: anyio.CancelScope) -> None:
+        try:
+            with scope:
+                async with self._channel.following(self._bus):
+                    await self._channel.catch_up()
+                    self._earlier_starts = {role: self._members[role].starts for role in self.nodes}
+                    async with anyio.create_task_group() as group:
+                        for role in self._members:
+                            group.start_soon(self._serve if role in self.nodes else self._watch, role)
+                        await anyio.sleep_forever()
+        except Exception as error:
+            self._failure = error.exceptions[0] if isinstance(error, ExceptionGroup) else error
+
+    async def _serve(self, role: str) -> None:
+        await self.nodes[role].run()
+        self._ended.add(role)
+        self._channel.wake()
+
+    async def _watch(self, role: str) -> None:
+        """A process that is killed says no goodbye, so each member elsewhere is pinged."""
+        member, interval, silence = self._members[role], self._lost_after / 4, 0.0
+        while True:
+            asked = anyio.current_time()
+            if member.stop_reason or await self._channel.ping(role, interval):
+                silence = 0
+            elif await self._channel.ping(None, interval):  # while the server is away, silence proves nothing
+                silence += interval
+            member.lost = silence > (self._lost_after if member.starts else self._arrival_timeout or math.inf)
+            self._channel.wake()
+            await anyio.sleep_until(asked + interval)
