@@ -86,9 +86,16 @@ def _run(args: argparse.Namespace) -> int:
 
         return detach(args)
     from pinfold.cli.run_inputs import read_job
-    from pinfold.cli.run_watch import watch_job
+    from pinfold.cli.run_watch import save_refusal, watch_job
+    from pinfold.contract.errors import PinfoldError
 
-    return watch_job(read_job(args), out=args.out, as_json=args.json)
+    try:
+        job = read_job(args)
+    except PinfoldError as error:
+        if args.out is not None:
+            save_refusal(error, args.out)
+        raise
+    return watch_job(job, out=args.out, as_json=args.json)
 
 
 def _failure_json(error: PinfoldError) -> object:

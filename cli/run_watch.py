@@ -2,7 +2,7 @@
 
 import signal
 from collections.abc import AsyncIterator
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 import anyio
@@ -13,12 +13,19 @@ from pinfold.cli.progress import Progress, open_progress
 from pinfold.cli.wording import summarize
 from pinfold.client.client import Client
 from pinfold.client.job import Job, run_job
+from pinfold.client.job_folder import ResultFolder
 from pinfold.client.job_result import JobResult
 from pinfold.contract.errors import PinfoldError
 
 
 def watch_job(job: Job, *, out: str | None, as_json: bool) -> int:
     return anyio.run(_watch, job, None if out is None else Path(out).expanduser(), as_json)
+
+
+def save_refusal(error: PinfoldError, out: str) -> None:
+    """Or an earlier run's results would pass for this one's."""
+    with suppress(PinfoldError), closing(ResultFolder(Path(out).expanduser())) as folder:
+        folder.save(JobResult.of_error(error), [])
 
 
 async def _watch(job: Job, out: Path | None, as_json: bool) -> int:

@@ -71,3 +71,11 @@ def test_daemon_exit_codes(cli):
     cli.environ["PINFOLD_CONFIG"] = str(cli.project / "old.txt")
     refused = cli("daemon")
     assert refused.returncode == 2 and "old.txt" in refused.stderr
+
+
+def test_a_refused_prompt_replaces_an_earlier_runs_results(cli, tmp_path):
+    (out := tmp_path / "earlier").mkdir()
+    (out / "changes.patch").write_text("an earlier patch")
+    assert cli("run", " ", "--out", out).returncode == 2
+    assert (out / "changes.patch").read_text() == ""
+    assert "the prompt is empty" in (out / "result.json").read_text()
