@@ -14,7 +14,7 @@ from pinfold.runtime.errors import ConfigError, DeadlineError, RunError
 from pinfold.runtime.loop.bus import EventBus
 from pinfold.runtime.loop.calling import require_seconds
 from pinfold.runtime.loop.trace import new_id
-from pinfold.runtime.run import RunnerProtocol
+from pinfold.runtime.run import RunnerProtocol, RunResult, Summarised
 from pinfold.runtime.teams.agency import Agency, member_agent
 from pinfold.runtime.teams.channel import Channel
 from pinfold.runtime.teams.events import AgentAddress, AgentMessageEvent, TeamEvent
@@ -37,7 +37,7 @@ class MemberResult:
 
 
 @dataclass(frozen=True)
-class TeamResult:
+class TeamResult(Summarised):
     response: str
     """The coordinator's last reply."""
     members: dict[str, MemberResult]
@@ -48,6 +48,17 @@ class TeamResult:
         """Work was done, every message was answered, and every turn ended well."""
         members = self.members.values()
         return any(each.turns for each in members) and not any(each.error or each.unanswered for each in members)
+
+    def as_run_result(self) -> RunResult:
+        if self.succeeded:
+            return RunResult(self.response, usage=self.usage)
+        problems = "; ".join(
+            f"{role}: {each.error or 'it left a message unanswered'}"
+            for role, each in self.members.items()
+            if each.error or each.unanswered
+        )
+        reason = "budget" if any(each.stop_reason == "budget" for each in self.members.values()) else "error"
+        return RunResult(self.response, finish_reason=reason, error=problems or "no turn ran", usage=self.usage)
 
 
 class AgencyRuntime:

@@ -12,9 +12,12 @@ from pinfold import patterns, runtime
 from pinfold.patterns import PatternAgent, PatternBuilder, PatternWorkflow, run_pattern
 from pinfold.runtime import (
     AbortError,
+    Agency,
+    AgencyRuntime,
     Agent,
     AgentEventBus,
     AgentRunner,
+    AgentSpec,
     AnthropicLLM,
     Budget,
     ConfigError,
@@ -184,6 +187,26 @@ def test_a_builder_takes_dicts_as_it_takes_keywords():
     assert builder.validation({"max_retries": 2}).output({"label": "$vote.result"}).build() == vote(max_retries=2)
     with pytest.raises(ConfigError, match="keywords or a dict"):
         builder.voting("majority")
+
+
+async def team(task, runner):
+    async with AgencyRuntime(Agency("desk", [AgentSpec("lead", is_coordinator=True)]), runner) as started:
+        await started.inject_coordinator(task)
+        return await started.wait()
+
+
+async def test_a_team_in_a_workflow_shares_its_trace_and_its_budget():
+    bus, traces = AgentEventBus(), set()
+    bus.subscribe("*", lambda event: traces.add(event.trace_id))
+    workflow = Sequential([Agent("a"), team], runner=MockRunner(bus).add_response("*", "ok", cost_usd=1))
+    result = await workflow.run("go", trace_id="mine")
+    assert (result.succeeded, result.final_content, result.usage.cost_usd, traces) == (True, "ok", 2, {"mine"})
+    assert (await workflow.run("go", budget_usd=1)).exit_reason == "budget"
+
+
+async def test_a_team_whose_member_crashed_fails_its_step():
+    result = await Sequential([team]).run("go", runner=MockRunner().add_response("*", error="down"))
+    assert result.exit_reason == "error" and "lead: RunError: down" in str(result.error)
 
 
 async def test_an_aborted_run_is_not_tried_again():
