@@ -293,13 +293,13 @@ def _create(api: "APIClient", name: str, description: Any) -> None:
     from docker.errors import APIError
 
     try:
-        api.create_container_from_config(description, name)
+        api.create_container_from_config(description, name)  # type: ignore[no-untyped-call]
     except APIError as error:
         if error.status_code != 409:
             raise
         # The engine went on making it for a daemon that died meanwhile.
         api.remove_container(name, force=True, v=True)
-        api.create_container_from_config(description, name)
+        api.create_container_from_config(description, name)  # type: ignore[no-untyped-call]
 
 
 def _resources(limits: Limits, engine: dict[str, Any]) -> tuple[dict[str, int], dict[str, Limit]]:

@@ -31,8 +31,9 @@ def sees(api: "APIClient", folder: Path, image: str) -> bool:
     with tempfile.NamedTemporaryFile(dir=folder, prefix="probe-") as marker:
         sources = (marker.name, f"/{secrets.token_hex(16)}")
         mounts = [{"Type": "bind", "Source": source, "Target": f"/{n}"} for n, source in enumerate(sources)]
+        description = {"Image": image, "Cmd": ["true"], "HostConfig": {"Mounts": mounts}}
         try:
-            made = api.create_container_from_config({"Image": image, "Cmd": ["true"], "HostConfig": {"Mounts": mounts}})
+            made = api.create_container_from_config(description)  # type: ignore[no-untyped-call]
         except APIError as error:
             return Path(marker.name).name not in str(error.explanation)
         api.remove_container(made["Id"], v=True)  # this engine does not look so early

@@ -109,7 +109,8 @@ def _context(base: str, agents: Sequence[Bind]) -> Iterator[bytes]:
         entry = tarfile.TarInfo(name)
         entry.size = len(text.encode())
         yield entry.tobuf() + text.encode() + bytes(-entry.size % tarfile.BLOCKSIZE)
-    yield from archive(replace(bind, target="agent" + bind.target.removeprefix(layout.AGENT)) for bind in agents)
+    placed = (replace(bind, target="agent" + bind.target.removeprefix(layout.AGENT)) for bind in agents)
+    yield from archive(placed, private_too=True)
 
 
 def _follow(messages: Iterable[dict[str, Any]], on_output: Callable[[str], None]) -> str | None:

@@ -11,19 +11,28 @@ from pinfold.sandbox.backend import Bind
 _CHUNK = 1024 * 1024
 
 
-def archive(binds: Iterable[Bind], user: tuple[int, int] = (0, 0)) -> Iterator[bytes]:
+def archive(binds: Iterable[Bind], user: tuple[int, int] = (0, 0), *, private_too: bool = False) -> Iterator[bytes]:
     """Each under its target, without the leading slash, and readable by all. Blocks, and follows no link.
 
-    Writable ones belong to `user`, the rest to root.
+    Writable ones belong to `user`, the rest to root. A daemon that is root leaves out what a folder closes to others,
+    since a local sandbox could not read that either.
     """
+    sends_all = private_too or os.geteuid() != 0
     for bind in binds:
         name, owner = bind.target.lstrip("/"), user if bind.writable else (0, 0)
         yield from _entry(None, str(bind.source), name, owner)
         if bind.source.is_dir():
             for folder, folders, files, fd in os.fwalk(bind.source):
+                if not sends_all and not bind.writable:
+                    folders[:] = _open_to_others(fd, folders, stat.S_IXOTH)
+                    files = _open_to_others(fd, files, stat.S_IROTH)
                 for each in (*folders, *files):
                     yield from _entry(fd, each, str(name / Path(folder, each).relative_to(bind.source)), owner)
     yield bytes(2 * tarfile.BLOCKSIZE)
+
+
+def _open_to_others(folder: int, names: list[str], right: int) -> list[str]:
+    return [name for name in names if os.lstat(name, dir_fd=folder).st_mode & right]
 
 
 def _entry(folder: int | None, source: str, name: str, owner: tuple[int, int]) -> Iterator[bytes]:

@@ -1,0 +1,151 @@
+"""Sessions on a Docker engine that cannot see the daemon's files."""
+
+import os
+import subprocess
+import sys
+import uuid
+
+import psutil
+import pytest
+
+from pinfold.contract import layout
+from pinfold.testing import Reply
+from support.daemon import docker_image
+from support.grammar import check_grammar
+from support.repos import write_files
+from support.rpc import eventually, of_type, refused
+
+
+def containers(engine, session):
+    return engine.api.containers(all=True, filters={"label": f"dev.pinfold.sandbox={session.id}"})
+
+
+def changed(session):
+    return [file["path"] for file in session.call("workspace.diff")["files"]]
+
+
+def sent_agent(session):
+    return any("sending the agent" in str(event) for event in session.stored())
+
+
+def test_work_outlives_its_container_and_leaves_nothing_on_the_engine(far_daemon, tls, engine):
+    daemon = far_daemon(tls.env)
+    rpc = daemon.rpc("docker")
+    origin = rpc.mock([{"run": "echo new >> kept"}], [{"run": "echo 2 > two"}], cwd=daemon.project)
+    first, _ = origin.turn("first")["turnId"], origin.turn("second")
+    (container,) = containers(engine, origin)
+    (volume,) = [mount["Name"] for mount in container["Mounts"] if mount["Type"] == "volume"]
+    origin.call("sessions.stop")
+    check_grammar(origin.events())
+    assert containers(engine, origin) == []
+    assert volume not in [each.name for each in engine.volumes.list()]
+
+    assert (changed(origin), origin.read("kept")) == (["kept", "two"], "old\nnew\n")
+    resumed, fork = rpc.mock(resumeSessionId=origin.id), rpc.mock(resumeSessionId=origin.id, atTurnId=first)
+    assert (resumed.sh("ls"), fork.sh("ls")) == ("kept\ntwo\n", "kept\n")
+    assert "second" in resumed.sh("cat ~/.mock/history")
+    assert "first" in (history := fork.sh("cat ~/.mock/history")) and "second" not in history
+
+
+def test_an_engine_on_a_socket_is_found_to_be_remote_and_is_as_strict(far_daemon, tmp_path):
+    daemon = far_daemon({})
+    rpc = daemon.rpc("docker")
+    with refused("unsupported", "direct mode", "use 'copy'"):
+        rpc.create(cwd=daemon.project, workspace={"mode": "direct"})
+    mounts = [f"{daemon.data}:/data", f"{daemon.project}:{layout.HOME}/a/b"]
+    source = write_files(tmp_path / "real/project", {"private": "", "closed/file": ""})
+    (source / "private").chmod(0o600)
+    (source / "closed").chmod(0o700)
+    session = rpc.create(sandbox={"mounts": mounts})
+    assert session.sh("ls ~/a/b") == ("kept\n" if os.geteuid() == 0 else "closed\nkept\nprivate\n")
+    assert session.sh("cat /data ~/a/b/kept; whoami; ls /sys/class/net") == "mounted\nold\nagent\nlo\n"
+    assert session.sh("grep -E 'CapBnd|NoNewPrivs' /proc/self/status | cut -f2") == "0000000000000000\n1\n"
+    session.sh("touch ~/x ~/a/x /tmp/x /workspace/x")
+    modes = dict(line.split() for line in session.sh("cut -d' ' -f2,4 /proc/mounts | cut -d, -f1").splitlines())
+    for path in ("/", "/data", "/etc/passwd", f"{layout.HOME}/a/b", layout.KIT, "/opt/pinfold/box"):
+        assert modes[path] == "ro", path
+
+
+@pytest.mark.parametrize("transport", ["tls", "ssh"])
+def test_a_turn_survives_a_cut_connection_and_a_killed_daemon(far_daemon, request, transport):
+    way = request.getfixturevalue(transport)
+    daemon = far_daemon(way.env)
+    steps = [{"run": f"until [ -e {name} ]; do sleep 0.05; done"} for name in ("one", "two")]
+    session = daemon.rpc("docker").mock([*steps, {"say": "Done."}], prompt="go", cwd=daemon.project)
+    session.wait_for("tool.start")
+    way.cut()
+    with refused("sandbox_unavailable", "no Docker engine answers"):
+        daemon.rpc("docker").create()
+    way.open()
+    session.sh("touch one")
+    session.wait_for("tool.end")
+
+    helpers = psutil.Process(daemon.process.pid).children()
+    assert any(helper.name() == "ssh" for helper in helpers) == (transport == "ssh")
+    daemon.kill()
+    eventually(lambda: not any(map(is_alive, helpers)))
+    daemon.start()
+    session.sh("touch two")
+    check_grammar(events := session.events())
+    assert [turn["finishReason"] for turn in of_type(events, "turn.completed")] == ["completed"]
+    assert (len(of_type(events, "tool.end")), changed(session)) == (2, ["one", "two"])
+
+
+def is_alive(process):
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+@pytest.mark.parametrize(("kind", "transport"), [("claude-code", "ssh"), ("codex", "tls")])
+def test_a_real_agent_is_sent_to_an_image_that_lacks_it(far_daemon, request, model, kind, transport):
+    daemon = far_daemon(request.getfixturevalue(transport).env)
+    model.add(Reply(shell=f"touch {layout.AGENT}/x 2> said"), Reply("Done."))
+    session = daemon.rpc("docker").agent(kind, model, cwd=daemon.project)
+    assert session.turn()["finishReason"] == "completed"
+    assert "Read-only file system" in session.read("said")
+    assert sent_agent(session) and changed(session) == ["said"]
+
+
+def test_a_daemon_killed_while_it_sends_leaves_nothing_on_the_engine(far_daemon, tls, engine, tmp_path):
+    (tmp_path / "large").touch()
+    os.truncate(tmp_path / "large", 2**30)
+    daemon = far_daemon(tls.env)
+    session = daemon.rpc("docker").create(sandbox={"mounts": [f"{tmp_path}/large:/large"]})
+    (carrier,) = eventually(lambda: [each for each in containers(engine, session) if each["Mounts"]])
+    daemon.kill()
+    assert carrier["Names"][0].endswith("-carrier")
+    os.truncate(tmp_path / "large", 5)
+    daemon.start()
+    assert session.sh("wc -c < /large") == "5\n"
+    session.call("sessions.stop")
+    assert containers(engine, session) == []
+    assert carrier["Mounts"][0]["Name"] not in [each.name for each in engine.volumes.list()]
+
+
+def test_agents_in_the_image_are_run_and_not_sent(far_daemon, ssh, model, engine, tmp_path):
+    """Small programs stand in for the agents, which would take half a minute to put in an image."""
+    programs = {"claude-code": tmp_path / "claude", "codex": tmp_path / "package/bin/codex"}
+    write_files(tmp_path, {"package/codex-package.json": "{}", "package/bin/codex": ""})
+
+    def install(version):
+        for program in programs.values():
+            program.write_text(f"#!/bin/sh\necho {version} $0 > /workspace/ran\nexit 1\n")
+            program.chmod(0o700)
+
+    install("baked")
+    daemon = far_daemon(ssh.env, {"providers": {kind: {"binary": str(path)} for kind, path in programs.items()}})
+    tag = f"pinfold-test-{uuid.uuid4().hex}"
+    build = [sys.executable, "-m", "pinfold", "image", "build", "--agents", "--from", docker_image(), "--tag", tag]
+    built = subprocess.run(build, env=daemon.env, capture_output=True, text=True)
+    assert built.returncode == 0, built.stderr
+    install("local")
+    try:
+        for kind, inside in {"claude-code": "claude", "codex": "bin/codex"}.items():
+            session = daemon.rpc("docker").agent(kind, model, prompt="go", sandbox={"image": tag})
+            session.events()
+            assert session.read("ran") == f"baked {layout.AGENT}/{inside}\n"
+            assert not sent_agent(session)
+    finally:
+        engine.images.remove(tag, force=True)
