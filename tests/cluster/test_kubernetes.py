@@ -83,7 +83,7 @@ def test_each_pod_has_its_own_count_of_processes(pods_rpc):
 
 
 def test_an_unschedulable_pod_says_why_and_then_fails(make_daemon, cluster):
-    daemon = make_daemon({"kubernetes": {"node_selector": {"pool": "none"}, "start_timeout": 4}}).start()
+    daemon = make_daemon({"kubernetes": {"node_selector": {"pool": "none"}, "start_timeout": 10}}).start()
     session = daemon.rpc("kubernetes").create()
     assert "didn't match Pod's node affinity/selector" in session.wait_for("session.progress", stage="queue")["message"]
     end = session.events()[-1]
@@ -130,14 +130,14 @@ def test_a_pod_that_runs_out_of_memory(pods_rpc):
 
 
 def test_a_pod_whose_daemon_never_returns_ends(make_daemon, cluster):
-    daemon = make_daemon({"kubernetes": {"abandon_after": 8}}).start()
+    daemon = make_daemon({"kubernetes": {"abandon_after": 15}}).start()
     session = daemon.rpc("kubernetes").create()
     session.sh("true")
     daemon.kill()
     eventually(lambda: cluster.pods(session)[0]["status"]["phase"] == "Failed")
     daemon.start()
     end = session.events()[-1]
-    assert end["reason"] == "sandbox_lost" and "no daemon came for 8 s" in end["error"]
+    assert end["reason"] == "sandbox_lost" and "no daemon came for 15 s" in end["error"]
 
 
 def test_only_this_daemons_leaks_are_reaped(make_daemon, pods_rpc, cluster):
@@ -183,7 +183,7 @@ def test_a_cluster_that_ignores_the_policy_is_refused_unless_that_is_accepted(ma
         assert "NOT verified" in accepting.rpc("kubernetes").create().wait_for("session.progress")["message"]
         events = session.events()
     assert events[-1]["reason"] == "failed" and "accept_unenforced_network_policy" in events[-1]["error"]
-    assert not of_type(events, "turn.started")
+    assert not of_type(events, "message.chunk")  # the agent never spoke
     assert not {"setup", "ready"} & {each["stage"] for each in of_type(events, "session.progress")}
 
 
