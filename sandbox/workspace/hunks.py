@@ -107,4 +107,6 @@ def _joined(members: deque[_Hunk], lines: list[bytes], start: int, end: int) -> 
 
 
 def _context(lines: list[bytes]) -> list[bytes]:
-    return [b" " + line if line.endswith(b"\n") else b" %s\n\\ No newline at end of file\n" % line for line in lines]
+    if lines and not lines[-1].endswith(b"\n"):
+        return [*_context([*lines[:-1], lines[-1] + b"\n"]), b"\\ No newline at end of file\n"]
+    return [b" " + line for line in lines]
