@@ -8,6 +8,7 @@ from pinfold.cli import exits, output
 from pinfold.cli.run_inputs import read_job
 from pinfold.client.client import Client
 from pinfold.client.job import Detached, Job, detach_job
+from pinfold.client.job_result import JobResult
 from pinfold.contract.errors import InvalidParams
 from pinfold.contract.settings import VENDOR_OF_KIND
 
@@ -32,9 +33,8 @@ def detach(args: argparse.Namespace) -> int:
     elif detached.key == "daemon":
         output.say("This session uses the daemon's own key.")
     if args.json:
-        output.print_json(
-            {"sessionId": session.session_id, "backend": session.backend, "warning": warning, "error": None}
-        )
+        so_far = JobResult(session_id=session.session_id, backend=session.backend).to_wire()
+        output.print_json({**so_far, "reason": None, "warning": warning})
     else:
         output.print_text(session.session_id)
     return exits.DONE

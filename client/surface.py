@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, Protocol, Self
 
 from pinfold.contract import methods
-from pinfold.contract.daemon import DaemonInfo
+from pinfold.contract.daemon import DaemonConfig, DaemonInfo
 from pinfold.contract.errors import InvalidParams
 from pinfold.contract.events import Event, parse_event
 from pinfold.contract.files import ChangedFile, Entry, encode_content, encode_path
@@ -75,6 +75,10 @@ class Surface(ABC):
     async def info(self) -> DaemonInfo:
         """The daemon's version, backends, agents and limits."""
         return await self._request(methods.DAEMON_INFO)
+
+    async def config(self) -> DaemonConfig:
+        """The daemon's settings in force, without secrets."""
+        return await self._request(methods.DAEMON_CONFIG)
 
     async def create_session(
         self,

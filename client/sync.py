@@ -102,6 +102,7 @@ class SyncClient:
 
     close = _blocking(Client.aclose)
     info = _blocking(Client.info)
+    config = _blocking(Client.config)
     create_session = _blocking(Client.create_session)
     get_session = _blocking(Client.get_session)
     list_sessions = _blocking(Client.list_sessions)

@@ -41,7 +41,7 @@ echo '{{"jsonrpc": "2.0", "id": 1, "method": "daemon.info"}}' | socat -t 60 - "U
 | Order | A connection's calls run side by side, so match answers by `id`. |
 | Closing | If you close only your sending half, you still get the answers and subscriptions that are due. |
 | Units | Names are camelCase. A name that ends in `Ms` is in milliseconds. Times are RFC 3339, in UTC. |
-| Strict requests | An unknown parameter is an error, which suggests the nearest known one. |
+| Strict requests | An unknown parameter is an error, with the nearest known one. Null leaves an optional one out. |
 | Tolerant clients | A later daemon may add fields, event types, reasons and error types. Accept them. |
 | Limits | `daemon.info` reports them. |
 

@@ -9,7 +9,6 @@ from typing import Any
 import anyio
 
 from pinfold.client.surface import Surface
-from pinfold.contract import methods
 from pinfold.contract.errors import PinfoldError, SessionNotFound
 from pinfold.contract.model import Params
 from pinfold.contract.sessions import CreateParams
@@ -99,7 +98,7 @@ class SessionRun:
             return RunResult("", finish_reason="budget", error=BUDGET_SPENT)
         async with connected(self._client) as client, self._toolbox, AsyncExitStack() as stack:
             # What a request sets replaces what the daemon's configuration sets, so we start from that.
-            configured = (await client._request(methods.DAEMON_CONFIG)).settings
+            configured = (await client.config()).settings
             policy = AskingPolicy(self._policy(configured))
             settings = self._settings(configured) | {"policy": policy.for_session}
             follower = Follower(client, self._reporter, self._mirror, self._toolbox, policy, self._limit)
