@@ -241,7 +241,7 @@ def _add_results(commands: Commands) -> None:
         "diff",
         "changes.print_diff",
         "print a session's patch",
-        "All that changed since its start, for `git apply`.",
+        "All that changed since its start. Paths are relative to its folder; `pinfold apply` takes care of that.",
         "pinfold diff 3f2a > fix.patch",
         "pinfold diff 3f2a --turn 1 --stat",
     ).add_argument

@@ -2,6 +2,7 @@
 
 import json
 import math
+from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -130,9 +131,10 @@ class Pods:
         with self._reaching():
             try:
                 session: aiohttp.ClientSession = self._client.pool_manager
-                return await session.ws_connect(
+                socket: aiohttp.ClientWebSocketResponse = await session.ws_connect(
                     self._url + path, params=query, protocols=["v4.channel.k8s.io"], heartbeat=ping, **options
                 )
+                return socket
             except aiohttp.WSServerHandshakeError as error:
                 status = error.status
         if status in (401, 403, 404):
@@ -178,9 +180,9 @@ class _Channels(ByteStream):
         self._socket = socket
         self._unread = b""
 
+    @abstractmethod
     def _take(self, channel: int, data: bytes) -> bytes:
         """What of it is for the reader."""
-        raise NotImplementedError
 
     async def receive(self, max_bytes: int = 65536) -> bytes:
         while not self._unread:
