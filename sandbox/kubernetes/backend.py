@@ -2,7 +2,7 @@
 
 import importlib
 from collections.abc import Callable
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -11,7 +11,7 @@ from anyio.abc import ByteStream, TaskGroup
 
 from pinfold.contract.errors import SandboxUnavailable
 from pinfold.contract.sessions import Limit
-from pinfold.sandbox.backend import SandboxSpec
+from pinfold.sandbox.backend import SandboxGone, SandboxSpec
 from pinfold.sandbox.guest.pod_setup import GUEST_PORT
 from pinfold.sandbox.handle import Unreachable
 from pinfold.sandbox.image import DEFAULT_IMAGE
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 _DESTROY_SECONDS = 30
 _RETRY_SECONDS = 2
+_LOOK_SECONDS = 4  # well within an evicted pod's grace
 
 
 class Kubernetes:
@@ -38,7 +39,7 @@ class Kubernetes:
         self._pods: Pods | None = None
         self._opening = anyio.Lock(fast_acquire=True)
         self._witnesses = Witnesses(owner)
-        self._live: set[str] = set()
+        self._live: dict[str, SandboxGone | None] = {}  # by name, with its ending once we have seen one
 
     @property
     def _settings(self) -> KubernetesSettings:
@@ -57,7 +58,7 @@ class Kubernetes:
 
     async def start(self, spec: SandboxSpec) -> dict[str, Limit]:
         settings, pods = self._settings, await self._cluster()
-        self._live.add(spec.name)
+        self._live[spec.name] = None
         reported: list[str] = []
 
         def report(stage: str, message: str) -> None:
@@ -80,14 +81,15 @@ class Kubernetes:
 
     async def connect(self, name: str) -> ByteStream:
         pods = await self._cluster()
-        self._live.add(name)
-        if gone := status.ending(await pods.find(self._pod(name))):
+        self._live.setdefault(name, None)
+        pod = await pods.find(self._pod(name))
+        if gone := (pod is None and self._live.get(name)) or status.ending(pod):
             raise gone
         return await pods.forward(self._pod(name), GUEST_PORT)
 
     async def destroy(self, name: str) -> None:
         pods = await self._cluster()
-        self._live.discard(name)
+        self._live.pop(name, None)
         await self._remove(pods, self._pod(name), until_gone=False)
 
     async def discover(self) -> list[str]:
@@ -96,6 +98,16 @@ class Kubernetes:
         found = await (await self._cluster()).labelled(f"{manifests.OWNER_LABEL}={self._owner}")
         names = (pod["metadata"]["labels"].get(manifests.NAME_LABEL) for pod in found)
         return [name for name in names if name and name not in self._witnesses.in_use]
+
+    async def _note_endings(self) -> None:
+        """A stream drops only when its pod is killed, and the pod's record, which says why, goes a moment later."""
+        while True:
+            await anyio.sleep(_LOOK_SECONDS)
+            if self._live and self._pods:
+                with suppress(SandboxUnavailable), anyio.move_on_after(_DESTROY_SECONDS):
+                    for pod in await self._pods.labelled(f"{manifests.OWNER_LABEL}={self._owner}"):
+                        if (name := pod["metadata"]["labels"].get(manifests.NAME_LABEL)) in self._live:
+                            self._live[name] = status.ending(pod)
 
     async def _start_afresh(self, pods: "Pods", settings: KubernetesSettings, spec: SandboxSpec) -> None:
         pod, image = self._pod(spec.name), spec.image or DEFAULT_IMAGE
@@ -137,6 +149,8 @@ class Kubernetes:
                     ) from None
                 opened: Pods = await api.Pods.open(settings)
                 self._tasks.start_soon(_close_at_exit, opened)
+                if self._pods is None:
+                    self._tasks.start_soon(self._note_endings)
                 self._pods = opened
             if _address(self._pods.settings) == _address(settings):
                 self._pods.settings = settings

@@ -19,7 +19,7 @@ SETUP, SANDBOX, WITNESS = "setup", "sandbox", "witness"  # the containers
 _ROLE_LABEL = "pinfold.dev/role"
 _SOURCE_VARIABLE = "PINFOLD_POD_SETUP"
 _FIRST_OWN_USER, _OWN_USERS = 2**30, 2**29  # above what distributions and container managers hand out
-_GRACE_SECONDS = 2  # with none, an evicted pod would be gone before we could read why
+_GRACE_SECONDS = 12  # so long an evicted pod stays, for us to read why
 
 
 def pod_name(owner: str, name: str) -> str:
@@ -68,6 +68,9 @@ def witness_pod(settings: KubernetesSettings, owner: str, name: str, image: str)
 
 def _pod(settings: KubernetesSettings, owner: str, name: str, role: str, runtime: str | None, contents: Json) -> Json:
     user = user_of(settings, pod_name(owner, name))
+    # Not for the whole pod, or its pause process would take one of the session's `pids`.
+    for container in (*contents.get("initContainers", []), *contents["containers"]):
+        container["securityContext"] |= {"runAsUser": user, "runAsGroup": user}
     return {
         "apiVersion": "v1",
         "kind": "Pod",
@@ -87,8 +90,6 @@ def _pod(settings: KubernetesSettings, owner: str, name: str, role: str, runtime
             "dnsConfig": {"nameservers": ["127.0.0.1"]},
             "securityContext": {
                 "runAsNonRoot": True,
-                "runAsUser": user,
-                "runAsGroup": user,
                 "seccompProfile": {"type": "RuntimeDefault"},
             },
             "imagePullSecrets": [{"name": secret} for secret in settings.image_pull_secrets],
