@@ -30,8 +30,9 @@ def test_every_probe_holds_on_both_backends(user_daemon):
 def test_a_home_that_the_configuration_mounts_is_exposed(daemon, tmp_path):
     (home := tmp_path / "home").mkdir()
     (config := tmp_path / "config.toml").write_text(f'[sandbox]\nmounts = ["{home}:/mnt/elsewhere"]\n')
-    # With the keys' folder in it, the mount would be refused.
-    settings = {"PINFOLD_CONFIG": str(config), "XDG_CONFIG_HOME": str(tmp_path / "elsewhere")}
+    # With a folder for keys in it, the mount would be refused.
+    elsewhere = str(tmp_path / "elsewhere")
+    settings = {"PINFOLD_CONFIG": str(config), "XDG_CONFIG_HOME": elsewhere, "DOCKER_CERT_PATH": elsewhere}
     ran = doctor(daemon, HOME=str(home), DOCKER_HOST=f"unix://{tmp_path}/no-engine", **settings)
     rows = [line.split()[:3] for line in ran.stdout.splitlines()]
     assert ["exposed", "bubblewrap", "home"] in rows and ["missing", "docker", "sandbox"] in rows
