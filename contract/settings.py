@@ -128,7 +128,15 @@ class SandboxSettings(Params):
     mounts: list[Mount] | None = None
     """Each an object, or `SOURCE[:TARGET]`."""
     setup: OsText | None = None
-    """A shell command to run first. What it changes is not in the patch."""
+    """A shell command to run first. What it changes is not in the patch; what it exports reaches later commands."""
+    setup_allow_hosts: list[str] | None = None
+    """Like `allowHosts`, while the set-up runs."""
+    setup_secrets: Environment | None = Field(default=None, repr=False)
+    """Variables for the set-up alone. They are never stored, and never reach a set-up on an agent's changes."""
+    setup_cache: bool | None = None
+    """False: run the set-up, even if what an earlier one left could be used."""
+    host_tools: bool | Environment | None = None
+    """Under bubblewrap, lend the toolchains of a shell with these variables. `true` takes the daemon's own."""
 
 
 class Rule(Params):

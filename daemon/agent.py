@@ -41,7 +41,15 @@ class Exit:
 def agent_setup(record: Record) -> AgentSetup:
     plan = record.plan
     return AgentSetup(
-        plan.program, plan.model, plan.system_prompt, plan.output_schema, plan.options, plan.oauth, plan.client_tools
+        plan.program,
+        plan.model,
+        plan.system_prompt,
+        plan.output_schema,
+        plan.options,
+        plan.oauth,
+        plan.client_tools,
+        plan.root,
+        record.state.python,
     )
 
 

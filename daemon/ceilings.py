@@ -37,7 +37,7 @@ class Ceilings(Params):
 
     def check_reach(self, sandbox: SandboxSettings, allowed_hosts: list[str], *, direct: bool) -> None:
         """Both lists of hosts have their `@names` expanded."""
-        for host in sandbox.allow_hosts or ():
+        for host in (*(sandbox.allow_hosts or ()), *(sandbox.setup_allow_hosts or ())):
             if self.allow_hosts is not None and host.lower() not in map(str.lower, allowed_hosts):
                 raise _above(f"'sandbox.allowHosts' may not have {host!r}", "allow_hosts")
         for mount in sandbox.mounts or ():

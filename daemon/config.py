@@ -62,6 +62,13 @@ class Config(Params):
     prices: dict[str, ModelPrice] = {}
     providers: dict[str, ProviderConfig] = {}
 
+    @field_validator("sandbox")
+    @classmethod
+    def _refuse_secrets(cls, sandbox: SandboxSettings) -> SandboxSettings:
+        if sandbox.setup_secrets:
+            raise ValueError("'setup_secrets' would reach every repository's set-up; give them with each request")
+        return sandbox
+
     def model_api(self, vendor: Vendor) -> ModelApi:
         """The daemon's own. It may have no key."""
         configured = self.model_apis.get(vendor, ModelApi())

@@ -27,6 +27,7 @@ class Exits:
         vendor = VENDOR_OF_KIND.get(plan.kind)
         self._model = ModelGateway(upstream, vendor, account) if vendor else None
         self._egress = EgressProxy(AllowList(plan.sandbox.allow_hosts or []), journal.emit)
+        self.environment = PROXY_ENVIRONMENT
         self.ports = [layout.EGRESS_PORT, layout.MODEL_PORT] if vendor else [layout.EGRESS_PORT]
 
     async def serve(self, port: int, stream: ByteStream) -> None:

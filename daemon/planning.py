@@ -43,9 +43,13 @@ async def make_plan(host: Host, params: CreateParams, origin: Plan | None) -> Pl
     if params.output_schema is not None:
         check_schema(params.output_schema)
     budget = layered(DEFAULT_BUDGET, config.budget, params.budget)
-    sandbox = layered(DEFAULT_SANDBOX, config.sandbox, params.sandbox)
+    asked = _asked_sandbox(params, origin)
+    sandbox = layered(DEFAULT_SANDBOX, config.sandbox, asked)
+    secret_names = sorted(sandbox.setup_secrets or (origin.secret_names if origin else ()))
+    sandbox.setup_secrets = None
     sandbox.env = {**(config.sandbox.env or {}), **(sandbox.env or {})}
     sandbox.allow_hosts = config.expand_hosts(sandbox.allow_hosts or [])
+    sandbox.setup_allow_hosts = config.expand_hosts(sandbox.setup_allow_hosts or [])
     workspace = params.workspace or WorkspaceSettings()
     config.ceilings.lower(budget, params.budget, "budget")
     config.ceilings.lower(sandbox, params.sandbox, "sandbox")
@@ -74,7 +78,7 @@ async def make_plan(host: Host, params: CreateParams, origin: Plan | None) -> Pl
         await host.upstream.prices.load()
         if not host.upstream.prices.knows(VENDOR_OF_KIND[params.kind], model):
             raise InvalidParams(no_price(model))
-    backend, note = await _choose_backend(host, sandbox, params.sandbox or SandboxSettings())
+    backend, note = await _choose_backend(host, sandbox, asked)
     refuse_exposure_by(backend, private)
     if backend.remote and workspace.mode == "direct":
         raise Unsupported(
@@ -104,7 +108,20 @@ async def make_plan(host: Host, params: CreateParams, origin: Plan | None) -> Pl
         uid=uid,
         gid=gid,
         client_tools=params.client_tools or [],
+        secret_names=secret_names,
     )
+
+
+def _asked_sandbox(params: CreateParams, origin: Plan | None) -> SandboxSettings:
+    """Files that come from another session need what was around them there: its set-up, tools and variables."""
+    given = params.sandbox or SandboxSettings()
+    if origin is None:
+        return given
+    names = ["setup", "setup_allow_hosts", "host_tools", "env", "mounts"]
+    if given.backend is None and given.image is None and given.runtime is None:
+        names += ["backend", "image", "runtime"]
+    inherited = SandboxSettings().model_copy(update={name: getattr(origin.sandbox, name) or None for name in names})
+    return layered(inherited, given)
 
 
 def resolve_model_api(config: Config, kind: str, offered: ModelApi | None) -> ModelApi | None:

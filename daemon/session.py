@@ -10,21 +10,21 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from functools import partial
-from pathlib import Path
 
 import anyio
 from anyio.abc import TaskGroup
 from anyio.lowlevel import checkpoint_if_cancelled
 
-from pinfold.contract import events, layout
+from pinfold.contract import events
 from pinfold.contract.errors import Conflict, InternalError, PinfoldError, SandboxUnavailable, first_cause
 from pinfold.contract.limits import MIB
 from pinfold.daemon.account import Account, Purse
 from pinfold.daemon.agent import AgentPipes, Exit, agent_setup, new_process
-from pinfold.daemon.exits import PROXY_ENVIRONMENT, Exits
+from pinfold.daemon.exits import Exits
 from pinfold.daemon.host import Host
 from pinfold.daemon.limiter import Limiter
 from pinfold.daemon.output_schema import read_output
+from pinfold.daemon.provisioning import Provisioner
 from pinfold.daemon.site import Site
 from pinfold.daemon.state import Record, Turn
 from pinfold.daemon.store import has_ended
@@ -32,7 +32,6 @@ from pinfold.daemon.turns import Turns
 from pinfold.providers.base import Send
 from pinfold.providers.registry import VENDOR_OF_KIND
 from pinfold.sandbox.handle import Sandbox
-from pinfold.sandbox.image import lacks
 
 log = logging.getLogger(__name__)
 
@@ -59,6 +58,7 @@ class LiveSession:
         )
         self.limiter = Limiter(record, self.turns, host.backends[record.plan.backend])
         self.posting = anyio.Lock(fast_acquire=True)
+        self.setup_secrets: dict[str, str] = {}  # in memory alone, until the set-up has run
         self._host = host
         self._plan = record.plan
         self._state = record.state
@@ -214,39 +214,16 @@ class LiveSession:
             await self.turns.changed.wait()
 
     async def _start(self) -> None:
-        plan, site = self._plan, self.site
-        if plan.kind in VENDOR_OF_KIND:
+        if self._plan.kind in VENDOR_OF_KIND:
             self._tasks.start_soon(self._guarded, self._host.upstream.prepare)
-        if plan.cwd and not plan.inherited:
-            self.progress("workspace", f"{'reading' if site.is_direct else 'copying'} {plan.cwd}")
-        enforced = await site.start(self.progress)
-        await self._host.store.committed()  # until now it is empty, and after a crash would be reaped as a leak
-        sandbox = self._connect()
-        if not plan.inherited:
-            private = list(self._host.private_paths()) if plan.cwd else []
-            await site.workspace.capture(Path(plan.cwd) if plan.cwd else None, plan.workspace, private)
-        environment = {"HOME": layout.HOME, "LANG": "C.UTF-8", **PROXY_ENVIRONMENT, **(plan.sandbox.env or {})}
-        settings = {"env": environment, "ports": self._exits.ports, "needs": ["git"], "noSetuid": site.is_direct}
-        found = await sandbox.call("configure", settings)
-        if found.get("missing") and plan.sandbox.image:
-            raise SandboxUnavailable(lacks(plan.sandbox.image, "git"))
-        await (site.workspace.restamp if site.is_direct else site.workspace.restore)(sandbox)
-        await self.limiter.apply(sandbox, enforced)
+        provisioner = Provisioner(self._host, self.record, self.site, self.limiter, self._exits, self.journal)
+        sandbox = await provisioner.furnish(self._connect)
         self._watch_limits(sandbox)
-        if plan.sandbox.setup:
-            await self._set_up(sandbox, plan.sandbox.setup)
+        secrets, self.setup_secrets = self.setup_secrets, {}
+        await provisioner.set_up(sandbox, secrets)
         self._state.phase = "live"
-        self.progress("ready", plan.backend_note)
+        self.progress("ready", self._plan.backend_note)
         self.turns.changed.notify()
-
-    async def _set_up(self, sandbox: Sandbox, command: str) -> None:
-        self.progress("setup", command)
-        result = await sandbox.run(f"exec 2>&1\n{command}", None, None)
-        await self._exits.settle()
-        if result.exit_code != 0:
-            await self.limiter.check(sandbox)
-            raise PinfoldError(f"the setup command exited with {result.exit_code}: {result.stdout[-4000:].strip()}")
-        await self.site.workspace.restamp(sandbox)
 
     def _connect(self) -> Sandbox:
         sandbox = self.site.attach()

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field, SerializeAsAny, model_validator
 
+from pinfold.contract import layout
 from pinfold.contract.events import Reason
 from pinfold.contract.options import Options
 from pinfold.contract.sessions import Limit, Session
@@ -15,6 +16,7 @@ from pinfold.contract.usage import Usage
 from pinfold.providers.base import Provider
 from pinfold.providers.registry import PROVIDERS
 from pinfold.sandbox.backend import Bind, Limits
+from pinfold.sandbox.host_tools.loan import Loan
 
 
 class Plan(BaseModel):
@@ -42,6 +44,9 @@ class Plan(BaseModel):
     uid: int
     gid: int
     client_tools: list[ClientTool] = []
+    root: str = layout.WORKSPACE  # where processes start; the same files as `layout.WORKSPACE`
+    loan: Loan | None = None
+    secret_names: list[str] = []  # of the set-up's secrets, whose values are never stored
 
     @property
     def limits(self) -> Limits:
@@ -121,6 +126,7 @@ class SessionState(BaseModel):
     files_final: bool = False  # nothing has run since the last checkpoint, and nothing will
     agent: AgentProcess | None = None
     generations: int = 0
+    python: str = "python3"  # the guest's own, since the first on PATH may be the project's
     conversation_id: str | None = None  # of the conversation in the last checkpoint
     base_url: str | None = None
     key_source: Literal["request", "daemon"] = "daemon"

@@ -106,6 +106,7 @@ class Supervisor:
                     await site.remove()
                 raise
             live = LiveSession(self.host, record, site, purse)
+            live.setup_secrets = (params.sandbox.setup_secrets if params.sandbox else None) or {}
             self._open(live, params, api)
             answer = live.journal.session().model_copy()
             await self._store.confirm()

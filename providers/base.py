@@ -11,6 +11,7 @@ from typing import Any, ClassVar
 
 from pydantic import BaseModel
 
+from pinfold.contract import layout
 from pinfold.contract.events import Event, Reason, ToolKind
 from pinfold.contract.options import Options
 from pinfold.contract.settings import ClientTool, Vendor
@@ -40,6 +41,8 @@ class AgentSetup:
     options: Options = field(default_factory=Options)
     oauth: bool = False  # the gateway holds an OAuth token, not an API key
     client_tools: list[ClientTool] = field(default_factory=list)
+    root: str = layout.WORKSPACE  # where the agent starts; `layout.WORKSPACE` shows the same files
+    python: str = "python3"  # for the providers' own programs
 
 
 @dataclass(frozen=True)

@@ -5,11 +5,9 @@ import os
 import platform
 import re
 import shutil
-import stat
 import subprocess
 from contextlib import ExitStack, suppress
 from dataclasses import replace
-from functools import cache
 from pathlib import Path
 
 import anyio
@@ -20,7 +18,7 @@ from pinfold._stream import SocketStream
 from pinfold.contract import layout
 from pinfold.contract.errors import SandboxUnavailable, Unsupported
 from pinfold.contract.sessions import Limit
-from pinfold.sandbox import cgroups, pidfd, unix
+from pinfold.sandbox import cgroups, pidfd, system_view, unix
 from pinfold.sandbox.backend import (
     DEFAULT_PATH,
     Backend,
@@ -36,28 +34,8 @@ from pinfold.sandbox.guest.oom import COUNTERS
 from pinfold.sandbox.kit import ACCOUNT_FILES
 from pinfold.sandbox.watchdog import Watchdog
 
-# What programs need of /etc. The rest of it may hold secrets, such as a package index's password.
-_SYSTEM_FILES = (
-    "alternatives",
-    "ca-certificates/extracted",
-    "debian_version",
-    "fonts",
-    "ld.so.cache",
-    "localtime",
-    "mime.types",
-    "os-release",
-    "pki/ca-trust",
-    "pki/tls/certs",
-    "protocols",
-    "services",
-    "ssl/certs",
-    "ssl/openssl.cnf",
-)
-_SYSTEM_FOLDERS = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64")
 _STAGE = "/stage"
-_COPY_BYTES = 256 * 1024
 _MOST_PIDS = 2**22
-_SHARED_MEMORY_BYTES = 256 * 1024 * 1024
 _NO_NAMESPACES = (
     "this machine restricts user namespaces. On Ubuntu 24.04 and later, give bwrap an AppArmor profile with "
     "'userns,' (`make setup` does); elsewhere check the sysctls kernel.unprivileged_userns_clone and "
@@ -109,7 +87,7 @@ class Bubblewrap(Backend):
             # The socket's path is not in the sandbox, so the agent can neither dial nor replace it.
             listener = ours.enter_context(unix.listen(folder / "socket", 8)).fileno()
             info = ours.enter_context((folder / "info").open("wb")).fileno()
-            copies = _open_copies(binds, ours)
+            copies = system_view.open_copies(binds, ours)
             command = confined.launcher + _command(spec.uid, spec.gid, binds, copies, "--info-fd", str(info))
             self._launchers[spec.name] = subprocess.Popen(
                 command + guest_command(listener, spec.name),
@@ -180,20 +158,6 @@ class Bubblewrap(Backend):
         raise SandboxUnavailable(f"bubblewrap cannot start a sandbox ({said or 'Python is too old'}); {cure}")
 
 
-def _open_copies(binds: list[Bind], opened: ExitStack) -> dict[str, int]:
-    """Descriptors of the small public files of /etc, by target. Copying them in is quicker than mounting them."""
-    sources = {f"/etc/{name}": f"/etc/{name}" for name in _SYSTEM_FILES}
-    sources |= {bind.target: str(bind.source) for bind in binds if bind.target in ACCOUNT_FILES}
-    copies = {}
-    for target, source in sources.items():
-        with suppress(OSError):  # it is then mounted, if it is there
-            found = os.stat(source)
-            if stat.S_ISREG(found.st_mode) and found.st_mode & stat.S_IROTH and found.st_size <= _COPY_BYTES:
-                copies[target] = os.open(source, os.O_RDONLY)
-                opened.callback(os.close, copies[target])
-    return copies
-
-
 def _command(uid: int, gid: int, binds: list[Bind], copies: dict[str, int], *extra: str) -> list[str]:
     bwrap = _program("bwrap", "bubblewrap")
     binds = [bind for bind in binds if bind.target not in copies.keys() & ACCOUNT_FILES]
@@ -202,42 +166,16 @@ def _command(uid: int, gid: int, binds: list[Bind], copies: dict[str, int], *ext
         # Under a bwrap that root starts, any uid is root on the host. So an outer one only brings the sources to where
         # an ordinary user can reach them, and that user starts the real one.
         setpriv = _program("setpriv", "util-linux")
-        command += [bwrap, *_outer_root(bwrap, setpriv)]
+        command += [bwrap, *system_view.outer_root(bwrap, setpriv), "--dir", _STAGE]
         for number, bind in enumerate(binds):
             command += ["--bind", str(bind.source), f"{_STAGE}/{number}"]
         command += [setpriv, f"--reuid={uid}", f"--regid={gid}", "--clear-groups"]
         binds = [Bind(Path(_STAGE, str(number)), bind.target, bind.writable) for number, bind in enumerate(binds)]
     command += [bwrap, "--unshare-all", "--unshare-user", "--disable-userns", "--as-pid-1", "--new-session"]
-    command += ["--cap-drop", "ALL", "--hostname", "sandbox", *_system_folders()]
-    for target, descriptor in copies.items():
-        command += ["--perms", "0644", "--file", str(descriptor), target]
-    for path in (f"/etc/{name}" for name in _SYSTEM_FILES):
-        command += [] if path in copies else ["--ro-bind-try", path, path]
-    command += ["--proc", "/proc", "--dev", "/dev", "--size", str(_SHARED_MEMORY_BYTES), "--tmpfs", "/dev/shm"]
+    command += ["--cap-drop", "ALL", "--hostname", "sandbox", *system_view.inner_root(copies)]
     for bind in binds:
         command += ["--bind" if bind.writable else "--ro-bind", str(bind.source), bind.target]
     return [*command, "--remount-ro", "/dev", "--remount-ro", "/", "--chdir", layout.WORKSPACE, *extra, "--"]
-
-
-def _system_folders() -> list[str]:
-    options = []
-    for path in _SYSTEM_FOLDERS:
-        is_link = path != "/usr" and os.path.islink(path)
-        options += ["--symlink", os.readlink(path), path] if is_link else ["--ro-bind-try", path, path]
-    return options
-
-
-@cache
-def _outer_root(*programs: str) -> list[str]:
-    """Not all of `/`: bwrap fails if a mount under what it binds goes meanwhile, as Docker's do all the time."""
-    options = [*_system_folders(), "--ro-bind", "/etc", "/etc", "--bind", "/proc", "/proc"]
-    options += ["--dev-bind", "/dev", "/dev"]
-    needed = [os.path.realpath(f"/etc/{name}") for name in _SYSTEM_FILES]
-    needed += [os.path.dirname(program).removesuffix("/bin") or "/bin" for program in programs]  # with its libraries
-    for path in dict.fromkeys(needed):
-        if not any(Path(path).is_relative_to(folder) for folder in (*_SYSTEM_FOLDERS, "/etc")):
-            options += ["--dir", os.path.dirname(path), "--ro-bind-try", path, path]
-    return [*options, "--dir", "/tmp", "--dir", _STAGE]
 
 
 def _program(name: str, package: str) -> str:

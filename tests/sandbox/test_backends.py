@@ -10,8 +10,8 @@ import pytest
 from anyio.abc import UNIXSocketStream
 
 from pinfold.sandbox.backend import Bind
-from pinfold.sandbox.bubblewrap import _open_copies
 from pinfold.sandbox.docker_attach import Attachment
+from pinfold.sandbox.system_view import open_copies
 from support.daemon import docker_image
 from support.grammar import check_grammar
 from support.guests import guest, guests, save_from_pod
@@ -51,7 +51,7 @@ def test_only_small_files_that_everyone_may_read_are_copied_into_a_sandbox(tmp_p
         (tmp_path / name).chmod(mode)
     binds = [Bind(path, f"/etc/{path.name}") for path in tmp_path.iterdir()]
     with ExitStack() as opened:
-        assert _open_copies(binds, opened).keys() & {bind.target for bind in binds} == {"/etc/passwd"}
+        assert open_copies(binds, opened).keys() & {bind.target for bind in binds} == {"/etc/passwd"}
 
 
 def test_a_sandbox_that_is_killed_is_lost_with_its_patch_kept(each_rpc):
