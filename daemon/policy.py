@@ -1,5 +1,7 @@
 """Which tool calls may run."""
 
+import re
+import shlex
 from collections.abc import Collection
 from fnmatch import fnmatchcase
 
@@ -15,9 +17,10 @@ _KINDS_WITH_SUBJECT = ("execute", "read", "edit")
 _TOOL_KINDS = {name: kind for provider in PROVIDERS.values() for name, kind in provider.tool_kinds.items()}
 
 
-def judge(policy: Policy, call: ToolCall) -> tuple[Action, str | None]:
-    """A call on several paths gets the strictest of their verdicts."""
-    return max((_first_match(policy, call, subject) for subject in _subjects(call)), key=lambda v: _STRICTNESS[v[0]])
+def judge(policy: Policy, call: ToolCall, root: str) -> tuple[Action, str | None]:
+    """A call on several paths gets the strictest of their verdicts. `root` is the workspace's other path."""
+    verdicts = (_first_match(policy, call, subject, root) for subject in _subjects(call, root))
+    return max(verdicts, key=lambda verdict: _STRICTNESS[verdict[0]])
 
 
 def check_rules(policy: Policy, client_tools: Collection[str] = ()) -> None:
@@ -27,20 +30,40 @@ def check_rules(policy: Policy, client_tools: Collection[str] = ()) -> None:
             raise InvalidParams(f"'policy.rules.{number}' can never match: {fault}")
 
 
-def _first_match(policy: Policy, call: ToolCall, subject: str | None) -> tuple[Action, str | None]:
+def _first_match(policy: Policy, call: ToolCall, subject: str | None, root: str) -> tuple[Action, str | None]:
     for rule in policy.rules:
         if (
             rule.tool_kind in (None, call.kind)
             and (rule.tool is None or fnmatchcase(call.name, rule.tool))
-            and (rule.match is None or (subject is not None and fnmatchcase(subject, rule.match)))
+            and (rule.match is None or (subject is not None and fnmatchcase(subject, _glob(rule, call, root))))
         ):
             return rule.action, rule.reason
     return policy.default, None
 
 
-def _subjects(call: ToolCall) -> list[str | None]:
+def _glob(rule: Rule, call: ToolCall, root: str) -> str:
+    """A rule's `match`, spelled as the call's subjects are."""
+    glob = _respell(rule.match or "", root)
+    # A rule that allows the programs in a folder must not come to allow edits of them.
+    if call.kind == "execute" or (rule.action == "allow" and not (rule.tool_kind or rule.tool)):
+        return glob
+    return glob.removeprefix(f"{layout.WORKSPACE}/")
+
+
+def _respell(command: str, root: str) -> str:
+    """Writes `/workspace` for the root, so that no verdict depends on which of the two a command names."""
+    if root == layout.WORKSPACE:
+        return command
+    if shlex.quote(root) != root:  # then quotes that only the root needed go with it
+        quoted = rf"""(['"]){re.escape(root)}((?:/[\w@%+=:,./-]*)?)\1"""
+        command = re.sub(quoted, rf"{layout.WORKSPACE}\2", command)
+    escaped_or_not = "".join(char if char.isalnum() else rf"\\?{re.escape(char)}" for char in root[1:])
+    return re.sub(rf"(?<![\w.~-])/{escaped_or_not}(?![\w.@+-])", layout.WORKSPACE, command)
+
+
+def _subjects(call: ToolCall, root: str) -> list[str | None]:
     if call.kind == "execute":
-        return [str(call.arguments.get("command", "")).strip()]
+        return [_respell(str(call.arguments.get("command", "")).strip(), root)]
     paths = call.arguments.get("paths")
     return [str(path) for path in paths] if isinstance(paths, list) and paths else [None]
 

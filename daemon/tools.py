@@ -47,7 +47,7 @@ class ToolCalls:
         )
         turn.tools[call.call_id] = tool
         self._emit(events.ToolIntentEvent, call.call_id, truncated=arguments != call.arguments)
-        action, reason = judge(self._policy, call) if call.waits else ("allow", None)
+        action, reason = judge(self._policy, call, self._record.plan.root) if call.waits else ("allow", None)
         if crowded:
             action, reason = "deny", "too many tool calls are open at once"
         elif call.ask_id is not None and (fault := self._unfit_for_client(call.name, call.arguments)):

@@ -2,7 +2,6 @@
 
 import json
 
-from pinfold.contract import layout
 from pinfold.contract.events import MessageChunkEvent, ReasoningEvent
 from pinfold.providers import claude_launch
 from pinfold.providers.base import AgentSetup, Binary, Json, Launch, Output, Provider, Ready, Send, TurnEnd
@@ -58,9 +57,9 @@ class ClaudeProvider(Provider):
                 # An API error also comes as the assistant's text; the result line reports it.
                 return self._read_blocks(blocks, message, speaks=not from_subagent and not message.get("error"))
             case {"type": "user", "message": {"content": content}}:
-                return self._read_results(content) if isinstance(content, list) else []
+                return self._read_results(setup, content) if isinstance(content, list) else []
             case {"type": "control_request", "request_id": request_id, "request": dict(request)}:
-                return self._read_request(string(request_id), request)
+                return self._read_request(setup, string(request_id), request)
             case {"type": "control_response", "response": {"request_id": "initialize", "subtype": subtype} as response}:
                 return [Ready() if subtype == "success" else TurnEnd("failed", string(response.get("error", "")))]
             case {"type": "result"}:
@@ -116,19 +115,19 @@ class ClaudeProvider(Provider):
         self.block_id, self.calls = block_id, calls | self.calls  # the hook may have asked already
         return outputs
 
-    def _read_results(self, blocks: list[Json]) -> list[Output]:
+    def _read_results(self, setup: AgentSetup, blocks: list[Json]) -> list[Output]:
         outputs: list[Output] = []
         finished = {string(block["tool_use_id"]): block for block in blocks if block["type"] == "tool_result"}
         for call_id, block in finished.items():
             if (call := self.calls.get(call_id)) is None:
                 continue
             if call.request_id is None:  # Claude refused it before asking us
-                outputs.append(describe(call_id, call.name, call.input.shown(), waits=False))
+                outputs.append(describe(call_id, call.name, call.input.shown(), setup.root, waits=False))
             outputs.append(result_of(call_id, call.name, block))
         self.calls = {call_id: call for call_id, call in self.calls.items() if call_id not in finished}
         return outputs
 
-    def _read_request(self, request_id: str, request: Json) -> list[Output]:
+    def _read_request(self, setup: AgentSetup, request_id: str, request: Json) -> list[Output]:
         match request:
             case {"subtype": "hook_callback", "input": {"tool_name": name}} if name == _OUTPUT_TOOL:
                 return _respond(request_id, hook_verdict("allow"))
@@ -136,10 +135,10 @@ class ClaudeProvider(Provider):
                 "subtype": "hook_callback",
                 "input": {"tool_use_id": str(call_id), "tool_name": str(name), "tool_input": dict(tool_input)} as hook,
             }:
-                folder = string(hook.get("cwd", layout.WORKSPACE))
-                call = describe(string(call_id), string(name), tool_input, folder, waits=True)
+                folder = string(hook.get("cwd", setup.root))
+                call = describe(string(call_id), string(name), tool_input, setup.root, folder, waits=True)
                 self.calls[call.call_id] = OpenCall(
-                    name=call.name, input=KeptInput.of(tool_input), request_id=request_id
+                    name=call.name, input=KeptInput.of(tool_input), request_id=request_id, root=setup.root
                 )
                 return [call]
             case {"subtype": "can_use_tool", "tool_use_id": str(call_id), "input": tool_input}:

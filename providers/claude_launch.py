@@ -62,7 +62,7 @@ def launch(setup: AgentSetup, conversation_id: str | None) -> Launch:
     argv += [f"--add-dir={layout.HOME}/{_NOTES_FOLDER}", f"--model={setup.model or _DEFAULT_MODEL}"]
     if not setup.options.trust_workspace:
         # With no setting source, CLAUDE.md is read only from added folders.
-        argv += ["--setting-sources=", "--strict-mcp-config", f"--add-dir={layout.WORKSPACE}"]
+        argv += ["--setting-sources=", "--strict-mcp-config", f"--add-dir={setup.root}"]
     if conversation_id:
         argv.append(f"--resume={conversation_id}")
     return Launch(argv, env, home_files)

@@ -29,11 +29,15 @@ _PATH_FIELDS = {"Read": "file_path", "Edit": "file_path", "Write": "file_path", 
 _NO_OUTPUT = "(Bash completed with no output)"
 
 
-def describe(call_id: str, name: str, tool_input: Json, folder: str = layout.WORKSPACE, *, waits: bool) -> ToolCall:
+def describe(
+    call_id: str, name: str, tool_input: Json, root: str, folder: str | None = None, *, waits: bool
+) -> ToolCall:
     arguments = dict(tool_input)
     if name in _PATH_FIELDS:
         path = arguments.pop(_PATH_FIELDS[name], None)
-        arguments["paths"] = [workspace_path(string(path), folder)] if isinstance(path, str) else []
+        arguments["paths"] = [workspace_path(string(path), root, folder)] if isinstance(path, str) else []
+    elif BUILT_IN_TOOLS.get(name) == "search" and isinstance(path := arguments.get("path"), str):
+        arguments["path"] = workspace_path(string(path), root, folder)
     elif name == "Bash" and not isinstance(arguments.get("command"), str):
         arguments["command"] = ""
     return ToolCall(call_id, name, BUILT_IN_TOOLS.get(name, "other"), arguments, waits)
@@ -46,6 +50,7 @@ class OpenCall(BaseModel):
     input: KeptInput
     request_id: str | None = None  # set once the hook has asked about it
     allowed: bool = False
+    root: str = layout.WORKSPACE  # that a changed path is relative to
 
     def changed_input(self, changes: Json) -> Json:
         for name, old in self.input.shown().items():
@@ -57,7 +62,7 @@ class OpenCall(BaseModel):
         if self.name in _PATH_FIELDS and "paths" in changes:
             match changed.pop("paths"):
                 case [str(path)]:
-                    changed[_PATH_FIELDS[self.name]] = posixpath.join(layout.WORKSPACE, path)
+                    changed[_PATH_FIELDS[self.name]] = posixpath.join(self.root, path)
                 case _:
                     raise Unsupported(f"{self.name} works on one file: give 'paths' as a list of one string")
         return changed

@@ -17,7 +17,7 @@ _LIST_FILE = ".pinfold/client-tools.json"
 
 def mcp_servers(setup: AgentSetup) -> dict[str, McpServer]:
     """The session's own, and ours if it has client tools."""
-    command, *args = program_argv("client_tools")
+    command, *args = program_argv(setup, "client_tools")
     ours = McpServer(command=command, args=[*args, f"{layout.HOME}/{_LIST_FILE}"])
     return setup.options.mcp_servers | ({SERVER: ours} if setup.client_tools else {})
 

@@ -54,8 +54,11 @@ class CodexProvider(Provider):
         hello = {"clientInfo": {"name": "pinfold", "version": VERSION}, "capabilities": capabilities}
         thread = codex_launch.thread_params(setup)
         self.resumed = self.conversation_id is not None
+        self.calls.root = setup.root
         if self.resumed:
-            opening = _request("thread/resume", thread | {"threadId": self.conversation_id, "excludeTurns": True})
+            # The thread may have been saved under another root. On a resume, `cwd` does not trust the repository.
+            saved = {"threadId": self.conversation_id, "excludeTurns": True, "cwd": setup.root}
+            opening = _request("thread/resume", thread | saved)
         else:
             opening = _request("thread/start", thread | {"experimentalRawEvents": True})
         return [_request("initialize", hello), Send({"method": "initialized"}), opening]

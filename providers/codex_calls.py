@@ -12,6 +12,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
+from pinfold.contract import layout
 from pinfold.contract.errors import Unsupported
 from pinfold.providers import codex_tools
 from pinfold.providers.base import Json, Output, Send, ToolCall, ToolResult
@@ -39,13 +40,14 @@ class _RawCall(BaseModel):
 
 
 class Calls(BaseModel):
+    root: str = layout.WORKSPACE  # codex's working directory
     open: dict[str, _Call] = {}
     unseen: dict[str, _RawCall] = {}  # made by the model, and known from nothing else so far
 
     def hook_asked(self, ask_id: int, request: Json) -> list[Output]:
         tool_input = request["tool_input"] if isinstance(request["tool_input"], dict) else {}
         call = codex_tools.describe(
-            string(request["tool_use_id"]), string(request["tool_name"]), tool_input, waits=True
+            string(request["tool_use_id"]), string(request["tool_name"]), tool_input, self.root, waits=True
         )
         if call.call_id in self.open:
             return refuse_hook(ask_id, "This call has been asked about already.")
@@ -58,7 +60,7 @@ class Calls(BaseModel):
         call_id = string(item["id"])
         mcp_tool = string(f"{item['server']} {item['tool']}") if item["type"] == "mcpToolCall" else None
         if call_id not in self.open:
-            name, tool_input = codex_tools.item_input(item)
+            name, tool_input = codex_tools.item_input(item, self.root)
             self._add(call_id, _Call(name=name, input=KeptInput.of(tool_input), stage="unasked"))
         self.open[call_id].started, self.open[call_id].mcp_tool = True, mcp_tool
 
@@ -75,7 +77,7 @@ class Calls(BaseModel):
         result = codex_tools.item_result(item)
         if (call := self.open.get(result.call_id)) is None:
             return []
-        late = [_describe(result.call_id, call, waits=False)] if call.stage == "unasked" else []
+        late = [self._describe(result.call_id, call, waits=False)] if call.stage == "unasked" else []
         del self.open[result.call_id]
         return [*late, result]
 
@@ -129,6 +131,9 @@ class Calls(BaseModel):
         if self.unseen.pop(call_id, None) is None:  # then a script made it, and has shown what it does
             self.unseen = {key: raw for key, raw in self.unseen.items() if raw.name != _SCRIPT_TOOL}
 
+    def _describe(self, call_id: str, call: _Call, *, waits: bool) -> ToolCall:
+        return codex_tools.describe(call_id, call.name, call.input.shown(), self.root, waits=waits)
+
     def _approve(self, call_id: str, asker: Literal["approval", "elicitation"], request_id: int | str) -> list[Output]:
         if (call := self.open.get(call_id)) is None or call.stage == "denied":
             return _decision(asker, request_id, accept=False)
@@ -137,7 +142,7 @@ class Calls(BaseModel):
             return _decision(asker, request_id, accept=True)
         if call.stage == "unasked" and call.input.large_fields:  # policy could not see what it approves
             return _decision(asker, request_id, accept=False)
-        outputs: list[Output] = [_describe(call_id, call, waits=True)] if call.stage == "unasked" else []
+        outputs: list[Output] = [self._describe(call_id, call, waits=True)] if call.stage == "unasked" else []
         call.stage, call.asker, call.request_id, call.mcp_tool = "waiting", asker, request_id, None
         return outputs
 
@@ -166,7 +171,3 @@ def _hook_answer(ask_id: int | str, response: Json) -> list[Output]:
 def _decision(asker: str, request_id: int | str, *, accept: bool) -> list[Output]:
     word = "accept" if accept else "decline"
     return [Send({"id": request_id, "result": {"decision": word} if asker == "approval" else {"action": word}})]
-
-
-def _describe(call_id: str, call: _Call, *, waits: bool) -> ToolCall:
-    return codex_tools.describe(call_id, call.name, call.input.shown(), waits=waits)

@@ -26,9 +26,9 @@ _STRICT_KEYWORDS = frozenset(
 
 def launch(setup: AgentSetup) -> Launch:
     # Written afresh for each process, so that nothing the agent put there lasts. Codex also needs its folder to exist.
-    config = f"projects = {_toml({layout.WORKSPACE: {'trust_level': 'trusted'}})}\n"
+    config = f"projects = {_toml({setup.root: {'trust_level': 'trusted'}})}\n"
     argv = [setup.program, "app-server"]
-    for name, value in _settings().items():
+    for name, value in _settings(setup).items():
         argv += ["-c", f"{name}={_toml(value)}"]
     home_files = {
         ".codex/config.toml": config if setup.options.trust_workspace else "",
@@ -75,9 +75,10 @@ def _is_strict(schema: object) -> bool:
     return "type" in schema and ("array" not in schema["type"] or _is_strict(schema.get("items")))
 
 
-def _settings() -> Json:
+def _settings(setup: AgentSetup) -> Json:
     # Exit code 2 blocks the call. To codex, any other failure of a hook means "go ahead".
-    ask = f"{shlex.join(program_argv('ask_hook'))} || {{ echo 'The tool policy could not be asked' >&2; exit 2; }}"
+    program = shlex.join(program_argv(setup, "ask_hook"))
+    ask = f"{program} || {{ echo 'The tool policy could not be asked' >&2; exit 2; }}"
     hook = {"type": "command", "command": ask, "timeout": FOREVER_SECONDS}
     return {
         "sandbox_mode": "danger-full-access",  # here too, or it warns at start that its own cannot work
@@ -107,7 +108,7 @@ def _settings() -> Json:
 
 def _toml(value: object) -> str:
     if isinstance(value, dict):
-        return "{" + ",".join(f"{json.dumps(key)}={_toml(item)}" for key, item in value.items()) + "}"
+        return "{" + ",".join(f"{_toml(key)}={_toml(item)}" for key, item in value.items()) + "}"
     if isinstance(value, list):
         return "[" + ",".join(map(_toml, value)) + "]"
-    return json.dumps(value)
+    return json.dumps(value, ensure_ascii=False)  # TOML has no surrogate pairs

@@ -12,17 +12,17 @@ ITEM_TYPES = ("commandExecution", "fileChange", "mcpToolCall", "imageView")
 _PATCH_HEADER = re.compile(r"^[^\S\n]*\*\*\* (?:Add File|Update File|Delete File|Move to): (.+)", re.MULTILINE)
 
 
-def describe(call_id: str, name: str, tool_input: Json, *, waits: bool) -> ToolCall:
+def describe(call_id: str, name: str, tool_input: Json, root: str, *, waits: bool) -> ToolCall:
     match name, tool_input:
         case "Bash", _:
             return ToolCall(call_id, name, "execute", {"command": string(tool_input.get("command", ""))}, waits)
         case "apply_patch", {"command": patch}:
-            paths = dict.fromkeys(workspace_path(path.strip()) for path in _PATCH_HEADER.findall(string(patch)))
+            paths = dict.fromkeys(workspace_path(path.strip(), root) for path in _PATCH_HEADER.findall(string(patch)))
             return ToolCall(call_id, name, "edit", {"paths": list(paths), "patch": string(patch)}, waits)
         case "apply_patch", _:
             return ToolCall(call_id, name, "edit", {"paths": tool_input.get("paths", [])}, waits)
         case "view_image", {"path": path}:
-            return ToolCall(call_id, name, "read", {"paths": [workspace_path(string(path))]}, waits)
+            return ToolCall(call_id, name, "read", {"paths": [workspace_path(string(path), root)]}, waits)
     return ToolCall(call_id, name, "other", tool_input, waits)
 
 
@@ -42,14 +42,14 @@ def has_item(name: str) -> bool:
     return name in ("Bash", "apply_patch", "view_image") or name.startswith("mcp__")
 
 
-def item_input(item: Json) -> tuple[str, Json]:
+def item_input(item: Json, root: str) -> tuple[str, Json]:
     """The tool and input of an item, for a call that the hook did not show us."""
     match item["type"]:
         case "commandExecution":
             return "Bash", {"command": _unwrap(string(item["command"]))}
         case "fileChange":
             paths = [path for change in item["changes"] for path in (change["path"], change["kind"].get("move_path"))]
-            return "apply_patch", {"paths": [workspace_path(string(path)) for path in paths if path]}
+            return "apply_patch", {"paths": [workspace_path(string(path), root) for path in paths if path]}
         case "imageView":
             return "view_image", {"path": string(item["path"])}
     return string(f"mcp__{item['server']}__{item['tool']}"), dict(item["arguments"] or {})

@@ -38,15 +38,21 @@ class KeptInput(BaseModel):
         return self.shown() | changes
 
 
-def program_argv(name: str) -> list[str]:
+def program_argv(setup: AgentSetup, name: str) -> list[str]:
     """The command for one of `programs/`, shielded from the workspace and from the user's Python settings."""
-    return ["python3", "-I", "-S", f"{layout.PROGRAMS}/{name}.py"]
+    return [setup.python, "-I", "-S", f"{layout.PROGRAMS}/{name}.py"]
 
 
-def workspace_path(path: str, folder: str = layout.WORKSPACE) -> str:
-    """One spelling for each path, so that policy can match it: relative inside the workspace, else absolute."""
-    absolute = "/" + posixpath.normpath(posixpath.join(folder, path)).lstrip("/")
-    return "." if absolute == layout.WORKSPACE else absolute.removeprefix(f"{layout.WORKSPACE}/")
+def workspace_path(path: str, root: str, folder: str | None = None) -> str:
+    """One spelling for each path, so that policy can match it: relative inside the workspace, else absolute.
+
+    The workspace is at `root` and at `/workspace`. A relative path starts from `folder`, by default the root.
+    """
+    absolute = "/" + posixpath.normpath(posixpath.join(folder or root, path)).lstrip("/")
+    for top in (root, layout.WORKSPACE):
+        if f"{absolute}/".startswith(f"{top}/"):
+            return absolute[len(top) + 1 :] or "."
+    return absolute
 
 
 def string(value: object) -> str:

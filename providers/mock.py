@@ -31,7 +31,7 @@ class MockProvider(Provider):
 
     def launch(self, setup: AgentSetup) -> Launch:
         history = f"{layout.HOME}/{self.conversation_folder}/{_CONVERSATION}"
-        return Launch([*program_argv("mock_agent"), history, "resume" if self.conversation_id else "new"])
+        return Launch([*program_argv(setup, "mock_agent"), history, "resume" if self.conversation_id else "new"])
 
     def greet(self, setup: AgentSetup) -> list[Output]:
         return []
@@ -57,7 +57,7 @@ class MockProvider(Provider):
             case {"mock": "call", "id": call_id, "tool": "shell", "arguments": {"command": command}}:
                 return self._wait(ToolCall(string(call_id), "shell", "execute", {"command": string(command)}))
             case {"mock": "call", "id": call_id, "tool": "write", "arguments": {"paths": [path], "content": content}}:
-                arguments = {"paths": [workspace_path(string(path))], "content": string(content)}
+                arguments = {"paths": [workspace_path(string(path), setup.root)], "content": string(content)}
                 return self._wait(ToolCall(string(call_id), "write", "edit", arguments))
             case {"mock": "result", "id": call_id, "result": result}:
                 return [ToolResult(string(call_id), string(result), _error(message))]

@@ -48,7 +48,7 @@ class OnelinerProvider(Provider):
 
     def launch(self, setup: AgentSetup) -> Launch:
         return Launch(
-            ["python3", "-I", "-c", AGENT, setup.model or "claude-haiku-4-5"], {"MODEL_URL": layout.MODEL_URL}
+            [setup.python, "-I", "-c", AGENT, setup.model or "claude-haiku-4-5"], {"MODEL_URL": layout.MODEL_URL}
         )
 
     def greet(self, setup: AgentSetup) -> list[Output]:

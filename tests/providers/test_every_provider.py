@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from pinfold.contract.errors import Unsupported
 from pinfold.contract.events import UnrecognizedEvent
+from pinfold.contract.settings import ClientTool
 from pinfold.providers.base import AgentSetup, Ready, ToolResult, TurnEnd
 from pinfold.providers.common import workspace_path
 from pinfold.providers.registry import PROVIDERS
@@ -83,7 +84,31 @@ def test_a_system_prompt_goes_over_stdin(kind):
     ],
 )
 def test_a_path_has_one_spelling(path, expected):
-    assert workspace_path(path) == expected
+    assert workspace_path(path, "/workspace") == expected
+
+
+@pytest.mark.parametrize(
+    ("path", "expected"),
+    [
+        ("/home/me/my project/a", "a"),
+        ("/workspace/a", "a"),
+        ("../my project/a", "a"),
+        ("../../../workspace/a", "a"),
+        ("/home/me/my project", "."),
+        ("/home/me/my project2/a", "/home/me/my project2/a"),
+        ("../workspace/a", "/home/me/workspace/a"),
+    ],
+)
+def test_a_path_has_one_spelling_through_either_mount(path, expected):
+    assert workspace_path(path, "/home/me/my project") == expected
+
+
+@every_kind
+def test_our_own_programs_do_not_run_on_the_projects_python(kind):
+    tools = [ClientTool(name="ticket", description="Gets one.", input_schema={"type": "object"})]
+    driver = Driver(kind, AgentSetup("/agent", python="/guest/python", client_tools=tools))
+    started = str([driver.launch(driver.setup), driver.greet(driver.setup)])
+    assert "/guest/python" in started and "python3" not in started
 
 
 def places(value):
