@@ -1,7 +1,7 @@
-import psutil
 import pytest
 
 from support.grammar import check_grammar
+from support.guests import guest
 from support.repos import write_files
 from support.rpc import eventually
 from support.users import give
@@ -90,11 +90,10 @@ def test_writers_are_stopped_while_no_daemon_runs(make_daemon, backend):
     session.post()
     tmp = daemon.state / "sessions" / session.id / "box" / "tmp"
     eventually((tmp / "waiting").exists)
-    named = (p for p in psutil.process_iter(["cmdline"]) if (p.info["cmdline"] or [""])[-1] == session.id)
-    guest = next(p for p in named if p.name().startswith("python"))
+    process = guest(session)
     daemon.kill()
     (tmp / "go").touch()
-    eventually(lambda: not guest.children())
+    eventually(lambda: not process.children())
     assert len(list(tmp.iterdir())) < 400
     daemon.start()
     assert_ended_for_disk(session)

@@ -24,7 +24,7 @@ def test_a_sandbox_has_no_root_no_capabilities_no_network_and_a_read_only_system
     status = dict(line.split(":\t", 1) for line in session.sh("cat /proc/self/status").splitlines() if ":\t" in line)
     assert (int(status["CapEff"], 16), int(status["CapBnd"], 16), status["NoNewPrivs"]) == (0, 0, "1")
     assert session.sh("id -u") != "0\n"
-    assert {p.uids().real for p in guests(session) if p.name().startswith("python")} == {int(session.sh("id -u"))}
+    assert guest(session).uids().real == int(session.sh("id -u"))
     if each_rpc.backend != "kubernetes":  # a pod has a route, and a policy that closes it: see tests/cluster
         assert session.sh("tail -n +2 /proc/net/route") == ""
     for path in ("/f", "/usr/f", "/etc/f", "/opt/pinfold/kit/f"):

@@ -45,6 +45,13 @@ def test_the_answer_comes_when_the_command_exits_and_what_it_left_lives_on(sessi
     session.sh("touch go; until [ -e done ]; do sleep 0.01; done")
 
 
+def test_a_search_of_the_list_leaves_out_a_child_that_has_not_called_exec(session):
+    session.sh("python3 -c 'import os, signal; os.fork(); signal.pause()' forked &")
+    eventually(lambda: sum(p["command"][-1] == "forked" for p in session.processes()) == 2)
+    [parent] = session.processes("forked")
+    assert parent["ppid"] == 1
+
+
 def test_a_kill_is_guarded(session):
     session.sh("sleep 903 &")
     [process] = eventually(lambda: [p for p in session.processes() if p["command"] == ["sleep", "903"]])

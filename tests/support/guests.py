@@ -5,11 +5,14 @@ import psutil
 
 def guests(session):
     """The guest, and what launched it."""
-    return [p for p in psutil.process_iter(["cmdline"]) if session.id in (p.info["cmdline"] or [])[-2:]]
+    everything = psutil.process_iter(["cmdline", "name", "ppid"])
+    return [p for p in everything if session.id in (p.info["cmdline"] or [])[-2:]]
 
 
 def guest(session):
-    return next(p for p in guests(session) if p.name().startswith("python"))
+    """Not a child of the guest, which has the same command until it calls exec."""
+    alike = {p.pid: p for p in guests(session) if p.info["name"].startswith("python")}
+    return next(p for p in alike.values() if p.info["ppid"] not in alike)
 
 
 def save_from_pod(session):

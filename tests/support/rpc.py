@@ -155,7 +155,15 @@ class Session:
         return self.call("fs.read", path=path)["content"]
 
     def processes(self, containing=""):
-        return [p for p in self.call("processes.list")["processes"] if containing in " ".join(p["command"])]
+        """All of them; or those whose command has that text, each program once.
+
+        Until a forked child calls exec it has its parent's command, so a search leaves such children out.
+        """
+        listed = self.call("processes.list")["processes"]
+        if not containing:
+            return listed
+        commands = {p["pid"]: p["command"] for p in listed}
+        return [p for p in listed if containing in " ".join(p["command"]) and commands.get(p["ppid"]) != p["command"]]
 
 
 @contextmanager
