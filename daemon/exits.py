@@ -1,5 +1,8 @@
 """A session's ways out of its sandbox: to the model, and to the hosts that it may reach."""
 
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
 from anyio.abc import ByteStream
 
 from pinfold.contract import layout
@@ -26,7 +29,9 @@ class Exits:
     def __init__(self, plan: Plan, upstream: Upstream, account: Account, journal: Journal) -> None:
         vendor = VENDOR_OF_KIND.get(plan.kind)
         self._model = ModelGateway(upstream, vendor, account) if vendor else None
-        self._egress = EgressProxy(AllowList(plan.sandbox.allow_hosts or []), journal.emit)
+        hosts = plan.sandbox.allow_hosts or []
+        self._egress = EgressProxy(AllowList(hosts), journal.emit)
+        self._setup_hosts = AllowList([*hosts, *(plan.sandbox.setup_allow_hosts or [])])
         self.environment = PROXY_ENVIRONMENT
         self.ports = [layout.EGRESS_PORT, layout.MODEL_PORT] if vendor else [layout.EGRESS_PORT]
 
@@ -35,6 +40,12 @@ class Exits:
             await self._model.serve(stream)
         elif port == layout.EGRESS_PORT:
             await self._egress.serve(stream)
+
+    @asynccontextmanager
+    async def during_setup(self) -> AsyncIterator[None]:
+        """Allows the set-up's own hosts too. Leaving cuts their connections: a set-up may leave a service behind."""
+        async with self._egress.during_setup(self._setup_hosts):
+            yield
 
     async def settle(self) -> None:
         """Before a closing event: every model call is charged, and every decision reported."""

@@ -52,7 +52,8 @@ class Provisioner:
         if not (command := self._plan.sandbox.setup):
             return
         self._progress("setup", command)
-        result = await sandbox.run(f"exec 2>&1\n{command}", None, None)
+        async with self._exits.during_setup():
+            result = await sandbox.run(f"exec 2>&1\n{command}", None, None)
         await self._exits.settle()
         if result.exit_code != 0:
             await self._limiter.check(sandbox)

@@ -17,7 +17,7 @@ from pinfold.gateway.host_network import BadHostSetting, Proxy, proxy_for, tls_c
 from pinfold.gateway.hosts import Address, AllowList, Destination, as_address
 from pinfold.gateway.http1 import CHUNKED, LAST_CHUNK, Head, Headers, encode_chunk
 from pinfold.gateway.masking import Mask
-from pinfold.gateway.serving import STREAM_ERRORS, Caller, HttpServer, Refusal
+from pinfold.gateway.serving import STREAM_ERRORS, Caller, CallerGone, HttpServer, Refusal
 
 _CONNECT_SECONDS = 10.0  # for each address
 _MAX_ADDRESSES = 8
@@ -44,7 +44,9 @@ class EgressProxy:
         connect: Callable[[str, int], Awaitable[ByteStream]] = anyio.connect_tcp,
         environ: Mapping[str, str] = os.environ,
     ) -> None:
-        self._allow = allow
+        self._allow = self._lasting = allow
+        self._in_setup = False
+        self._setup_requests: dict[anyio.CancelScope, anyio.Event] = {}  # each event is set when its request has ended
         self._decisions = Decisions(report)
         self._resolve = resolve
         self._connect = connect
@@ -60,6 +62,20 @@ class EgressProxy:
     def flush(self) -> None:
         """Reports the repeats counted so far."""
         self._decisions.flush()
+
+    @asynccontextmanager
+    async def during_setup(self, allow: AllowList) -> AsyncIterator[None]:
+        """Decides by this wider list meanwhile. Afterwards it cuts every connection that needed the list."""
+        self._allow, self._in_setup = allow, True
+        try:
+            yield
+        finally:
+            self._allow, self._in_setup = self._lasting, False
+            requests = dict(self._setup_requests)
+            for scope in requests:
+                scope.cancel()
+        for ended in requests.values():
+            await ended.wait()
 
     async def _handle(self, caller: Caller, request: Head) -> None:
         if request.method == b"CONNECT":
@@ -109,25 +125,34 @@ class EgressProxy:
     async def _open(self, destination: Destination, scheme: str) -> AsyncIterator[tuple[Server, Proxy | None]]:
         """Decides, and connects to the destination or to the host's proxy for it."""
         if not self._allow.allows(destination):
-            raise self._block(destination, f"{destination} is not an allowed host; to allow it, add {destination.flag}")
-        server = None
+            raise self._block(destination, f"{destination} is not an allowed host", destination)
+        server, scope, ended = None, anyio.CancelScope(), anyio.Event()
+        if not self._lasting.allows(destination):
+            self._setup_requests[scope] = ended
         try:
-            proxy = proxy_for(self._environ, scheme, destination.host, destination.port)
-            addresses = await self._permitted_addresses(destination, proxy)
-            self._decisions.record(destination, None)
-            if proxy:
-                server = await self._connect_first([proxy.host], proxy.port)
-                if proxy.tls:
-                    self._tls = self._tls or await anyio.to_thread.run_sync(tls_context, self._environ)
-                    await server.start_tls(proxy.host, self._tls)
-            else:
-                server = await self._connect_first([str(address) for address in addresses], destination.port)
-            yield server, proxy
+            with scope:
+                proxy = proxy_for(self._environ, scheme, destination.host, destination.port)
+                addresses = await self._permitted_addresses(destination, proxy)
+                if not all(self._lasting.allows_resolved(address, destination.port) for address in addresses):
+                    self._setup_requests[scope] = ended
+                self._decisions.record(destination, None)
+                if proxy:
+                    server = await self._connect_first([proxy.host], proxy.port)
+                    if proxy.tls:
+                        self._tls = self._tls or await anyio.to_thread.run_sync(tls_context, self._environ)
+                        await server.start_tls(proxy.host, self._tls)
+                else:
+                    server = await self._connect_first([str(address) for address in addresses], destination.port)
+                yield server, proxy
+            if scope.cancel_called:
+                raise CallerGone
         except (*STREAM_ERRORS, BadHostSetting, UnicodeError) as error:
             raise Refusal(502, f"cannot reach {destination}: {str(error) or type(error).__name__}") from None
         finally:
             if server:
                 await server.aclose()
+            self._setup_requests.pop(scope, None)
+            ended.set()
 
     async def _permitted_addresses(self, destination: Destination, proxy: Proxy | None) -> list[Address]:
         if listed := as_address(destination.host):
@@ -142,9 +167,8 @@ class EgressProxy:
         permitted = [address for address in found if self._allow.allows_resolved(address, destination.port)]
         refused = [address for address in found if address not in permitted]
         if refused and (proxy or not permitted):  # a proxy picks among the addresses by itself
-            flag = Destination(str(refused[0]), destination.port).flag
-            message = f"{destination} leads to {refused[0]}, which is not a public address; to allow it, add {flag}"
-            raise self._block(destination, message)
+            reason = f"{destination} leads to {refused[0]}, which is not a public address"
+            raise self._block(destination, reason, Destination(str(refused[0]), destination.port))
         return permitted
 
     async def _connect_first(self, hosts: Sequence[str], port: int) -> Server:
@@ -157,7 +181,12 @@ class EgressProxy:
                 failure = error
         raise failure
 
-    def _block(self, destination: Destination, message: str) -> Refusal:
+    def _block(self, destination: Destination, reason: str, missing: Destination) -> Refusal:
+        if self._in_setup:
+            cure = f"to allow it for the set-up, add --setup-allow-host {missing.entry} (sandbox.setupAllowHosts)"
+        else:
+            cure = f"to allow it, add --allow-host {missing.entry}"
+        message = f"{reason}; {cure}"
         self._decisions.record(destination, message)
         return Refusal(403, message)
 

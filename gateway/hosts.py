@@ -42,8 +42,9 @@ class Destination:
         return f"{bracketed(self.host)}:{self.port}"
 
     @property
-    def flag(self) -> str:
-        return f"--allow-host {shlex.quote(self.host if self.port in _DEFAULT_PORTS else str(self))}"
+    def entry(self) -> str:
+        """What would allow it, quoted for a shell."""
+        return shlex.quote(self.host if self.port in _DEFAULT_PORTS else str(self))
 
 
 class AllowList:

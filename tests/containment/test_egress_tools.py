@@ -3,6 +3,8 @@
 import functools
 import io
 import json
+import shlex
+import socket
 import ssl
 import subprocess
 import tarfile
@@ -13,7 +15,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from support.repos import git, make_repo, write_files
-from support.rpc import of_type, refused
+from support.rpc import PATIENCE, of_type, refused
 
 # Not 127.0.0.1, which in a sandbox means the sandbox itself.
 HOST = "127.0.0.2"
@@ -103,3 +105,39 @@ def test_the_configuration_names_lists_of_hosts_and_setup_may_use_them(make_daem
         rpc.create(sandbox={"allowHosts": ["@miror"]})
     with refused("invalid_params", "https://x"):
         rpc.create(sandbox={"allowHosts": ["https://x/y"]})
+
+
+def test_the_hosts_of_the_setup_are_refused_after_it(each_rpc, site):
+    fetch = f"curl -sSk https://{site.address}/page"
+    session = each_rpc.create(sandbox={"setupAllowHosts": [site.address], "setup": f"{fetch} >got"})
+    assert session.read("got") == "from curl\n"
+    assert "403" in session.run(fetch)["stderr"]
+    assert session.wait_for("network.blocked")["message"].endswith(f"add --allow-host {site.address}")
+
+
+def test_a_host_that_the_setup_lacks_names_the_setups_flag(rpc, site):
+    session = rpc.create(sandbox={"setup": f"curl -sSk https://{site.address}/page"})
+    message = session.wait_for("network.blocked")["message"]
+    assert f"--setup-allow-host {site.address}" in message and "sandbox.setupAllowHosts" in message
+
+
+HOLD_TUNNELS = """
+import os, socket, sys
+tunnels = [socket.create_connection(("127.0.0.1", int(os.environ["http_proxy"].split(":")[2]))) for _ in sys.argv[1:]]
+for tunnel, address in zip(tunnels, sys.argv[1:]):
+    tunnel.sendall(f"CONNECT {address} HTTP/1.1\\r\\nhost: x\\r\\n\\r\\n".encode())
+    assert b" 200 " in tunnel.recv(100)
+if os.fork() == 0:
+    tunnels[1].sendall(b"the other ended with %r" % tunnels[0].recv(1))
+"""
+
+
+def test_the_end_of_the_setup_cuts_the_connections_to_its_hosts_and_no_others(rpc):
+    with socket.create_server((HOST, 0)) as brief, socket.create_server((HOST, 0)) as lasting:
+        first, second = (f"{HOST}:{server.getsockname()[1]}" for server in (brief, lasting))
+        setup = f"python3 -c {shlex.quote(HOLD_TUNNELS)} {first} {second}"
+        rpc.create(sandbox={"setupAllowHosts": [first], "allowHosts": [second], "setup": setup}).sh("true")
+        with brief.accept()[0] as cut, lasting.accept()[0] as kept:
+            assert cut.recv(1, socket.MSG_DONTWAIT) == b""
+            kept.settimeout(PATIENCE)
+            assert kept.recv(100) == b"the other ended with b''"
