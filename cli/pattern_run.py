@@ -15,7 +15,7 @@ from pinfold.cli import exits, output, signals
 from pinfold.cli.failures import report
 from pinfold.cli.pattern_agents import read_agents
 from pinfold.cli.pattern_files import PatternFiles, blaming, read_bytes
-from pinfold.cli.run_inputs import read_text, reading
+from pinfold.cli.reading import read_text, reading
 from pinfold.client.client import Client
 from pinfold.client.paths import host_path
 from pinfold.contract.errors import InvalidParams, NotFound, PinfoldError

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 
 from pinfold.cli import values
+from pinfold.cli.project.flags import add_sandbox_flags
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -51,6 +52,8 @@ def add_parser(commands: argparse._SubParsersAction[argparse.ArgumentParser]) ->
         help="claude-code (default; also claude), codex or mock; repeat it to have them compete",
     )
     task("--model", action="append", metavar="[KIND=]MODEL", help="default: the agent's own; repeatable, one an agent")
+    task("--mcp-config", type=values.path, metavar="FILE", help="MCP servers to start in the sandbox, like .mcp.json")
+    task("--trust-workspace", action="store_true", help="let the repository's own hooks, settings and MCP servers run")
     task("--script", type=values.path, metavar="FILE", help="what the mock does: a JSON list of turns")
 
     checks = parser.add_argument_group("checks and attempts").add_argument
@@ -60,11 +63,7 @@ def add_parser(commands: argparse._SubParsersAction[argparse.ArgumentParser]) ->
     checks("--attempts", type=int, metavar="N", help="how many run in parallel (default: one for each --agent)")
     checks("--first", action="store_true", help="stop the other attempts at the first pass")
 
-    sandbox = parser.add_argument_group("sandbox").add_argument
-    sandbox("--backend", metavar="NAME", help="auto (default), docker, bubblewrap or kubernetes")
-    sandbox("--image", help="the image, on Docker or Kubernetes")
-    sandbox("--allow-host", action="append", metavar="HOST", help="a host that the agent may reach; repeatable")
-    sandbox("--setup", metavar="CMD", help="a shell command to run first; what it changes is not in the patch")
+    add_sandbox_flags(parser)
 
     limits = parser.add_argument_group("limits").add_argument
     limits("--budget-usd", type=values.dollars, metavar="USD", help="stop when this much is spent, by all attempts")

@@ -1,25 +1,21 @@
 """Turns the flags of `pinfold run`, and the files that they name, into a job."""
 
 import argparse
-import codecs
 import json
 import os
 import tomllib
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
+from pinfold.cli.project.inputs import read_mcp_servers, read_sandbox
+from pinfold.cli.reading import P, given, read_text, reading
 from pinfold.cli.values import full_name
 from pinfold.client.job import Job
 from pinfold.contract.errors import InvalidParams, NotFound
-from pinfold.contract.limits import MAX_LINE_BYTES
-from pinfold.contract.model import Params
 from pinfold.contract.options import Options
-from pinfold.contract.settings import Budget, Policy, Rule, SandboxSettings, WorkspaceSettings
-
-P = TypeVar("P", bound=Params)
+from pinfold.contract.settings import Budget, Policy, Rule, WorkspaceSettings
 
 _ASKED_KINDS = ("execute", "edit")
+_REAL_AGENTS = ("claude-code", "codex")
 
 
 def read_job(args: argparse.Namespace) -> Job:
@@ -42,19 +38,25 @@ def read_job(args: argparse.Namespace) -> Job:
         apply=args.apply,
         model=_read_models(args.model or []),
         workspace=given(WorkspaceSettings, ref=args.ref, include=args.include),
-        sandbox=given(
-            SandboxSettings, backend=args.backend, image=args.image, allow_hosts=args.allow_host, setup=args.setup
-        ),
+        sandbox=read_sandbox(args),
         policy=_asking(policy or Policy()) if args.ask else policy,
         budget=given(Budget, usd=args.budget_usd, timeout=args.timeout),
-        options={"mock": _read_script(args.script)} if args.script else None,
+        options=_read_options(args, agents) or None,
         prompt=read_prompt(args.prompt, args.prompt_file),  # last, since it may wait for someone to type
     )
 
 
-def given(model: type[P], **values: object) -> P | None:
-    present = {name: value for name, value in values.items() if value is not None}
-    return model.from_python(present) if present else None
+def _read_options(args: argparse.Namespace, agents: list[str]) -> dict[str, Options]:
+    """By agent."""
+    options = {"mock": _read_script(args.script)} if args.script else {}
+    with reading(f"--mcp-config {args.mcp_config}"):
+        servers = read_mcp_servers(args.mcp_config) if args.mcp_config else None
+    if chosen := given(Options, mcp_servers=servers, trust_workspace=args.trust_workspace or None):
+        if not (takers := [kind for kind in agents if kind in _REAL_AGENTS]):
+            flag = "--mcp-config" if args.mcp_config else "--trust-workspace"
+            raise InvalidParams(f"{flag} is for {' and '.join(_REAL_AGENTS)}; choose one with --agent")
+        options |= dict.fromkeys(takers, chosen)
+    return options
 
 
 def _read_models(values: list[str]) -> str | dict[str, str] | None:
@@ -119,36 +121,3 @@ def _has_camel_case(data: Any) -> bool:
     if isinstance(data, dict):
         return any(key != key.lower() or _has_camel_case(value) for key, value in data.items())
     return isinstance(data, list) and any(map(_has_camel_case, data))
-
-
-@contextmanager
-def reading(source: str) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise InvalidParams(f"{source}: {error.strerror}") from None
-    except UnicodeDecodeError as error:
-        raise InvalidParams(f"{source}: byte {error.start} is not {error.encoding}; save it as UTF-8") from None
-    except json.JSONDecodeError as error:
-        raise InvalidParams(f"{source}: not JSON: {error}") from None
-    except (ValueError, RecursionError, InvalidParams) as error:
-        raise InvalidParams(f"{source}: {error}") from None
-
-
-def read_text(file: str) -> str:
-    with open(0 if file == "-" else os.path.expanduser(file), "rb", closefd=file != "-") as stream:
-        data = stream.read(MAX_LINE_BYTES + 1)
-    if len(data) > MAX_LINE_BYTES:
-        raise ValueError(f"is larger than {MAX_LINE_BYTES} bytes")
-    text = data.decode(_encoding_of(data)).removeprefix("\ufeff")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
-
-
-def _encoding_of(data: bytes) -> str:
-    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "utf-32"
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    if 0 in data:  # no text has a NUL, but UTF-16 has one beside each ASCII character
-        return "utf-16-le" if data[1::2].count(0) >= data[::2].count(0) else "utf-16-be"
-    return "utf-8"

@@ -7,7 +7,8 @@ from contextlib import aclosing, closing
 from pinfold.cli import exits, output
 from pinfold.cli.logs import narrate
 from pinfold.cli.progress import open_progress
-from pinfold.cli.run_inputs import given, read_policy, read_prompt
+from pinfold.cli.reading import given
+from pinfold.cli.run_inputs import read_policy, read_prompt
 from pinfold.cli.sessions import live, resolve, resolve_approval, resolve_turn
 from pinfold.cli.tables import local_time
 from pinfold.cli.wording import describe_question

@@ -1,7 +1,7 @@
 """One prompt from start to verified patch: what `pinfold run` does, without a terminal."""
 
 from collections.abc import Callable
-from contextlib import AsyncExitStack, ExitStack, closing, suppress
+from contextlib import AsyncExitStack, closing, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -15,6 +15,7 @@ from pinfold.client.job_attempt import Approver, Attempt, Shared, out_of_time
 from pinfold.client.job_check import Checker
 from pinfold.client.job_folder import ResultFolder
 from pinfold.client.job_halt import Halt
+from pinfold.client.job_helpers import helper_sessions
 from pinfold.client.job_plan import Job, Plan
 from pinfold.client.job_result import AttemptResult, JobResult, add_error, refusal, result_of
 from pinfold.client.paths import AnyPath, host_path
@@ -42,8 +43,9 @@ async def run_job(
 
     Setting `stop` ends the attempts and keeps their patches. `approve` is cancelled when its question lapses.
     """
-    with ExitStack() as cleanup:
+    async with AsyncExitStack() as cleanup:
         folder = None if out is None else cleanup.enter_context(closing(ResultFolder(host_path("out", out))))
+        helpers = await cleanup.enter_async_context(helper_sessions(client))
         stop = stop or anyio.Event()
 
         def tell(event: Event) -> None:
@@ -54,7 +56,7 @@ async def run_job(
 
         try:
             plan = Plan(job)
-            shared = Shared(client, plan, Checker(client, plan), Halt(), tell, approve)
+            shared = Shared(client, plan, helpers, Checker(client, plan, helpers), Halt(), tell, approve)
             attempts = await _compete(shared, stop)
             result = _conclude(shared, attempts)
         except PinfoldError as error:
@@ -106,10 +108,10 @@ async def _run_attempts(shared: Shared) -> list[Attempt]:
         await _warn_of_idle_globs(shared)
     if halt.reason:
         return []
-    async with AsyncExitStack() as helpers:
+    async with AsyncExitStack() as start:
         if plan.is_staged:
             await checker.try_agents()
-            start_id = await helpers.enter_async_context(checker.frozen_start())
+            start_id = await start.enter_async_context(checker.frozen_start())
             origin = {"from_session_id": start_id}
             with halt.cuts_short():
                 await checker.freeze(start_id, shared.tell)
@@ -121,6 +123,9 @@ async def _run_attempts(shared: Shared) -> list[Attempt]:
         async with anyio.create_task_group() as tasks:
             for attempt in attempts:
                 tasks.start_soon(run, attempt)
+            for attempt in attempts:
+                await attempt.has_files.wait()
+            await start.aclose()  # the start is deleted while the agents work
     return attempts
 
 

@@ -8,7 +8,8 @@ from typing import Any, cast
 import anyio
 
 from pinfold.client.job_check import OWN_FAULTS, Checker, Outcome, Tell, note
-from pinfold.client.job_halt import PATIENCE, Halt, uninterrupted
+from pinfold.client.job_halt import PATIENCE, Halt
+from pinfold.client.job_helpers import Helpers
 from pinfold.client.job_plan import Plan
 from pinfold.client.job_result import AttemptResult, CheckResult, Verdict, note_event, take_diff
 from pinfold.client.surface import Surface
@@ -38,6 +39,7 @@ class Shared:
 
     client: Surface
     plan: Plan
+    helpers: Helpers
     checker: Checker
     halt: Halt
     tell: Tell
@@ -57,6 +59,8 @@ class Attempt:
         self._earlier_usage = Usage()
         self.session_ids: list[str] = []
         """Several only if it gave up its sandbox to a check, and was resumed."""
+        self.has_files = anyio.Event()
+        """Set once it needs the job's start no longer."""
         self.backend = ""
         self.trouble: PinfoldError | None = None
         self.result = AttemptResult(agent=kind, model=self._plan.settings(kind)["model"])
@@ -72,6 +76,7 @@ class Attempt:
             result.reason = "failed" if result.reason == "completed" else result.reason
             result.error = "\n".join(filter(None, (result.error, str(self.trouble))))
         finally:
+            self.has_files.set()
             if self._is_open:  # nobody would watch it spend
                 with anyio.move_on_after(PATIENCE / 10, shield=True), suppress(PinfoldError):
                     await self._client.stop_session(self._session_id)
@@ -118,10 +123,11 @@ class Attempt:
 
     async def _open(self, **arguments: Any) -> None:
         kind = self.result.agent
-        with uninterrupted():
-            session = await self._client.create_session(
-                kind, **self._plan.settings(kind, attempt=str(self._number)), **arguments
-            )
+        settings = self._plan.settings(kind, attempt=str(self._number)) | arguments
+        if self.session_ids:  # a resumed session sets up on the agent's changes
+            settings["sandbox"] = self._plan.sandbox_without_secrets()
+        session = await self._shared.helpers.create(kind, **settings)
+        self.has_files.set()
         self._session_id = self.result.session_id = session.session_id
         self._is_open, self._seq, self._earlier_usage = True, 0, self.result.usage
         self.backend = session.backend

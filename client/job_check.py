@@ -1,19 +1,21 @@
-"""A job's helper sessions: the frozen start, and the clean copies that checks run on. None outlives its use."""
+"""What a job's helper sessions do: freeze the start, and run checks on clean copies."""
 
+import os
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import aclosing, asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
 import anyio
 
 from pinfold.client.connection import ConnectionLost
-from pinfold.client.job_halt import uninterrupted
+from pinfold.client.job_helpers import Helpers
 from pinfold.client.job_plan import Plan
+from pinfold.client.paths import host_path
 from pinfold.client.surface import Surface
 from pinfold.contract import events
-from pinfold.contract.errors import InvalidParams, PinfoldError, SandboxUnavailable, SessionEnded
+from pinfold.contract.errors import InvalidParams, SandboxUnavailable, SessionEnded
 from pinfold.contract.layout import WORKSPACE
 from pinfold.contract.sessions import Session
 
@@ -40,30 +42,32 @@ class Outcome:
 
 
 class Checker:
-    def __init__(self, client: Surface, plan: Plan) -> None:
+    def __init__(self, client: Surface, plan: Plan, helpers: Helpers) -> None:
         self._client = client
         self._plan = plan
+        self._helpers = helpers
         self._command = (plan.job.check or "").removeprefix("\ufeff").replace("\r\n", "\n").strip()
         self.before: int | None = None
 
     async def try_agents(self) -> None:
         """Has the daemon refuse now what it would refuse in a later attempt, such as a missing key or binary."""
         for kind in dict.fromkeys(self._plan.kinds):
-            async with self._helper(kind, "probe", sandbox=self._plan.sandbox.model_copy(update={"setup": ""})):
+            sandbox = self._plan.sandbox_without_secrets(setup="", host_tools=False)
+            async with self._helper(kind, "probe", sandbox=sandbox):
                 pass
 
     @asynccontextmanager
     async def frozen_start(self) -> AsyncIterator[str]:
         """The session to freeze the starting files in. Its id is of use after `freeze`."""
-        sandbox = self._plan.sandbox.model_copy(update={"setup": ""})
+        sandbox = self._plan.sandbox_without_secrets(setup="")
         async with self._helper("none", "start", sandbox=sandbox, **self._plan.source) as session:
             yield session.session_id
 
     async def freeze(self, session_id: str, tell: Tell) -> None:
-        if ended := await self._until_ready(session_id, tell):
+        if isinstance(ended := await self._until_ready(session_id, tell), events.SessionEndedEvent):
             await self._wait_if_late()
             raise SandboxUnavailable(f"cannot copy the starting files: {ended.error or ended.reason}")
-        await self._client.stop_session(session_id)
+        self._helpers.stop_soon(session_id)
 
     async def run_before(self, start_id: str, tell: Tell) -> None:
         """Raises if the check cannot start."""
@@ -73,7 +77,7 @@ class Checker:
             raise InvalidParams(
                 f"the check cannot run on the starting files, so no agent was started: {outcome.output}"
             )
-        if fault := _start_fault(outcome, self._plan.job.prompt):
+        if fault := _start_fault(outcome, self._plan.job.prompt, self._tops()):
             raise InvalidParams(f"the check cannot start, so no agent was started: {fault}")
         self.before = outcome.exit_code
         tell(note(f"exit {self.before} on the starting files"))
@@ -83,14 +87,22 @@ class Checker:
     ) -> Outcome:
         """On the start with that turn's patch. `make_room` is called if the daemon has no sandbox to spare."""
         tell(note("running on a clean copy with the patch"))
-        return await self._run({"from_session_id": session_id, "at_turn_id": turn_id}, tell, make_room)
+        origin = {"from_session_id": session_id, "at_turn_id": turn_id}
+        return await self._run({**origin, "sandbox": self._plan.sandbox_without_secrets()}, tell, make_room)
+
+    def _tops(self) -> tuple[str, ...]:
+        """The paths at which the sandbox shows the project."""
+        if self._plan.job.cwd is None:
+            return (WORKSPACE,)
+        folder = host_path("cwd", self._plan.job.cwd)
+        return WORKSPACE, os.path.normpath(folder), os.path.realpath(folder)
 
     async def _run(
-        self, origin: dict[str, str], tell: Tell, make_room: Callable[[], Awaitable[None]] | None = None
+        self, settings: dict[str, Any], tell: Tell, make_room: Callable[[], Awaitable[None]] | None = None
     ) -> Outcome:
         async def once() -> Outcome:
-            async with self._helper("none", "check", **origin) as session:
-                if session.state == "queued" and make_room:
+            async with self._helper("none", "check", **settings) as session:
+                if make_room and await self._helpers.is_crowded_out(session):
                     await make_room()
                 return await self._run_in(session.session_id, tell)
 
@@ -100,16 +112,19 @@ class Checker:
 
     async def _run_in(self, session_id: str, tell: Tell) -> Outcome:
         client, run = self._client, self._client.processes.run
-        ended = await self._until_ready(session_id, tell)
-        if ended is None:
-            seen = (await client.get_session(session_id)).last_seq
+        last = await self._until_ready(session_id, tell)
+        if isinstance(last, events.SessionEndedEvent):
+            ended = last
+        else:
             with suppress(SessionEnded, SandboxUnavailable):
-                if self.before is None and (parsed := await run(session_id, "sh -n", stdin=self._command)).exit_code:
-                    raise InvalidParams(f"the check is not a valid command for /bin/sh: {parsed.stderr.strip()}")
                 ran = await run(session_id, ["/bin/sh", "-c", f"exec 2>&1; {self._command}", _SHELL_NAME])
-                for event in await client.list_events(session_id, after=seen):
+                is_first_failure = ran.exit_code != 0 and self.before is None
+                if is_first_failure and (parsed := await run(session_id, "sh -n", stdin=self._command)).exit_code:
+                    raise InvalidParams(f"the check is not a valid command for /bin/sh: {parsed.stderr.strip()}")
+                meanwhile = await client.list_events(session_id, after=last.seq)
+                for event in meanwhile:
                     _pass_on(event, tell)
-                if (await client.get_session(session_id)).state != "ended":
+                if not any(isinstance(event, events.SessionEndedEvent) for event in meanwhile):
                     return Outcome(ran.exit_code, _shorten(ran.stdout + ran.stderr))
             await client.stop_session(session_id)
             ended = next(e for e in await client.list_events(session_id) if isinstance(e, events.SessionEndedEvent))
@@ -120,31 +135,23 @@ class Checker:
             )
         return Outcome(None, ended.error or ended.reason)
 
-    async def _until_ready(self, session_id: str, tell: Tell) -> events.SessionEndedEvent | None:
+    async def _until_ready(self, session_id: str, tell: Tell) -> events.Event:
+        """The event that says that it is ready, or that it has ended."""
         async with aclosing(self._client.stream_events(session_id)) as stream:
             async for event in stream:
-                if isinstance(event, events.SessionEndedEvent):
+                is_ready = isinstance(event, events.SessionProgressEvent) and event.stage == "ready"
+                if is_ready or isinstance(event, events.SessionEndedEvent):
                     return event
-                if isinstance(event, events.SessionProgressEvent) and event.stage == "ready":
-                    break
                 _pass_on(event, tell)
-        return None
+        raise SandboxUnavailable(f"the job's session {session_id} was deleted; run the job again")
 
     async def _wait_if_late(self) -> None:
         """A helper that ran out of the job's time has not failed: the job's halt is about to cut this short."""
         if anyio.current_time() >= self._plan.deadline - 0.05:
             await anyio.sleep_forever()
 
-    @asynccontextmanager
-    async def _helper(self, kind: str, role: str, **settings: Any) -> AsyncIterator[Session]:
-        with uninterrupted():
-            session = await self._client.create_session(kind, **self._plan.settings(kind, helper=role) | settings)
-        try:
-            yield session
-        finally:
-            with suppress(PinfoldError), uninterrupted():
-                await self._client.stop_session(session.session_id)  # unlike deleting, this waits out a restart
-                await self._client.delete_session(session.session_id)
+    def _helper(self, kind: str, role: str, **settings: Any) -> AbstractAsyncContextManager[Session]:
+        return self._helpers.session(kind, **self._plan.settings(kind, helper=role) | settings)
 
 
 def note(message: str) -> events.Event:
@@ -156,7 +163,7 @@ def _pass_on(event: events.Event, tell: Tell) -> None:
         tell(event.model_copy(update={"session_id": None, "seq": 0}))
 
 
-def _start_fault(outcome: Outcome, prompt: str) -> str | None:
+def _start_fault(outcome: Outcome, prompt: str, tops: tuple[str, ...]) -> str | None:
     """Cause and cure, if the check's own program could not be run."""
     cure = "correct it, install it with --setup, or use an --image that has it"
     if outcome.exit_code and _LAUNCHER_COMPLAINT.fullmatch(outcome.output.strip()):
@@ -167,7 +174,7 @@ def _start_fault(outcome: Outcome, prompt: str) -> str | None:
     program, why = complaints[-1].groups()
     if outcome.exit_code == 126:
         return f"{program}: {why}; make it executable, or name its interpreter"
-    if "/" not in program or (program.startswith("/") and not program.startswith(f"{WORKSPACE}/")):
+    if "/" not in program or (program.startswith("/") and not any(program.startswith(f"{top}/") for top in tops)):
         return f"{program}: {why} in the sandbox; {cure}"
     if program.rpartition("/")[2] in prompt:
         return None

@@ -13,6 +13,7 @@ from pinfold.client.job_globs import Globs
 from pinfold.client.paths import AnyPath
 from pinfold.client.surface import Group, Surface
 from pinfold.contract.errors import InvalidParams, TooLarge
+from pinfold.contract.host_tools import tool_variables
 from pinfold.contract.limits import MAX_PROMPT_CHARS
 from pinfold.contract.model import suggest
 from pinfold.contract.sessions import CreateParams
@@ -66,6 +67,8 @@ class Plan:
         """Several sessions need the starting files."""
         self.protected = Globs(_as_list(job.protect), job.cwd)
         self.sandbox = SandboxSettings.from_python(job.sandbox or {}).model_copy()
+        if self.sandbox.host_tools in (None, True):
+            self.sandbox.host_tools = tool_variables(os.environ)
         self.budget = Budget.from_python(job.budget or {}).model_copy()
         self._refuse_nonsense()
         if self.is_staged and self.budget.usd:
@@ -84,6 +87,11 @@ class Plan:
     @property
     def source(self) -> dict[str, Any]:
         return {"cwd": self.job.cwd, "workspace": self.job.workspace}
+
+    def sandbox_without_secrets(self, **changes: object) -> SandboxSettings:
+        """For a session that runs no set-up, or runs it on an agent's changes."""
+        names = self.sandbox.model_fields_set - {"setup_secrets"}
+        return SandboxSettings.from_python({name: getattr(self.sandbox, name) for name in names} | changes)
 
     def settings(self, kind: str, **labels: str) -> dict[str, Any]:
         """Arguments of `create_session`. The daemon keeps the time too, so the limit holds if this process dies."""

@@ -1,5 +1,6 @@
 """The methods that users call, written once over `_call` and `_subscribe`."""
 
+import os
 import uuid
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Mapping, Sequence
@@ -10,10 +11,12 @@ from pinfold.client.paths import AnyPath, host_path
 from pinfold.contract import methods
 from pinfold.contract.daemon import DaemonConfig, DaemonInfo
 from pinfold.contract.events import Event, parse_event
+from pinfold.contract.host_tools import tool_variables
 from pinfold.contract.limits import MAX_PAGE
 from pinfold.contract.methods import Method, P, R
 from pinfold.contract.model import Params
 from pinfold.contract.sessions import Session, SessionStats, SubscribeParams
+from pinfold.contract.settings import SandboxSettings
 
 Group = Mapping[str, Any] | Params
 """A nested group of settings: a dict with snake_case keys and durations in seconds."""
@@ -111,7 +114,7 @@ class Surface(ABC):
             from_session_id=from_session_id,
             at_turn_id=at_turn_id,
             workspace=workspace,
-            sandbox=sandbox,
+            sandbox=_with_own_tools(sandbox),
             model_api=model_api,
             policy=policy,
             budget=budget,
@@ -189,6 +192,15 @@ class Surface(ABC):
             if not page.more or len(events) == limit:
                 return events
             after = events[-1].seq
+
+
+def _with_own_tools(sandbox: Group | None) -> Group | None:
+    """On the wire, `hostTools: true` means the daemon's tools. A Python caller means those of its own process."""
+    if isinstance(sandbox, SandboxSettings) and sandbox.host_tools is True:
+        return sandbox.model_copy(update={"host_tools": tool_variables(os.environ)})
+    if isinstance(sandbox, Mapping) and sandbox.get("host_tools") is True:
+        return {**sandbox, "host_tools": tool_variables(os.environ)}
+    return sandbox
 
 
 def _or_fresh(idempotency_key: str | None) -> str:

@@ -119,6 +119,54 @@ async def test_a_check_that_waits_for_a_sandbox_gets_the_attempts(jobs, make_dae
     assert [(attempt.verdict, attempt.turns) for attempt in result.attempts] == [("fixed", 2)] * 2
 
 
+async def test_helpers_that_are_leaving_crowd_nothing_out(jobs, make_daemon):
+    jobs.client = pinfold.Client(make_daemon({"max_sessions": 2, "max_queued_sessions": 0}).start().socket)
+    result = await jobs.run("echo 40 > answer", FIX)
+    assert (result.check.verdict, result.error, len(jobs.sessions)) == ("fixed", None, 1)
+
+
+async def test_the_agent_does_not_wait_for_a_helper_to_be_deleted(jobs, daemon):
+    answered = anyio.Event()
+
+    class SlowToDelete(pinfold.Client):
+        async def delete_session(self, session_id):
+            await answered.wait()
+            await super().delete_session(session_id)
+
+    def see(event):
+        if getattr(event, "message", "") == "fixed (exit 0)":
+            answered.set()
+
+    jobs.client = SlowToDelete(daemon.socket)
+    assert (await jobs.run(FIX, on_event=see)).ok  # and `run` finds no helper left
+
+
+async def test_a_script_to_be_written_may_be_named_by_the_folders_own_path(jobs):
+    result = await jobs.run("true", check=f"{jobs.project}/verify.sh", prompt="Write verify.sh.", retries=0)
+    assert (result.check.before, result.check.verdict) == (127, "failed")
+
+
+@pytest.mark.parametrize("asked", [{}, {"host_tools": True}, {"host_tools": False}])
+async def test_what_each_session_is_sent(jobs, make_daemon, monkeypatch, asked):
+    sent = []
+
+    class Watched(pinfold.Client):
+        async def _call(self, method, params):
+            if method.name == "sessions.create":
+                sent.append(params)
+            return await super()._call(method, params)
+
+    jobs.client = Watched(make_daemon({"max_sessions": 1}).start().socket)  # so that the retry is a new session
+    monkeypatch.setenv("JAVA_HOME", "/this/shells/jdk")
+    sandbox = {"setup": "true", "setup_secrets": {"TOKEN": "made-up-token"}, **asked}
+    await jobs.run("echo $(($(cat answer) + 1)) > answer", check="grep -x 43 answer", sandbox=sandbox)
+    lent = [each.sandbox.host_tools for each in sent if each.labels.get("helper") != "probe"]
+    assert {tools and tools["JAVA_HOME"] for tools in lent} == {asked.get("host_tools", True) and "/this/shells/jdk"}
+    on_changes = [each for each in sent if each.at_turn_id]
+    assert len(on_changes) == 3 and not any(each.sandbox.setup_secrets for each in on_changes)
+    assert sum(bool(each.sandbox.setup_secrets) for each in sent) == 2  # the first check, and the attempt
+
+
 async def test_files_that_cannot_be_copied_are_the_same_error_with_and_without_a_check(jobs):
     (jobs.project / "large").write_bytes(b"x" * 3_000_000)
     with pytest.raises(pinfold.SandboxUnavailable, match="diskMb"):
