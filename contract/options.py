@@ -58,6 +58,8 @@ class Options(Params):
 
     trust_workspace: bool = False
     """`claude-code`, `codex`: let the repository's own hooks, settings and MCP servers run."""
+    user_instructions: bool = False
+    """`claude-code`, `codex`: also give the agent the notes, rules and skills in the home of the daemon's user."""
     mcp_servers: dict[Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,48}$")], McpServer] = {}
     """`claude-code`, `codex`: by name."""
     script: list[list[MockStep]] = []

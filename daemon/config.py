@@ -8,6 +8,7 @@ from pydantic import Field, field_validator
 
 from pinfold.contract.errors import InvalidParams
 from pinfold.contract.model import Megabytes, OsText, Params, Seconds, suggest
+from pinfold.contract.options import Options
 from pinfold.contract.settings import MODEL_API_VARIABLES, Budget, ModelApi, Policy, SandboxSettings, Vendor
 from pinfold.daemon.ceilings import Ceilings
 from pinfold.gateway.hosts import AllowList
@@ -24,6 +25,7 @@ _HIDDEN = "(hidden)"
 
 class ProviderConfig(Params):
     binary: OsText | None = None
+    user_instructions: bool = False
 
 
 class ModelApiConfig(ModelApi):
@@ -120,6 +122,10 @@ class Config(Params):
     def key_files(self) -> list[Path]:
         names = (name for api in self.model_apis.values() for name in (api.api_key_file, api.oauth_token_file))
         return [Path(name) for name in names if name]
+
+    def options(self, kind: str) -> Options:
+        """The defaults for a request's."""
+        return Options(user_instructions=kind in self.providers and self.providers[kind].user_instructions)
 
     def binary(self, kind: str) -> Path | None:
         chosen = self.providers[kind].binary if kind in self.providers else None

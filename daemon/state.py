@@ -45,6 +45,7 @@ class Plan(BaseModel):
     gid: int
     client_tools: list[ClientTool] = []
     root: str = layout.WORKSPACE  # where processes start; the same files as `layout.WORKSPACE`
+    instructions_ref: str | None = None  # `workspace.ref`, also in a fork, for the instructions above the folder
     loan: Loan | None = None
     secret_names: list[str] = []  # of the set-up's secrets, whose values are never stored
 
