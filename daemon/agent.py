@@ -11,7 +11,8 @@ from pydantic_core import from_json
 
 from pinfold.contract import events
 from pinfold.contract.limits import KIB, MAX_AGENT_LINE_BYTES, MIB
-from pinfold.daemon.state import AgentProcess, Record
+from pinfold.daemon.instructions import Outside, guest_request
+from pinfold.daemon.state import AgentProcess, Plan, Record
 from pinfold.daemon.turns import Turns
 from pinfold.providers import client_tools
 from pinfold.providers.base import AgentSetup, Output, Send
@@ -24,6 +25,7 @@ _READ_BYTES = 64 * KIB  # at a time, so that a flood from one agent leaves room 
 _LINES_AT_A_TIME = 256  # likewise, for a flood of tiny lines
 _ACKNOWLEDGE_BYTES = 256 * KIB
 _RAW_CHARS = 8 * KIB
+_MAX_WARNINGS = 20
 
 
 @dataclass(frozen=True)
@@ -75,7 +77,7 @@ class AgentPipes:
         self._turns.journal.save()
         self._owes.notify()
 
-    async def start(self, sandbox: Sandbox) -> None:
+    async def start(self, sandbox: Sandbox, plan: Plan) -> None:
         await self._turns.journal.stored()
         launch = self._process.provider.model_copy(deep=True).launch(self._setup)
         request = {
@@ -85,7 +87,16 @@ class AgentPipes:
             "homeFiles": launch.home_files,
             "spoolBytes": MAX_AGENT_LINE_BYTES + MIB,
         }
-        await sandbox.call("agent.start", request)
+        if launch.instructions is None or self._process.ready:  # a process that is ready has its instructions
+            await sandbox.call("agent.start", request)
+            return
+        outside = Outside()
+        await anyio.to_thread.run_sync(outside.gather, plan, launch.instructions)
+        request["instructions"] = guest_request(plan, launch.instructions)
+        started = await sandbox.call("agent.start", request, outside.payload())
+        with sandbox.checking():
+            for warning in (*outside.warnings, *started.get("warnings", [])[:_MAX_WARNINGS]):
+                self._turns.warn("instructions", _encodable(warning[:_RAW_CHARS]))
 
     async def run(self, sandbox: Sandbox, on_exit: Callable[[Exit], Awaitable[None]]) -> None:
         with self._scope:

@@ -23,6 +23,18 @@ def judge(policy: Policy, call: ToolCall, root: str) -> tuple[Action, str | None
     return max(verdicts, key=lambda verdict: _STRICTNESS[verdict[0]])
 
 
+def read_rules(policy: Policy, root: str) -> list[tuple[str, bool]]:
+    """The globs of the rules on reading a file, in order, each with whether instructions may bring such a file in."""
+    call = ToolCall("", "Read", "read", {})
+    return [
+        (_glob(rule, call, root) or "*", rule.action == "allow")
+        for rule in policy.rules
+        if rule.tool_kind in (None, call.kind)
+        and fnmatchcase(call.name, rule.tool or "*")
+        and (rule.match or rule.action != "ask")  # to ask about every call marks no file as secret
+    ]
+
+
 def check_rules(policy: Policy, client_tools: Collection[str] = ()) -> None:
     """Refuses a rule that can never apply: its author believes in a guard that is not there."""
     for number, rule in enumerate(policy.rules):

@@ -247,7 +247,7 @@ class LiveSession:
         if greet:
             self.turns.take(process.provider.greet(agent_setup(self.record)))
             self.journal.save()
-        await pipes.start(sandbox)
+        await pipes.start(sandbox, self._plan)
         self._tasks.start_soon(self._guarded, lambda: pipes.run(sandbox, self._on_agent_exit))
 
     def _send(self, line: Send) -> None:

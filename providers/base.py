@@ -46,12 +46,26 @@ class AgentSetup:
 
 
 @dataclass(frozen=True)
+class Instructions:
+    """Which notes an agent reads, and where the guest is to put them and the skills. See `docs/instructions.md`."""
+
+    names: list[list[str]]  # in any folder of the project; of each inner list, the first that exists
+    user_names: list[list[str]]  # likewise, in the user's home
+    notes_file: str  # relative to HOME, like the next two
+    skills_folder: str  # emptied first; each skill goes to `skills/NAME` in it
+    shadowed_file: str | None = None  # notes that the agent would read but for `notes_file`
+    native_skills: list[str] = field(default_factory=list)  # the workspace's folders that the agent reads by itself
+    hook_chars: int = 64 * 1024  # of the text that a hook can add
+
+
+@dataclass(frozen=True)
 class Launch:
     """A process to start in the workspace."""
 
     argv: list[str]
     env: dict[str, str] = field(default_factory=dict)
     home_files: dict[str, str] = field(default_factory=dict)  # written first, relative to HOME
+    instructions: Instructions | None = None
 
 
 @dataclass(frozen=True)

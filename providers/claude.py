@@ -27,7 +27,7 @@ class ClaudeProvider(Provider):
     binary = Binary("claude", extra="claude", package="claude_agent_sdk", path="_bundled/claude")
     tested_version = "2.1.358"
     vendor = "anthropic"
-    option_names = frozenset({"trust_workspace", "mcp_servers"})
+    option_names = frozenset({"trust_workspace", "user_instructions", "mcp_servers"})
     tool_kinds = BUILT_IN_TOOLS
     conversation_folder = ".claude/projects"
 

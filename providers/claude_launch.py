@@ -1,12 +1,13 @@
 """How Claude Code is started: headless, with nothing that waits for a person or works behind a turn's back."""
 
 import json
+import re
 
 from pinfold.contract import layout
 from pinfold.providers import client_tools
-from pinfold.providers.base import AgentSetup, Json, Launch
+from pinfold.providers.base import AgentSetup, Instructions, Json, Launch
 from pinfold.providers.claude_tools import BUILT_IN_TOOLS
-from pinfold.providers.common import FOREVER_SECONDS, instructions
+from pinfold.providers.common import FOREVER_SECONDS, instruction_hooks, instructions
 
 # Claude's own choices are newer than our price list, so a run on them would have no cost and could take no dollar cap.
 # The aliases are set too, since the model may name one for a subagent.
@@ -14,6 +15,7 @@ _DEFAULT_MODEL = "claude-opus-5-5"
 _ALIASES = {"ANTHROPIC_DEFAULT_OPUS_MODEL": _DEFAULT_MODEL, "ANTHROPIC_DEFAULT_SONNET_MODEL": "claude-sonnet-5-5"}
 _MCP_FILE = ".pinfold/mcp.json"
 _NOTES_FOLDER = ".pinfold/notes"
+_PLUGIN_FOLDER = ".pinfold/local"  # with no setting source, skills come only from a plugin
 _FOREVER_MS = str(FOREVER_SECONDS * 1000)
 
 _FLAGS = (
@@ -26,8 +28,6 @@ _FLAGS = (
     "--permission-prompt-tool=stdio",
     "--system-prompt-snapshot=off",  # a fork may have another system prompt
     "--thinking-display=summarized",  # or the API sends no reasoning
-    # WebFetch would first ask api.anthropic.com about the host, and fail as it cannot. Our allowed hosts decide.
-    '--settings={"skipWebFetchPreflight":true}',
     f"--tools={','.join(BUILT_IN_TOOLS)}",
 )
 _ENVIRONMENT = {
@@ -57,15 +57,36 @@ def launch(setup: AgentSetup, conversation_id: str | None) -> Launch:
     home_files = {
         **client_tools.home_files(setup),
         _MCP_FILE: json.dumps({"mcpServers": servers}),
-        f"{_NOTES_FOLDER}/CLAUDE.md": f"@{layout.WORKSPACE}/AGENTS.md\n",  # it is read only through an import
+        f"{_PLUGIN_FOLDER}/.claude-plugin/plugin.json": json.dumps({"name": "local"}),
     }
-    argv += [f"--add-dir={layout.HOME}/{_NOTES_FOLDER}", f"--model={setup.model or _DEFAULT_MODEL}"]
+    # With no setting source, CLAUDE.md is read only from added folders.
+    argv += [f"--add-dir={layout.HOME}/{_NOTES_FOLDER}", f"--plugin-dir={layout.HOME}/{_PLUGIN_FOLDER}"]
+    argv += [f"--settings={json.dumps(_settings(setup))}", f"--model={setup.model or _DEFAULT_MODEL}"]
     if not setup.options.trust_workspace:
-        # With no setting source, CLAUDE.md is read only from added folders.
-        argv += ["--setting-sources=", "--strict-mcp-config", f"--add-dir={setup.root}"]
+        argv += ["--setting-sources=", "--strict-mcp-config"]
     if conversation_id:
         argv.append(f"--resume={conversation_id}")
-    return Launch(argv, env, home_files)
+    wanted = Instructions(
+        names=[["AGENTS.md"], ["CLAUDE.md"], [".claude/CLAUDE.md"], ["CLAUDE.local.md"]],
+        user_names=[[".claude/CLAUDE.md", ".codex/AGENTS.override.md", ".codex/AGENTS.md"]],
+        notes_file=f"{_NOTES_FOLDER}/CLAUDE.md",
+        skills_folder=_PLUGIN_FOLDER,
+        native_skills=[".claude/skills", ".claude/commands"] if setup.options.trust_workspace else [],
+        hook_chars=10_000,
+    )
+    return Launch(argv, env, home_files, wanted)
+
+
+def _settings(setup: AgentSetup) -> Json:
+    root_glob = re.sub(r"[^\w /.-]+", "*", setup.root)  # it has no character that a glob takes as special
+    return {
+        # WebFetch would first ask api.anthropic.com about the host, and fail as it cannot. Our allowed hosts decide.
+        "skipWebFetchPreflight": True,
+        "permissions": {"additionalDirectories": [layout.WORKSPACE]},  # or a `cd` there is undone after each command
+        "hooks": instruction_hooks(setup),
+        "claudeMdExcludes": [f"{root_glob}/**"],  # when trusted, it would read the notes and rules a second time
+        "disableSkillShellExecution": not setup.options.trust_workspace,
+    }
 
 
 def initialize_request(setup: AgentSetup) -> Json:

@@ -35,7 +35,7 @@ class CodexProvider(Provider):
     binary = Binary("codex", "codex", package="codex_cli_bin", path="bin/codex", bundle_marker="codex-package.json")
     tested_version = "0.169.0"
     vendor = "openai"
-    option_names = frozenset({"trust_workspace", "mcp_servers"})
+    option_names = frozenset({"trust_workspace", "user_instructions", "mcp_servers"})
     tool_kinds = {"Bash": "execute", "apply_patch": "edit", "view_image": "read"}
     conversation_folder = ".codex/sessions"
 
@@ -61,7 +61,8 @@ class CodexProvider(Provider):
             opening = _request("thread/resume", thread | saved)
         else:
             opening = _request("thread/start", thread | {"experimentalRawEvents": True})
-        return [_request("initialize", hello), Send({"method": "initialized"}), opening]
+        skills = _request("skills/extraRoots/set", codex_launch.skill_roots())
+        return [_request("initialize", hello), Send({"method": "initialized"}), skills, opening]
 
     def prompt(self, setup: AgentSetup, text: str, turn_number: int) -> list[Output]:
         turn: Json = {"threadId": self.conversation_id, "input": [{"type": "text", "text": text}], "summary": "auto"}
@@ -93,7 +94,9 @@ class CodexProvider(Provider):
                 return [Ready()]
             case {"id": "initialize" | "thread/start" | "thread/resume" | "turn/start", "error": {"message": error}}:
                 return [TurnEnd("failed", string(error))]
-            case {"id": "turn/interrupt"} | {"id": "initialize" | "turn/start" | "thread/inject_items", "result": _}:
+            case {"id": "initialize" | "skills/extraRoots/set" | "turn/start" | "thread/inject_items", "result": _}:
+                return []
+            case {"id": "turn/interrupt"}:
                 return []
         return unrecognized(message)
 

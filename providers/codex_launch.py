@@ -5,8 +5,8 @@ import shlex
 
 from pinfold.contract import layout
 from pinfold.providers import client_tools
-from pinfold.providers.base import AgentSetup, Json, Launch
-from pinfold.providers.common import FOREVER_SECONDS, instructions, program_argv
+from pinfold.providers.base import AgentSetup, Instructions, Json, Launch
+from pinfold.providers.common import FOREVER_SECONDS, instruction_hooks, instructions, program_argv
 
 _KEY_NAME = "PINFOLD_MODEL_KEY"
 _FEATURES_OFF = (
@@ -14,9 +14,18 @@ _FEATURES_OFF = (
     "goals",  # a goal starts turns by itself
     "image_generation",
     "plugins",
+    "skill_mcp_dependency_install",  # a skill could name a server to start
     "sleep_tool",
     "unbounded_connection_retries",
     "unified_exec_tty",  # what is typed into a terminal passes no hook
+)
+_INSTRUCTIONS = Instructions(
+    names=[["AGENTS.override.md", "AGENTS.md", "CLAUDE.md", ".claude/CLAUDE.md"]],
+    user_names=[[".codex/AGENTS.override.md", ".codex/AGENTS.md", ".claude/CLAUDE.md"]],
+    notes_file=".codex/AGENTS.override.md",
+    shadowed_file=".codex/AGENTS.md",
+    skills_folder=".pinfold/local",
+    native_skills=[".agents/skills", ".codex/skills"],
 )
 _MCP_SETTINGS = {"tool_timeout_sec": FOREVER_SECONDS, "default_tools_approval_mode": "prompt"}
 _STRICT_KEYWORDS = frozenset(
@@ -34,7 +43,11 @@ def launch(setup: AgentSetup) -> Launch:
         ".codex/config.toml": config if setup.options.trust_workspace else "",
         **client_tools.home_files(setup),
     }
-    return Launch(argv, {_KEY_NAME: layout.PLACEHOLDER_KEY}, home_files)
+    return Launch(argv, {_KEY_NAME: layout.PLACEHOLDER_KEY}, home_files, _INSTRUCTIONS)
+
+
+def skill_roots() -> Json:
+    return {"extraRoots": [f"{layout.HOME}/{_INSTRUCTIONS.skills_folder}/skills"]}
 
 
 def thread_params(setup: AgentSetup) -> Json:
@@ -93,12 +106,14 @@ def _settings(setup: AgentSetup) -> Json:
             "stream_idle_timeout_ms": FOREVER_SECONDS * 1000,
         },
         "hooks.PreToolUse": [{"matcher": ".*", "hooks": [hook]}],
+        # A limit of 0 passes the text on whole.
+        **{f"hooks.{event}": hooks for event, hooks in instruction_hooks(setup, additionalContextLimit=0).items()},
         "features.hooks": True,
         **{f"features.{name}": False for name in _FEATURES_OFF},
         "allow_login_shell": False,  # /etc/profile would replace the sandbox's PATH
         "mcp_optional_startup_grace_ms": 0,  # wait for a slow server, or the first turn lacks its tools
         "agents.enabled": False,
-        "project_doc_fallback_filenames": ["CLAUDE.md"],  # in a folder with no AGENTS.md
+        "project_doc_max_bytes": 0,  # the guest gathers the notes, and follows no link out of the workspace
         "analytics.enabled": False,
         "tools.experimental_request_user_input.enabled": False,
         "web_search": "disabled",  # it runs at the vendor, where no policy can stop it

@@ -2,6 +2,7 @@
 
 import json
 import posixpath
+import shlex
 from typing import Self
 
 from pydantic import BaseModel
@@ -41,6 +42,14 @@ class KeptInput(BaseModel):
 def program_argv(setup: AgentSetup, name: str) -> list[str]:
     """The command for one of `programs/`, shielded from the workspace and from the user's Python settings."""
     return [setup.python, "-I", "-S", f"{layout.PROGRAMS}/{name}.py"]
+
+
+def instruction_hooks(setup: AgentSetup, **details: object) -> Json:
+    """The hooks that tell an agent the instructions for the files that it touches, in one form for both agents."""
+    code = f"import sys; sys.path.insert(0, {layout.KIT!r}); from guest.instruction_hook import main; main()"
+    command = shlex.join([setup.python, "-I", "-S", "-B", "-X", "utf8", "-c", code, layout.HOME])
+    hook = {"type": "command", "command": command}
+    return {"PostToolUse": [{"hooks": [hook | details]}], "PostCompact": [{"hooks": [hook]}]}
 
 
 def workspace_path(path: str, root: str, folder: str | None = None) -> str:

@@ -130,9 +130,15 @@ def process() -> children.Child | None:
     return _current.child if _current else None
 
 
-async def start(_: Channel, request: Json) -> Json:
+async def start(channel: Channel, request: Json) -> Json:
     global _current
+    outside = await channel.receive_all() if "instructions" in request else b""
+    warnings = []
     if _current is None or _current.generation != request["generation"]:
+        if outside:
+            from . import instructions  # only a real agent needs it
+
+            warnings = instructions.prepare(children.environment["HOME"], request["instructions"], outside)
         for name, content in request["homeFiles"].items():
             _replace_file(os.path.join(children.environment["HOME"], name), content.encode())
         first = _current is None
@@ -140,7 +146,7 @@ async def start(_: Channel, request: Json) -> Json:
         if first:
             loop.Task(_keep_door(sockets.listen_unix(_DOOR), request["spoolBytes"]))
             jobs.load()  # while the agent starts, and not when its turn ends
-    return {}
+    return {"warnings": warnings}
 
 
 async def read(channel: Channel, request: Json) -> Json:
