@@ -54,6 +54,7 @@ def add_parser(commands: argparse._SubParsersAction[argparse.ArgumentParser]) ->
     task("--model", action="append", metavar="[KIND=]MODEL", help="default: the agent's own; repeatable, one an agent")
     task("--mcp-config", type=values.path, metavar="FILE", help="MCP servers to start in the sandbox, like .mcp.json")
     task("--trust-workspace", action="store_true", help="let the repository's own hooks, settings and MCP servers run")
+    task("--user-instructions", action=argparse.BooleanOptionalAction, help="also your own notes, rules and skills")
     task("--script", type=values.path, metavar="FILE", help="what the mock does: a JSON list of turns")
 
     checks = parser.add_argument_group("checks and attempts").add_argument

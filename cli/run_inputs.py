@@ -51,9 +51,10 @@ def _read_options(args: argparse.Namespace, agents: list[str]) -> dict[str, Opti
     options = {"mock": _read_script(args.script)} if args.script else {}
     with reading(f"--mcp-config {args.mcp_config}"):
         servers = read_mcp_servers(args.mcp_config) if args.mcp_config else None
-    if chosen := given(Options, mcp_servers=servers, trust_workspace=args.trust_workspace or None):
+    trust, own = args.trust_workspace or None, args.user_instructions
+    if chosen := given(Options, mcp_servers=servers, trust_workspace=trust, user_instructions=own):
         if not (takers := [kind for kind in agents if kind in _REAL_AGENTS]):
-            flag = "--mcp-config" if args.mcp_config else "--trust-workspace"
+            flag = "--mcp-config" if args.mcp_config else "--trust-workspace" if trust else "--user-instructions"
             raise InvalidParams(f"{flag} is for {' and '.join(_REAL_AGENTS)}; choose one with --agent")
         options |= dict.fromkeys(takers, chosen)
     return options
