@@ -21,7 +21,7 @@ class Ceilings(Params):
     allow_hosts: list[str] | None = None
     """The only entries that a session may have, as written here."""
     mounts: list[OsText] | None = None
-    """The only folders from which a session may mount."""
+    """The only folders from which a session may mount, or borrow the host's tools."""
     direct: bool = True
 
     def lower(self, settings: SandboxSettings | Budget, asked: SandboxSettings | Budget | None, group: str) -> None:
@@ -41,11 +41,13 @@ class Ceilings(Params):
             if self.allow_hosts is not None and host.lower() not in map(str.lower, allowed_hosts):
                 raise _above(f"'sandbox.allowHosts' may not have {host!r}", "allow_hosts")
         for mount in sandbox.mounts or ():
-            source = Path(realpath(mount.source))
-            if self.mounts is not None and not any(source.is_relative_to(realpath(root)) for root in self.mounts):
+            if not self.may_mount(realpath(mount.source)):
                 raise _above(f"{mount.source!r} may not be mounted", "mounts")
         if direct and not self.direct:
             raise _above("direct mode is not allowed", "direct")
+
+    def may_mount(self, real_path: str) -> bool:
+        return self.mounts is None or any(Path(real_path).is_relative_to(realpath(root)) for root in self.mounts)
 
 
 def _above(what: str, setting: str) -> InvalidParams:

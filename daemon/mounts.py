@@ -2,6 +2,8 @@
 
 import os
 import posixpath
+from collections.abc import Callable
+from functools import cache
 from itertools import permutations, product
 from pathlib import Path, PurePosixPath
 
@@ -52,6 +54,20 @@ def refuse_exposure(source: Path, private: dict[Path, str], what: str) -> None:
     for path, description in {**private, **dict.fromkeys(map(Path, _KERNEL), "the host's kernel files")}.items():
         if _holds(source, path) or _holds(path, source):
             raise InvalidParams(f"{what} would expose {description} ({path}); choose a narrower folder")
+
+
+def exposure_test(private: dict[Path, str]) -> Callable[[str], bool]:
+    """Tells whether `refuse_exposure` would refuse a real path, and is quicker at it for many."""
+    paths = [*private, *map(Path, _KERNEL)]
+    identity = cache(_identity)
+    own = set(map(identity, paths)) - {None}
+    above = {identity(parent) for path in paths for parent in path.parents} - {None}
+
+    def exposes(real_path: str) -> bool:
+        source = Path(real_path)
+        return identity(source) in above or not own.isdisjoint(map(identity, (source, *source.parents)))
+
+    return exposes
 
 
 def refuse_exposure_by(backend: Backend, private: dict[Path, str]) -> None:

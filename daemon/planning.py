@@ -7,6 +7,7 @@ from pathlib import Path
 import anyio
 
 from pinfold.contract.errors import InvalidParams, ProviderUnavailable, SandboxUnavailable, TooLarge, Unsupported
+from pinfold.contract.host_tools import tool_variables
 from pinfold.contract.limits import MAX_PROMPT_CHARS
 from pinfold.contract.model import suggest
 from pinfold.contract.options import Options
@@ -20,16 +21,20 @@ from pinfold.contract.settings import (
 )
 from pinfold.daemon import binaries
 from pinfold.daemon.account import no_price
+from pinfold.daemon.ceilings import Ceilings
 from pinfold.daemon.config import DEFAULT_BUDGET, DEFAULT_SANDBOX, Config, check_backend_name, layered
 from pinfold.daemon.host import Host
-from pinfold.daemon.mounts import binds_for, refuse_exposure, refuse_exposure_by
+from pinfold.daemon.mounts import binds_for, exposure_test, refuse_exposure, refuse_exposure_by
 from pinfold.daemon.output_schema import check_schema
 from pinfold.daemon.policy import check_rules
 from pinfold.daemon.state import Plan
 from pinfold.providers import client_tools
 from pinfold.providers.registry import PROVIDERS, VENDOR_OF_KIND
-from pinfold.sandbox.backend import Backend, sandbox_user
+from pinfold.sandbox.backend import Backend, Bind, sandbox_user
+from pinfold.sandbox.bubblewrap import Bubblewrap
 from pinfold.sandbox.direct import direct_user, guarded_paths
+from pinfold.sandbox.host_tools.discovery import discover
+from pinfold.sandbox.host_tools.loan import Loan
 from pinfold.sandbox.registry import AUTOMATIC
 from pinfold.sandbox.workspace.capture import check_source
 
@@ -47,6 +52,8 @@ async def make_plan(host: Host, params: CreateParams, origin: Plan | None) -> Pl
     sandbox = layered(DEFAULT_SANDBOX, config.sandbox, asked)
     secret_names = sorted(sandbox.setup_secrets or (origin.secret_names if origin else ()))
     sandbox.setup_secrets = None
+    if sandbox.host_tools:
+        sandbox.host_tools = tool_variables(os.environ if sandbox.host_tools is True else sandbox.host_tools)
     sandbox.env = {**(config.sandbox.env or {}), **(sandbox.env or {})}
     sandbox.allow_hosts = config.expand_hosts(sandbox.allow_hosts or [])
     sandbox.setup_allow_hosts = config.expand_hosts(sandbox.setup_allow_hosts or [])
@@ -85,12 +92,15 @@ async def make_plan(host: Host, params: CreateParams, origin: Plan | None) -> Pl
             f"direct mode needs a sandbox that can write to this machine's files, and this {backend.name} one cannot; "
             "use 'copy'"
         )
+    cwd, loan = origin.cwd if origin else cwd, None
+    if backend.name == Bubblewrap.name and isinstance(variables := sandbox.host_tools, dict) and variables:
+        loan = await anyio.to_thread.run_sync(_find_loan, variables, cwd, sandbox, binds, private, config.ceilings)
     return Plan(
         kind=params.kind,
         backend=backend.name,
         backend_note=note,
         remote=backend.remote,
-        cwd=origin.cwd if origin else cwd,
+        cwd=cwd,
         inherited=origin is not None,
         model=model,
         system_prompt=params.system_prompt or (resumed.system_prompt if resumed else None),
@@ -109,7 +119,27 @@ async def make_plan(host: Host, params: CreateParams, origin: Plan | None) -> Pl
         uid=uid,
         gid=gid,
         client_tools=params.client_tools or [],
+        loan=loan,
         secret_names=secret_names,
+    )
+
+
+def _find_loan(
+    variables: dict[str, str],
+    cwd: str | None,
+    sandbox: SandboxSettings,
+    binds: list[Bind],
+    private: dict[Path, str],
+    ceilings: Ceilings,
+) -> Loan:
+    exposes = exposure_test(private)
+    return discover(
+        variables,
+        cwd,
+        lambda path: ceilings.may_mount(path) and not exposes(path),
+        taken=[bind.target for bind in binds],
+        agent_has_hosts=bool(sandbox.allow_hosts),
+        setup_has_hosts=bool(sandbox.setup_allow_hosts),
     )
 
 
@@ -118,10 +148,11 @@ def _asked_sandbox(params: CreateParams, origin: Plan | None) -> SandboxSettings
     given = params.sandbox or SandboxSettings()
     if origin is None:
         return given
-    names = ["setup", "setup_allow_hosts", "host_tools", "env", "mounts"]
+    names = ["setup", "setup_allow_hosts", "env", "mounts"]
     if given.backend is None and given.image is None and given.runtime is None:
         names += ["backend", "image", "runtime"]
     inherited = SandboxSettings().model_copy(update={name: getattr(origin.sandbox, name) or None for name in names})
+    inherited = inherited.model_copy(update={"host_tools": origin.sandbox.host_tools})  # a False counts too
     return layered(inherited, given)
 
 

@@ -24,3 +24,5 @@ class Loan:
     """With the whole PATH. `sandbox.env` overrides it."""
     names: list[str] = field(default_factory=list)
     """For the line that says what was lent, such as `node (~/.nvm/versions/node/v22.1.0)`."""
+    links: dict[str, str] = field(default_factory=dict)
+    """Symbolic links to make, each with the lent program that it leads to. None lies in a lent folder."""
