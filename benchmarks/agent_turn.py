@@ -11,7 +11,7 @@ from harness import Row, Wire, at_most, expect, interleave
 
 from pinfold.contract import layout
 from pinfold.daemon import binaries
-from pinfold.daemon.exits import PROXY_ENVIRONMENT
+from pinfold.daemon.base_variables import PROXY_ENVIRONMENT
 from pinfold.providers.base import AgentSetup, Ready, Send, ToolCall, ToolResult, TurnEnd
 from pinfold.providers.claude import ClaudeProvider
 from pinfold.testing import Reply, ScriptedModel

@@ -7,6 +7,7 @@ from anyio.abc import ByteStream
 
 from pinfold.contract import layout
 from pinfold.daemon.account import Account
+from pinfold.daemon.base_variables import base_environment, proxy_options
 from pinfold.daemon.journal import Journal
 from pinfold.daemon.state import Plan
 from pinfold.gateway.egress import EgressProxy
@@ -14,15 +15,6 @@ from pinfold.gateway.hosts import AllowList
 from pinfold.gateway.model import ModelGateway
 from pinfold.gateway.upstream import Upstream
 from pinfold.providers.registry import VENDOR_OF_KIND
-
-_PROXY = f"http://127.0.0.1:{layout.EGRESS_PORT}"
-_DIRECT = "127.0.0.1,localhost,::1"
-# Set even with no host allowed, so that an attempt is reported, with the flag that would admit it.
-PROXY_ENVIRONMENT = {
-    spelling: value
-    for name, value in {"http_proxy": _PROXY, "https_proxy": _PROXY, "no_proxy": _DIRECT}.items()
-    for spelling in (name, name.upper())
-}
 
 
 class Exits:
@@ -32,8 +24,14 @@ class Exits:
         hosts = plan.sandbox.allow_hosts or []
         self._egress = EgressProxy(AllowList(hosts), journal.emit)
         self._setup_hosts = AllowList([*hosts, *(plan.sandbox.setup_allow_hosts or [])])
-        self.environment = PROXY_ENVIRONMENT
-        self.ports = [layout.EGRESS_PORT, layout.MODEL_PORT] if vendor else [layout.EGRESS_PORT]
+        self.environment = base_environment(plan)
+        self.options = proxy_options(plan)
+        # Where the guest listens: for the gateway, and in place of each allowed port of the host's loopback.
+        self.ports: list[int | dict[str, str | int]] = [layout.EGRESS_PORT, *([layout.MODEL_PORT] if vendor else [])]
+        self.ports += [
+            {"address": address, "port": port, "to": str(destination), "via": layout.EGRESS_PORT}
+            for (address, port), destination in self._setup_hosts.loopback_routes().items()
+        ]
 
     async def serve(self, port: int, stream: ByteStream) -> None:
         if port == layout.MODEL_PORT and self._model:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
+from itertools import product
 
 import idna
 
@@ -16,6 +17,7 @@ from pinfold.gateway.host_network import bracketed
 Address = IPv4Address | IPv6Address
 
 _DEFAULT_PORTS = (80, 443)
+_LOCALHOST = ("127.0.0.1", "::1")
 _AUTHORITY = re.compile(r"(?:\[(?P<ipv6>[0-9A-Fa-f.]*:[0-9A-Fa-f:.]*)\]|(?P<name>[^:\[\]]+))(?::(?P<port>[0-9]{1,5}))?")
 _LABEL = re.compile(r"[a-z0-9_][a-z0-9_-]{0,62}")
 _NUMBER = re.compile(r"[0-9]+|0x[0-9a-f]*")
@@ -58,13 +60,26 @@ class AllowList:
                     f"{entry[:300]!r} is not a host to allow: write a name, *.suffix or an address, with an optional "
                     "port and no scheme or path, such as pypi.org, *.example.com:8443, 10.0.0.5 or [fd00::5]:8080"
                 ) from None
-            self._allowed.update((host, each) for each in ((port,) if port else _DEFAULT_PORTS))
+            hosts = (host, *_LOCALHOST) if host == "localhost" else (host,)
+            self._allowed.update(product(hosts, (port,) if port else _DEFAULT_PORTS))
 
     def allows(self, destination: Destination) -> bool:
         """`*.example.com` covers names at any depth below it, but not `example.com`."""
         labels = destination.host.split(".")
         patterns = [destination.host, *(".".join(["*", *labels[start:]]) for start in range(1, len(labels)))]
         return any((pattern, destination.port) in self._allowed for pattern in patterns)
+
+    def loopback_routes(self) -> dict[tuple[str, int], Destination]:
+        """The allowed ports of the host's loopback, each by the addresses that stand for it in a sandbox."""
+        routes = {}
+        for host, port in sorted(self._allowed):
+            if host in _LOCALHOST and ("localhost", port) in self._allowed:
+                routes[host, port] = Destination("localhost", port)  # the server may listen on either address
+            elif (address := as_address(host)) and address.is_loopback:
+                routes[host, port] = Destination(host, port)
+                if host == "127.0.0.1":  # some runtimes try only the IPv6 address of `localhost`
+                    routes["::1", port] = Destination(host, port)
+        return routes
 
     def allows_resolved(self, address: Address, port: int) -> bool:
         """Whether an allowed name may lead to this address."""

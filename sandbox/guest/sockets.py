@@ -3,20 +3,59 @@
 from __future__ import annotations
 
 import _socket
+import errno
+import os
 
 from . import loop
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import overload
+
+    from .channels import Json
+
 Socket = _socket.socket
+
+if TYPE_CHECKING:
+
+    @overload
+    def listen_loopback(port: int) -> Socket: ...
+    @overload
+    def listen_loopback(port: Json) -> Socket | None: ...
+
+
+def listen_loopback(port: int | Json) -> Socket | None:
+    """None for a port of the host that cannot be had here: a privileged one, or one of IPv6 where that is off."""
+    if isinstance(port, int):
+        return _listen(_tcp("127.0.0.1"), ("127.0.0.1", port))
+    try:
+        return _listen(_tcp(port["address"]), (port["address"], port["port"]))
+    except OSError:
+        return None
 
 
 def listen_unix(address: str) -> Socket:
     return _listen(Socket(_socket.AF_UNIX), address)
 
 
-def listen_loopback(port: int) -> Socket:
-    listener = Socket(_socket.AF_INET)
-    listener.setsockopt(_socket.IPPROTO_TCP, _socket.TCP_NODELAY, 1)  # its connections inherit this
-    return _listen(listener, ("127.0.0.1", port))
+async def dial(address: str, port: int) -> Socket | None:
+    """None if nothing listens at this address of the sandbox."""
+    try:
+        connection = _tcp(address)
+    except OSError:
+        return None
+    connection.setblocking(False)
+    # On loopback the answer is there at once, unless the server's queue is full.
+    while (result := connection.connect_ex((address, port))) in (errno.EINPROGRESS, errno.EALREADY):
+        await loop.sleep(0 if result == errno.EINPROGRESS else 0.05)
+    if result in (0, errno.EISCONN):
+        return connection
+    connection.close()
+    return None
+
+
+def duplicate(connection: Socket) -> Socket:
+    return inherit(os.dup(connection.fileno()))
 
 
 def inherit(fd: int) -> Socket:
@@ -41,6 +80,12 @@ def send_eof(connection: Socket) -> None:
         connection.shutdown(_socket.SHUT_WR)
     except OSError:
         pass
+
+
+def _tcp(address: str) -> Socket:
+    made = Socket(_socket.AF_INET6 if ":" in address else _socket.AF_INET)
+    made.setsockopt(_socket.IPPROTO_TCP, _socket.TCP_NODELAY, 1)  # a listener's connections inherit this
+    return made
 
 
 def _listen(listener: Socket, address: str | tuple[str, int]) -> Socket:

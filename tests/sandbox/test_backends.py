@@ -122,16 +122,16 @@ def test_an_image_that_lacks_a_program_names_the_cure(rpc, program):
 def test_a_volume_that_the_image_declares_is_read_only_and_goes_with_the_sandbox(rpc):
     engine = docker.from_env()
     container = engine.containers.create(docker_image(), ["true"], network_mode="none")
-    image = container.commit(changes='VOLUME ["/var/tmp", "/tmp"]')
+    image = container.commit(changes='VOLUME ["/srv", "/tmp"]')
     container.remove()
     session = rpc.create(sandbox={"backend": "docker", "image": image.id})
     try:
-        said = session.run("touch /tmp/x /var/tmp/x")["stderr"]
+        said = session.run("touch /tmp/x /srv/x")["stderr"]
         (sandbox,) = engine.api.containers(all=True, filters={"label": f"dev.pinfold.sandbox={session.id}"})
     finally:
         session.call("sessions.stop")
         image.remove(force=True)
-    assert said == "touch: cannot touch '/var/tmp/x': Read-only file system\n"
+    assert said == "touch: cannot touch '/srv/x': Read-only file system\n"
     volumes = {mount["Name"] for mount in sandbox["Mounts"] if mount["Type"] == "volume"}
     assert volumes and volumes.isdisjoint(each.name for each in engine.volumes.list())
 
