@@ -61,7 +61,8 @@ async def collect(
             with suppress(SessionNotFound):
                 await supervisor.delete(session_id)
         await supervisor.reap()
-        await _remove_old_kits(supervisor)
+        with suppress(OSError):  # on a full volume the current kit cannot be staged
+            await _remove_old_kits(supervisor)
         await host.store.shrink()
     return GcResult(deleted=doomed, freed_bytes=freed)
 
