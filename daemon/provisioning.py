@@ -41,7 +41,7 @@ class Provisioner:
             await site.workspace.capture(Path(plan.cwd) if plan.cwd else None, plan.workspace, private)
         environment = {"HOME": layout.HOME, "LANG": "C.UTF-8", **self._exits.environment, **(plan.sandbox.env or {})}
         settings = {"env": environment, "ports": self._exits.ports, "needs": ["git"], "noSetuid": site.is_direct}
-        found = await sandbox.call("configure", settings)
+        found = await sandbox.call("configure", {**settings, "options": self._exits.options})
         if found.get("missing") and plan.sandbox.image:
             raise SandboxUnavailable(lacks(plan.sandbox.image, "git"))
         await (site.workspace.restamp if site.is_direct else site.workspace.restore)(sandbox)

@@ -83,6 +83,7 @@ class Bubblewrap(Backend):
         with_launchers = replace(limits, pids=min(limits.pids + (2 if os.geteuid() == 0 else 1), _MOST_PIDS))
         confined = self._cgroups.confine(f"pinfold-{self._owner.mark}-{spec.name}", with_launchers, folder / "cgroups")
         binds = spec.binds + ([Bind(confined.oom_counter, COUNTERS[0])] if confined.oom_counter else [])
+        binds.append(system_view.stage_settings(self._owner.state_dir / "etc", folder))
         with ExitStack() as ours:
             # The socket's path is not in the sandbox, so the agent can neither dial nor replace it.
             listener = ours.enter_context(unix.listen(folder / "socket", 8)).fileno()
@@ -172,9 +173,10 @@ def _command(uid: int, gid: int, binds: list[Bind], copies: dict[str, int], *ext
         command += [setpriv, f"--reuid={uid}", f"--regid={gid}", "--clear-groups"]
         binds = [Bind(Path(_STAGE, str(number)), bind.target, bind.writable) for number, bind in enumerate(binds)]
     command += [bwrap, "--unshare-all", "--unshare-user", "--disable-userns", "--as-pid-1", "--new-session"]
-    command += ["--cap-drop", "ALL", "--hostname", "sandbox", *system_view.inner_root(copies)]
+    command += ["--cap-drop", "ALL", "--hostname", "sandbox", *system_view.inner_root(copies, binds)]
     for bind in binds:
         command += ["--bind" if bind.writable else "--ro-bind", str(bind.source), bind.target]
+    command += system_view.covers(copies)
     return [*command, "--remount-ro", "/dev", "--remount-ro", "/", "--chdir", layout.WORKSPACE, *extra, "--"]
 
 

@@ -224,6 +224,11 @@ class Docker(Backend):
                 "SecurityOpt": ["no-new-privileges"],
                 "ReadonlyRootfs": True,
                 "IpcMode": "private",
+                "Tmpfs": {
+                    path: f"size={megabytes}m,uid={spec.uid},gid={spec.gid},exec"
+                    for path, megabytes in {"/run": 16, "/var/tmp": 256}.items()
+                    if all(bind.target != path for bind in spec.binds)
+                },
                 "Init": False,
                 "LogConfig": {"Type": "none"},
                 "Runtime": spec.runtime or "",

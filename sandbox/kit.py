@@ -21,7 +21,8 @@ _WRITABLE = {"workspace": layout.WORKSPACE, "home": layout.HOME, "tmp": "/tmp"}
 def stage_kit(kits: Path, programs: Path) -> Path:
     """A copy named by its content, so that an upgrade changes nothing under a running guest."""
     folders = {"guest": Path(guest.__file__).parent, "programs": programs}
-    files = {f"{name}/{path.name}": path.read_bytes() for name, of in folders.items() for path in of.glob("*.py")}
+    paths = {f"{name}/{path.name}": path for name, of in folders.items() for path in of.iterdir()}
+    files = {name: path.read_bytes() for name, path in paths.items() if path.suffix in (".py", ".cjs")}
     kit = kits / hashlib.sha256(repr(sorted(files.items())).encode()).hexdigest()[:16]
     if kit.is_dir():
         return kit
@@ -52,7 +53,8 @@ def make_box(box: Path, uid: int, gid: int, mounts: list[Bind]) -> list[Bind]:
     accounts = {
         "passwd": f"root:x:0:0::/root:/bin/sh\nagent:x:{uid}:{gid}:Agent:{layout.HOME}:/bin/bash\n",
         "group": f"root:x:0:\nagent:x:{gid}:\n",
-        "hosts": "127.0.0.1 localhost sandbox\n::1 localhost\n",
+        # With a domain in the host's name, git makes up an identity where nothing gives it one.
+        "hosts": "127.0.0.1 localhost\n::1 localhost\n127.0.0.1 sandbox.localhost sandbox\n",
     }
     box.mkdir(parents=True, exist_ok=True)
     for name, target in _WRITABLE.items():

@@ -30,6 +30,8 @@ def main() -> None:
             if request["noSetuid"]:
                 forbid_setuid()
             children.environment.update(image_environment, **request["env"])
+            for name, options in request.get("options", {}).items():
+                children.environment[name] = f"{options} {children.environment.get(name, '')}".strip()
             for port in request["ports"]:
                 loop.Task(relay.serve(link, sockets.listen_loopback(port), port))
         return {"missing": [name for name in request["needs"] if not children.is_installed(name)]}
