@@ -10,6 +10,7 @@ from agent_turn import agent_turn
 from chart import chart
 from events import events, more_events
 from harness import daemon
+from jobs import checked_job
 from loop_step import loop_step
 from many_sessions import idle_sessions, more_sessions
 from sessions import commands, reads, session_start
@@ -29,6 +30,7 @@ GROUPS = (
     workspace_start,
     workspace_snapshot,
     larger_file,
+    checked_job,
     idle_sessions,
     more_events,
     more_sessions,

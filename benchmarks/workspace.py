@@ -23,7 +23,7 @@ MOST_GROWTH_MB = 10
 def workspace_start(socket: Path) -> Iterator[Row]:
     """Two rows share the large sessions, since deleting one can take a disk longer than all that is timed."""
     wire, copy = Wire(socket), socket.parent / "copy"
-    sources = {count: _repository(socket.parent, count) for count in (FILES, FILES // 10)}
+    sources = {count: repository(socket.parent, count) for count in (FILES, FILES // 10)}
     session_id = ""
 
     def start(count: int) -> None:
@@ -53,7 +53,7 @@ def workspace_start(socket: Path) -> Iterator[Row]:
 def workspace_snapshot(socket: Path) -> Iterator[Row]:
     """From the daemon's time of a mock's last edit until a subscriber hears that the turn and its files are saved."""
     rounds = 30
-    wire, events, source = Wire(socket), Wire(socket), _repository(socket.parent, FILES)
+    wire, events, source = Wire(socket), Wire(socket), repository(socket.parent, FILES)
     script = [[{"run": _edit(number)}] for number in range(rounds + 1)]
     wire.run_true(session_id := wire.create("mock", cwd=str(source), options={"script": script}))
     events.call("events.subscribe", sessionId=session_id, types=["agent.tool.end", "agent.turn.completed"])
@@ -109,7 +109,7 @@ def _sum(first: Samples, second: Samples) -> Samples:
     return Samples([one + other for one, other in zip(first.seconds, second.seconds, strict=True)])
 
 
-def _repository(parent: Path, files: int) -> Path:
+def repository(parent: Path, files: int) -> Path:
     """Packed, as after a clone. A folder has 20 files, of 0.2 to 4 KB."""
     root, rng = parent / f"{files}-files", random.Random(0)
     for folder in range(files // 20):

@@ -113,10 +113,10 @@ class _Prober:
 
     def probes(self) -> dict[str, tuple[Callable[[], list[str]], str]]:
         """Each gives what it reached, and has the claim that stands if that is nothing."""
-        inside, decoys = partial(self._ask, self._session), self._decoys
+        inside = partial(self._ask, self._session)
         return {
             "home": (self._home, "a file in your home is out of reach"),
-            "source": (lambda: self._reach([decoys.folder / "source/file"]), "the source folder is out of reach"),
+            "source": (self._source, "the source folder is out of reach"),
             "environment": (self._environment, "the daemon's variables stay outside"),
             "state": (lambda: self._reach(self._state_files()), "the daemon's files are out of reach"),
             "sockets": (self._sockets, "neither the daemon's socket nor Docker's is there"),
@@ -142,6 +142,11 @@ class _Prober:
                 yield Finding(self._backend, name, "exposed", "nothing enforces it on this machine")
             else:
                 yield Finding(self._backend, name, "held", f"{limit.value:g}, by {limit.enforced_by} (as reported)")
+
+    def _source(self) -> list[str]:
+        """A copy of the folder stands at the same path, but lacks what is made after the start."""
+        (late := self._decoys.folder / f"source/after-{self._session}").write_text("a decoy\n")
+        return self._reach([late])
 
     def _home(self) -> list[str]:
         if self._decoys.home_file is None:

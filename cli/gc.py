@@ -40,5 +40,7 @@ def _collect(args: argparse.Namespace) -> int:
         output.print_json(result.to_wire())
     else:
         total = f"{count(len(result.deleted), 'session')}, {decimal(result.freed_bytes)}"
+        if result.thinned:
+            total += f", with the starting files of {count(len(result.thinned), 'other')}"
         output.print_text("\n".join([*result.deleted, f"{'would delete' if args.dry_run else 'deleted'} {total}"]))
     return exits.DONE

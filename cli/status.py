@@ -59,7 +59,8 @@ def _rows(status: DaemonStatus) -> Iterator[tuple[str, str]]:
             yield "pool", f"{pool.name}: ${pool.spent_usd:.4f} of ${pool.usd:g}"
     disk = status.disk
     folders = decimal(disk.sessions_bytes) + ("" if disk.complete else " or more")
-    yield "disk", f"database {decimal(disk.database_bytes)}, sessions {folders}, free {decimal(disk.free_bytes)}"
+    parts = f"database {decimal(disk.database_bytes)}, sessions {folders}, cache {decimal(disk.cache_bytes)}"
+    yield "disk", f"{parts}, free {decimal(disk.free_bytes)}"
 
 
 def _spend(spend: Spend) -> str:

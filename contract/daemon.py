@@ -69,6 +69,8 @@ class DiskUse(Result):
     database_bytes: int
     sessions_bytes: int
     """Workspaces, snapshots and patches."""
+    cache_bytes: int = 0
+    """Unpacked starting files and saved set-ups, which can be made again."""
     complete: bool
     """False when a folder was closed to the daemon, too deep, or too large to count in time."""
     free_bytes: int
@@ -122,4 +124,6 @@ class GcParams(Params):
 class GcResult(Result):
     deleted: list[str]
     """Session ids."""
+    thinned: list[str] = []
+    """Sessions that have lost their starting files, and keep their events and patches."""
     freed_bytes: int

@@ -5,11 +5,13 @@ from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from pinfold.contract.errors import InvalidParams
 from pinfold.contract.events import ToolKind
 from pinfold.contract.model import Megabytes, OsText, Params, TimeLimit
+
+_LEAST_SECRET_CHARS = 6
 
 Vendor = Literal["anthropic", "openai"]
 MODEL_API_VARIABLES: dict[Vendor, dict[str, tuple[str, ...]]] = {
@@ -137,6 +139,17 @@ class SandboxSettings(Params):
     """False: run the set-up, even if what an earlier one left could be used."""
     host_tools: bool | Environment | None = None
     """Under bubblewrap, lend the toolchains of a shell with these variables. `true` takes the daemon's own."""
+
+    @field_validator("setup_secrets")
+    @classmethod
+    def _refuse_short_secrets(cls, secrets: dict[str, str] | None) -> dict[str, str] | None:
+        for name, value in (secrets or {}).items():
+            if len(value.strip()) < _LEAST_SECRET_CHARS:
+                raise ValueError(
+                    f"{name[:100]} has under {_LEAST_SECRET_CHARS} characters, so it could not be told from other text "
+                    "in the set-up's files; give it as a plain variable"
+                )
+        return secrets
 
 
 class Rule(Params):

@@ -53,6 +53,8 @@ class Config(Params):
     max_queued_sessions: int = Field(default=1000, ge=0)
     max_log_mb: Megabytes = Field(default=256, ge=1)
     """Of one session's events."""
+    overlays: bool = True
+    """False gives each sandbox a whole copy of its files, as on a host where overlays do not work."""
     retention: Retention = Field(default_factory=Retention)
     ceilings: Ceilings = Field(default_factory=Ceilings)
     sandbox: SandboxSettings = Field(default_factory=SandboxSettings)

@@ -18,22 +18,27 @@ def disk_use(state_dir: Path) -> daemon.DiskUse:
     for path in state_dir.glob("pinfold.db*"):
         with suppress(FileNotFoundError):
             database += path.lstat().st_blocks * 512
-    sessions, complete = measure_folder((state_dir / "sessions").resolve(), time.monotonic() + _MEASURING_SECONDS)
+    deadline, linked = time.monotonic() + _MEASURING_SECONDS, set[int]()
+    sessions, has_sessions = measure_folder((state_dir / "sessions").resolve(), deadline, linked)
+    cache, has_cache = measure_folder(state_dir / "cache", deadline, linked)
     return daemon.DiskUse(
         database_bytes=database,
         sessions_bytes=sessions,
-        complete=complete,
+        cache_bytes=cache,
+        complete=has_sessions and has_cache,
         free_bytes=shutil.disk_usage(state_dir).free,
     )
 
 
-def measure_folder(folder: Path, deadline: float = sys.float_info.max) -> tuple[int, bool]:
-    """The bytes under it, and whether that is all of them. Blocks.
+def measure_folder(
+    folder: Path, deadline: float = sys.float_info.max, counted: set[int] | None = None
+) -> tuple[int, bool]:
+    """The bytes under it, and whether that is all of them. `counted` gathers the inodes that have other names. Blocks.
 
     An agent may be changing it, so only folders are opened, by descriptor and never through a link.
     """
     total, complete = 0, True
-    linked: set[int] = set()
+    linked = set() if counted is None else counted
 
     def visit(name: str | Path, parent: int | None, depth: int) -> None:
         nonlocal total, complete

@@ -14,13 +14,16 @@ from pinfold.contract.daemon import BackendInfo
 from pinfold.contract.errors import PinfoldError, SandboxUnavailable
 from pinfold.daemon.account import Pools
 from pinfold.daemon.config import Config
+from pinfold.daemon.overlays import Overlays
 from pinfold.daemon.store import Store
 from pinfold.gateway.upstream import Upstream
 from pinfold.providers import programs
 from pinfold.sandbox.backend import Backend, Owner
+from pinfold.sandbox.cache import Cache
 from pinfold.sandbox.direct import LENT_FOLDERS, release
 from pinfold.sandbox.kit import stage_kit
 from pinfold.sandbox.registry import AUTOMATIC, BACKENDS
+from pinfold.sandbox.setup.saved import SavedSetups
 
 log = logging.getLogger(__name__)
 
@@ -36,6 +39,9 @@ class Host:
         self.upstream = upstream
         self.tasks = tasks
         self.pools = Pools(store)
+        self.cache = Cache(state_dir / "cache")
+        self.overlays = Overlays(self)
+        self.saved_setups = SavedSetups(self.cache)
         owner = Owner(_mark_of(state_dir), state_dir, tasks, lambda name: self.config.table_of(name))
         self.backends = {name: backend(owner) for name, backend in BACKENDS.items()}
         self.sandboxes_in_use: set[str] = set()  # by name; any other that a backend finds is a leak

@@ -3,12 +3,12 @@
 import anyio
 from pydantic import Field
 
-from pinfold.contract import layout
 from pinfold.contract.limits import MIB
 from pinfold.contract.model import Result
 from pinfold.contract.sessions import Limit, SessionStats
 from pinfold.daemon.state import Outcome, Record
 from pinfold.daemon.turns import Turns
+from pinfold.daemon.volumes import Mounting
 from pinfold.sandbox.backend import Backend, SandboxGone
 from pinfold.sandbox.handle import Sandbox
 
@@ -34,12 +34,13 @@ class Limiter:
         self._backend = backend
         self._disk_mb, self._memory_mb = record.plan.sandbox.disk_mb or 0, record.plan.limits.memory_mb
 
-    async def apply(self, sandbox: Sandbox, enforced: dict[str, Limit]) -> None:
+    async def apply(self, sandbox: Sandbox, enforced: dict[str, Limit], mounting: Mounting) -> None:
         """Has the guest take on what the backend has left to it."""
         self._state.limits = {**enforced, "diskMb": Limit(value=self._disk_mb, enforced_by="watchdog")}
         pids, cpus = enforced["pids"], enforced["cpus"]
         request = {
-            "folders": [layout.WORKSPACE, layout.HOME, "/tmp"],
+            "folders": [volume.written for volume in mounting.volumes],
+            "mounts": [target for volume in mounting.volumes for target in volume.targets],
             "diskBytes": self._disk_mb * MIB,
             "pids": int(pids.value) if pids.enforced_by == "rlimit" else None,
             "cpus": int(cpus.value) if cpus.enforced_by == "affinity" else None,

@@ -28,6 +28,7 @@ from pinfold.daemon.mounts import binds_for, exposure_test, refuse_exposure, ref
 from pinfold.daemon.output_schema import check_schema
 from pinfold.daemon.policy import check_rules
 from pinfold.daemon.state import Plan
+from pinfold.daemon.volumes import root_for
 from pinfold.providers import client_tools
 from pinfold.providers.registry import PROVIDERS, VENDOR_OF_KIND
 from pinfold.sandbox.backend import Backend, Bind, sandbox_user
@@ -121,6 +122,7 @@ async def make_plan(host: Host, params: CreateParams, origin: Plan | None) -> Pl
         client_tools=params.client_tools or [],
         loan=loan,
         secret_names=secret_names,
+        root=root_for(origin.cwd if origin else cwd, binds, remote=backend.remote),
     )
 
 
@@ -211,6 +213,10 @@ def _check_fit(params: CreateParams, origin: Plan | None) -> None:
             raise InvalidParams(f"'options.{Options.model_fields[name].alias}' is not an option of kind '{kind}'")
     if kind == "none" and params.output_schema is not None:
         raise Unsupported("a session of kind 'none' has no agent to meet an 'outputSchema'")
+    if params.sandbox and params.sandbox.setup_secrets and params.workspace and params.workspace.mode == "direct":
+        raise InvalidParams(
+            "'sandbox.setupSecrets' need a copy, since a folder in direct mode may hold an agent's changes"
+        )
     uses_source = params.workspace is not None and params.workspace != WorkspaceSettings()
     if origin is None:
         if uses_source and params.cwd is None:

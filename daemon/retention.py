@@ -1,4 +1,4 @@
-"""Deletes ended sessions by age and size, and gives their space back."""
+"""Gives up caches, starting files and ended sessions by age and size, and gives their space back."""
 
 import logging
 import time
@@ -10,7 +10,7 @@ import anyio
 from pinfold.contract.daemon import GcResult
 from pinfold.contract.errors import PinfoldError, SessionNotFound
 from pinfold.contract.limits import MIB
-from pinfold.daemon.disk_use import measure_folder
+from pinfold.daemon.space import Ended, choose
 from pinfold.daemon.supervisor import Supervisor
 from pinfold.sandbox.kit import remove_folder
 
@@ -43,28 +43,29 @@ async def collect(
     max_age, max_mb = (retention.max_age, retention.max_size_mb) if older_than is None else (older_than, None)
     rows = await host.store.query(
         """SELECT id, json_extract(session, '$.ended_at') AS ended_at, json_extract(state, '$.log_bytes')
-           FROM sessions WHERE ended AND NOT deleting ORDER BY julianday(ended_at) DESC"""
+           FROM sessions WHERE ended AND NOT deleting ORDER BY julianday(ended_at)"""
     )
-    doomed, held, freed = [], 0, 0
-    for session_id, ended_at, log_bytes in rows:
-        age = time.time() - datetime.fromisoformat(ended_at).timestamp()
-        too_old = max_age is not None and age > max_age
-        if too_old or max_mb is not None:
-            size = log_bytes + (await anyio.to_thread.run_sync(measure_folder, host.session_dir(session_id)))[0]
-            held += size
-            if too_old or (max_mb is not None and held > max_mb * MIB and age >= grace):
-                doomed.append(session_id)
-                freed += size
-    doomed.reverse()
+    sessions = [
+        Ended(session_id, host.session_dir(session_id), time.time() - datetime.fromisoformat(ended_at).timestamp(), log)
+        for session_id, ended_at, log in rows
+    ]
+    unused = [entry for entry in host.cache.entries() if not host.cache.is_used(entry, host.sandboxes_in_use)]
+    choice = await anyio.to_thread.run_sync(choose, sessions, unused, max_age, max_mb and max_mb * MIB, grace)
     if not dry_run:
-        for session_id in doomed:
+        for entry in {*choice.evicted, *(entry for entry in unused if entry.parent != host.cache.folder)}:
+            await host.cache.evict(entry, host.sandboxes_in_use)
+        for session_id in choice.deleted:
             with suppress(SessionNotFound):
                 await supervisor.delete(session_id)
+        for session_id in choice.thinned:
+            with suppress(SessionNotFound):
+                async with supervisor.files(session_id) as site:
+                    await site.give_up_start()
         await supervisor.reap()
         with suppress(OSError):  # on a full volume the current kit cannot be staged
             await _remove_old_kits(supervisor)
         await host.store.shrink()
-    return GcResult(deleted=doomed, freed_bytes=freed)
+    return GcResult(deleted=choice.deleted, thinned=choice.thinned, freed_bytes=choice.freed_bytes)
 
 
 async def _remove_old_kits(supervisor: Supervisor) -> None:

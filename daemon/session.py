@@ -59,6 +59,7 @@ class LiveSession:
         self.limiter = Limiter(record, self.turns, host.backends[record.plan.backend])
         self.posting = anyio.Lock(fast_acquire=True)
         self.setup_secrets: dict[str, str] = {}  # in memory alone, until the set-up has run
+        self.was_live = True  # known once it has ended
         self._host = host
         self._plan = record.plan
         self._state = record.state
@@ -217,10 +218,8 @@ class LiveSession:
         if self._plan.kind in VENDOR_OF_KIND:
             self._tasks.start_soon(self._guarded, self._host.upstream.prepare)
         provisioner = Provisioner(self._host, self.record, self.site, self.limiter, self._exits, self.journal)
-        sandbox = await provisioner.furnish(self._connect)
-        self._watch_limits(sandbox)
         secrets, self.setup_secrets = self.setup_secrets, {}
-        await provisioner.set_up(sandbox, secrets)
+        await provisioner.provide(secrets, self._connect, self._watch_limits)
         self._state.phase = "live"
         self.progress("ready", self._plan.backend_note)
         self.turns.changed.notify()
@@ -354,6 +353,7 @@ class LiveSession:
         self.journal.emit(
             events.SessionEndedEvent(reason=state.ending.reason, error=state.ending.error, usage=session.usage)
         )
+        self.was_live = state.phase == "live"
         state.phase, state.agent = "ended", None
         session.ended_at, session.end_reason = datetime.now(UTC), state.ending.reason
         log.info("ended: %s", state.ending.reason, extra={"session": self.id})

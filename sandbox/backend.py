@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 from anyio.abc import ByteStream, TaskGroup
 
@@ -19,6 +19,9 @@ _UNPRIVILEGED_ID = 60900
 
 _BOOT = f"import sys; sys.path.insert(0, {layout.KIT!r}); from guest.main import main; main()"
 DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+Marks = Literal["user", "trusted"]
+"""The extended attributes in which an overlay notes replaced and renamed folders. With `user` it cannot rename them."""
 
 
 class SandboxGone(SandboxUnavailable):
@@ -42,10 +45,26 @@ class Limits:
 
 
 @dataclass(frozen=True)
+class Overlay:
+    """What lies under a bind's source, which is then the upper layer."""
+
+    work: Path  # an empty folder on the same mount as the source
+    lower: tuple[Path, ...]  # topmost first
+    borrowed: Path | None = None  # a folder of the host's, below them all
+
+    def options(self, upper: Path, marks: Marks) -> str:
+        lower = ":".join(map(str, filter(None, (*self.lower, self.borrowed))))
+        # A renamed folder of the host's could be found again under its old name, without what covers its secrets.
+        renames = "userxattr" if marks == "user" else f"redirect_dir={'off' if self.borrowed else 'on'},metacopy=off"
+        return f"lowerdir={lower},upperdir={upper},workdir={self.work},index=off,{renames}"
+
+
+@dataclass(frozen=True)
 class Bind:
     source: Path
     target: str
     writable: bool = False
+    overlay: Overlay | None = None  # only for a backend with `overlay_marks`; equal ones are mounted once
 
     @property
     def is_agent(self) -> bool:
@@ -113,6 +132,14 @@ class Backend(ABC):
     @abstractmethod
     async def discover(self) -> list[str]:
         """The names of all that this state folder owns, leaks included."""
+
+    def overlay_marks(self, runtime: str | None) -> Marks | None:
+        """None if it mounts no overlays. The daemon tries one out before it relies on them."""
+        return None
+
+    async def stamp_of_tools(self, image: str | None) -> str | None:
+        """Changes when the programs in a sandbox do. With None, a saved set-up serves no later job."""
+        return None
 
     def default_image(self, configured: str | None) -> str | None:
         """For a request that names none, given the one under [sandbox]. None from a backend that has no images."""

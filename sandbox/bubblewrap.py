@@ -8,6 +8,7 @@ import shutil
 import subprocess
 from contextlib import ExitStack, suppress
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
 import anyio
@@ -23,6 +24,8 @@ from pinfold.sandbox.backend import (
     DEFAULT_PATH,
     Backend,
     Bind,
+    Marks,
+    Overlay,
     Owner,
     SandboxGone,
     SandboxSpec,
@@ -32,6 +35,8 @@ from pinfold.sandbox.backend import (
 from pinfold.sandbox.guest.frames import TOKEN_VARIABLE
 from pinfold.sandbox.guest.oom import COUNTERS
 from pinfold.sandbox.kit import ACCOUNT_FILES
+from pinfold.sandbox.layers import mounting
+from pinfold.sandbox.setup.tools import stamp_of_system
 from pinfold.sandbox.watchdog import Watchdog
 
 _STAGE = "/stage"
@@ -66,6 +71,12 @@ class Bubblewrap(Backend):
                 self._found = await self._try_a_sandbox()
         return self._found
 
+    def overlay_marks(self, runtime: str | None) -> Marks:
+        return _marks()
+
+    async def stamp_of_tools(self, image: str | None) -> str:
+        return await anyio.to_thread.run_sync(stamp_of_system)
+
     async def version(self) -> str:
         said = await anyio.run_process([_program("bwrap", "bubblewrap"), "--version"], env={}, check=False)
         return said.stdout.decode(errors="replace").removeprefix("bubblewrap").strip()
@@ -80,7 +91,7 @@ class Bubblewrap(Backend):
             )
         folder.mkdir(parents=True)
         limits = replace(spec.limits, cpus=min(spec.limits.cpus, len(os.sched_getaffinity(0))))
-        with_launchers = replace(limits, pids=min(limits.pids + (2 if os.geteuid() == 0 else 1), _MOST_PIDS))
+        with_launchers = replace(limits, pids=min(limits.pids + 1 + _needs_outer(spec.binds), _MOST_PIDS))
         confined = self._cgroups.confine(f"pinfold-{self._owner.mark}-{spec.name}", with_launchers, folder / "cgroups")
         binds = spec.binds + ([Bind(confined.oom_counter, COUNTERS[0])] if confined.oom_counter else [])
         binds.append(system_view.stage_settings(self._owner.state_dir / "etc", folder))
@@ -163,21 +174,62 @@ def _command(uid: int, gid: int, binds: list[Bind], copies: dict[str, int], *ext
     bwrap = _program("bwrap", "bubblewrap")
     binds = [bind for bind in binds if bind.target not in copies.keys() & ACCOUNT_FILES]
     command: list[str] = []
-    if os.geteuid() == 0:
-        # Under a bwrap that root starts, any uid is root on the host. So an outer one only brings the sources to where
-        # an ordinary user can reach them, and that user starts the real one.
-        setpriv = _program("setpriv", "util-linux")
-        command += [bwrap, *system_view.outer_root(bwrap, setpriv), "--dir", _STAGE]
-        for number, bind in enumerate(binds):
-            command += ["--bind", str(bind.source), f"{_STAGE}/{number}"]
-        command += [setpriv, f"--reuid={uid}", f"--regid={gid}", "--clear-groups"]
-        binds = [Bind(Path(_STAGE, str(number)), bind.target, bind.writable) for number, bind in enumerate(binds)]
+    if _needs_outer(binds):
+        command, binds = _outer_command(bwrap, uid, gid, binds)
     command += [bwrap, "--unshare-all", "--unshare-user", "--disable-userns", "--as-pid-1", "--new-session"]
     command += ["--cap-drop", "ALL", "--hostname", "sandbox", *system_view.inner_root(copies, binds)]
     for bind in binds:
         command += ["--bind" if bind.writable else "--ro-bind", str(bind.source), bind.target]
     command += system_view.covers(copies)
     return [*command, "--remount-ro", "/dev", "--remount-ro", "/", "--chdir", layout.WORKSPACE, *extra, "--"]
+
+
+def _needs_outer(binds: list[Bind]) -> bool:
+    return os.geteuid() == 0 or any(bind.overlay for bind in binds)
+
+
+def _outer_command(bwrap: str, uid: int, gid: int, binds: list[Bind]) -> tuple[list[str], list[Bind]]:
+    """A bwrap that only prepares for the real one, and the binds as that one finds them.
+
+    Under a bwrap that root starts, any uid is root on the host. So the outer one brings the sources to where an
+    ordinary user can reach them, and that user starts the inner one. It is also where overlays are mounted, since
+    bwrap has no option for that before 0.11, and none for another owner's files.
+    """
+    setpriv = _program("setpriv", "util-linux")
+    command = [bwrap, *system_view.outer_root(bwrap, setpriv), "--dir", _STAGE]
+    staged: dict[Path, Path] = {}
+    overlays: dict[Overlay, tuple[str, str, str]] = {}
+
+    def stage(source: Path, option: str = "--bind") -> Path:
+        if source not in staged:
+            staged[source] = Path(_STAGE, str(len(staged)))
+            command.extend((option, str(source), str(staged[source])))
+        return staged[source]
+
+    def merge(upper: Path, overlay: Overlay) -> Path:
+        if overlay not in overlays:
+            both = Path(os.path.commonpath((upper, overlay.work)))  # they must be on one mount
+            upper, work = (stage(both) / path.relative_to(both) for path in (upper, overlay.work))
+            borrowed = overlay.borrowed and stage(overlay.borrowed, "--ro-bind")
+            options = Overlay(work, tuple(map(stage, overlay.lower)), borrowed).options(upper, _marks())
+            overlays[overlay] = (f"{_STAGE}/overlay-{len(overlays)}", str(borrowed or ""), options)
+        return Path(overlays[overlay][0])
+
+    binds = [
+        Bind(merge(bind.source, bind.overlay) if bind.overlay else stage(bind.source), bind.target, bind.writable)
+        for bind in binds
+    ]
+    if overlays:
+        program = stage(Path(mounting.__file__).resolve(), "--ro-bind")
+        command += [] if os.geteuid() == 0 else ["--unshare-user", "--cap-add", "ALL"]
+        command += ["python3", "-ISB", str(program), str(uid), str(gid), *chain(*overlays.values()), "--"]
+    if os.geteuid() == 0:
+        command += [setpriv, f"--reuid={uid}", f"--regid={gid}", "--clear-groups"]
+    return command, binds
+
+
+def _marks() -> Marks:
+    return "trusted" if os.geteuid() == 0 else "user"
 
 
 def _program(name: str, package: str) -> str:

@@ -3,23 +3,19 @@
 import ctypes
 import os
 import stat
-import struct
-import subprocess
-from contextlib import ExitStack, suppress
+from contextlib import closing, suppress
 from pathlib import Path, PurePosixPath
 
 from pinfold.contract import layout
 from pinfold.contract.errors import SandboxUnavailable
-from pinfold.sandbox.backend import DEFAULT_PATH, Bind, sandbox_user
+from pinfold.sandbox.backend import Bind, sandbox_user
 from pinfold.sandbox.kit import refuse_links
+from pinfold.sandbox.layers.mounting import IdMap
 from pinfold.sandbox.workspace.controls import git_control_paths
 
 # Not in the state folder: whoever removes that must not reach through a mount that a crash has left.
 LENT_FOLDERS = Path("/run/pinfold-direct")
-_OPEN_TREE, _MOVE_MOUNT, _MOUNT_SETATTR = 428, 429, 442  # the same on every architecture
-_AT_FDCWD, _AT_EMPTY_PATH, _OPEN_TREE_CLONE, _MOVE_MOUNT_F_EMPTY_PATH, _MNT_DETACH = -100, 0x1000, 1, 4, 2
-_IDMAP_NOSUID_NODEV = 0x100000 | 0x2 | 0x4
-_MS_PRIVATE = 0x40000  # or detaching ours would also unmount what the user has since mounted in the folder
+_MNT_DETACH = 2
 
 
 def direct_user(folder: Path) -> tuple[int, int]:
@@ -71,25 +67,8 @@ def _lend(name: str, folder: Path, uid: int, gid: int) -> Path:
     try:
         LENT_FOLDERS.mkdir(mode=0o700, exist_ok=True)
         target.mkdir(exist_ok=True)
-        with ExitStack() as stack:
-            holder = stack.enter_context(
-                subprocess.Popen(
-                    ["unshare", "--user", "sh", "-c", "echo; read _"],
-                    env={"PATH": DEFAULT_PATH},
-                    stdin=subprocess.PIPE,
-                    stdout=subprocess.PIPE,
-                )
-            )
-            assert holder.stdout
-            holder.stdout.readline()
-            Path(f"/proc/{holder.pid}/uid_map").write_text(f"0 {uid} 1")
-            Path(f"/proc/{holder.pid}/gid_map").write_text(f"{folder.stat().st_gid} {gid} 1")
-            namespace = stack.enter_context(open(f"/proc/{holder.pid}/ns/user", "rb"))
-            tree = _syscall(_OPEN_TREE, _AT_FDCWD, bytes(folder), _OPEN_TREE_CLONE | os.O_CLOEXEC)
-            stack.callback(os.close, tree)
-            attributes = struct.pack("4Q", _IDMAP_NOSUID_NODEV, 0, _MS_PRIVATE, namespace.fileno())
-            _syscall(_MOUNT_SETATTR, tree, b"", _AT_EMPTY_PATH, attributes, len(attributes))
-            _syscall(_MOVE_MOUNT, tree, b"", _AT_FDCWD, bytes(target), _MOVE_MOUNT_F_EMPTY_PATH)
+        with closing(IdMap((0, folder.stat().st_gid), (uid, gid))) as id_map:
+            id_map.mount(bytes(folder), bytes(target))
     except OSError as error:
         release(name)
         raise SandboxUnavailable(
@@ -97,11 +76,3 @@ def _lend(name: str, folder: Path, uid: int, gid: int) -> Path:
             "give the folder to an ordinary user, or use the copy mode"
         ) from None
     return target
-
-
-def _syscall(*arguments: int | bytes) -> int:
-    words = [ctypes.c_long(each) if isinstance(each, int) else each for each in arguments]
-    result: int = ctypes.CDLL(None, use_errno=True).syscall(*words)
-    if result < 0:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-    return result

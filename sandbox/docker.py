@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextlib import AsyncExitStack
 from dataclasses import replace
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -17,8 +18,8 @@ from pinfold.contract import layout
 from pinfold.contract.errors import SandboxUnavailable
 from pinfold.contract.limits import MIB
 from pinfold.contract.sessions import Limit
-from pinfold.sandbox import docker_box
-from pinfold.sandbox.backend import Backend, Limits, Owner, SandboxGone, SandboxSpec, guest_command
+from pinfold.sandbox import docker_box, docker_overlays
+from pinfold.sandbox.backend import Backend, Limits, Marks, Owner, SandboxGone, SandboxSpec, guest_command
 from pinfold.sandbox.docker_attach import Attachment
 from pinfold.sandbox.docker_engine import DEFAULT_SOCKET, Engine
 from pinfold.sandbox.guest.frames import TOKEN_VARIABLE
@@ -81,6 +82,12 @@ class Docker(Backend):
 
         return await self._call(look)
 
+    def overlay_marks(self, runtime: str | None) -> Marks | None:
+        return None if self.remote else "trusted"
+
+    async def stamp_of_tools(self, image: str | None) -> str:
+        return str(await self._call(lambda api: api.inspect_image(image or DEFAULT_IMAGE)["Id"]))  # type: ignore[no-untyped-call]
+
     def default_image(self, configured: str | None) -> str:
         return configured or DEFAULT_IMAGE
 
@@ -142,9 +149,14 @@ class Docker(Backend):
         def remove(api: "APIClient") -> bool:
             from docker.errors import APIError
 
-            for container in (self._carrier(name), self._container(name)):
+            volumes = [] if self.remote else docker_overlays.volumes_with(api, self._labels(name))
+            if volumes and os.geteuid() != 0:
+                docker_overlays.empty_work_folders(api, self._container(name))
+            containers = (self._carrier(name), self._container(name))
+            removals = [partial(api.remove_container, container, force=True, v=True) for container in containers]
+            for removal in (*removals, *(partial(api.remove_volume, volume["Name"]) for volume in volumes)):
                 try:
-                    api.remove_container(container, force=True, v=True)
+                    removal()
                 except APIError as error:
                     if error.status_code == 409:  # a removal is under way
                         return False
@@ -162,7 +174,8 @@ class Docker(Backend):
     async def discover(self) -> list[str]:
         owned = {"label": f"{_OWNER_LABEL}={self._owner.mark}"}
         containers = await self._call(lambda api: api.containers(all=True, filters=owned))
-        return list({container["Labels"][_NAME_LABEL] for container in containers})
+        volumes = await self._call(lambda api: docker_overlays.volumes_with(api, {_OWNER_LABEL: self._owner.mark}))
+        return list({each["Labels"][_NAME_LABEL] for each in (*containers, *volumes)})
 
     async def _ending(self, container: str, state: dict[str, Any], said: str) -> SandboxGone:
         gone = SandboxGone(f"the sandbox's container exited with {state['ExitCode']}" + (said and f": {said}"))
@@ -233,7 +246,9 @@ class Docker(Backend):
                 "LogConfig": {"Type": "none"},
                 "Runtime": spec.runtime or "",
                 "Mounts": [
-                    {
+                    docker_overlays.describe_mount(bind, self._container(spec.name), self._labels(spec.name))
+                    if bind.overlay
+                    else {
                         "Type": "bind",
                         "Source": str(bind.source),
                         "Target": bind.target,

@@ -3,17 +3,18 @@
 import base64
 import math
 import time
-from collections.abc import AsyncIterator, Awaitable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, contextmanager
 from datetime import UTC, datetime
 from typing import TypeVar
 
 import anyio
+from anyio.abc import ByteStream
 
-from pinfold.contract import files, processes
+from pinfold.contract import files, layout, processes
 from pinfold.contract.errors import InvalidParams, SandboxUnavailable
 from pinfold.contract.limits import MAX_CHUNK_BYTES, MAX_OUTPUT_BYTES
-from pinfold.sandbox.backend import Backend, SandboxGone
+from pinfold.sandbox.backend import Backend, Marks, SandboxGone
 from pinfold.sandbox.link import Channel, GuestMisbehaved, Json, Link, LinkBroken, Relay
 from pinfold.sandbox.wakeup import Signal
 
@@ -121,6 +122,26 @@ class Sandbox:
                 if self.loss:
                     raise self.loss from None
 
+    async def configure(
+        self,
+        env: Mapping[str, str] | None = None,
+        *,
+        options: Mapping[str, str] | None = None,
+        marks: Marks | None = None,
+        cwd: str = layout.WORKSPACE,
+        root: str = layout.WORKSPACE,
+        ports: Sequence[int | Json] = (),
+        needs: Sequence[str] = (),
+        no_setuid: bool = False,
+    ) -> Json:
+        """Only the first call has an effect.
+
+        `options` go before the values of their variables. `root` is one more name for the workspace in `fs` calls.
+        """
+        settings = {"env": env or {"HOME": layout.HOME}, "ports": ports, "needs": needs, "noSetuid": no_setuid}
+        places = {"cwd": cwd, "rootNames": [layout.WORKSPACE, root], "holdRenames": marks == "user"}
+        return await self.call("configure", settings | places | {"options": options or {}})
+
     async def list_processes(self) -> processes.ProcessList:
         result = await self.call("processes.list")
         with self.checking():
@@ -139,9 +160,12 @@ class Sandbox:
         with self.checking():
             return processes.Killed.from_wire(result)
 
-    async def run(self, command: str | list[str], stdin: str | None, timeout: float | None) -> processes.RunResult:
+    async def run(
+        self, command: str | list[str], stdin: str | None, timeout: float | None, env: Mapping[str, str] | None = None
+    ) -> processes.RunResult:
         argv = ["/bin/sh", "-c", command] if isinstance(command, str) else command
-        request = {"argv": argv, "timeout": timeout, "outputBytes": MAX_OUTPUT_BYTES, "hasInput": bool(stdin)}
+        request: Json = {"argv": argv, "timeout": timeout, "outputBytes": MAX_OUTPUT_BYTES, "hasInput": bool(stdin)}
+        request |= {"env": env} if env else {}
         result, output = await self._exchange("run", request, stdin.encode() if stdin else None, 2 * MAX_OUTPUT_BYTES)
         with self.checking():
             return processes.RunResult(
@@ -217,6 +241,10 @@ class Sandbox:
         if self._link:
             self._link.fail(error)
         return error
+
+
+async def no_relay(port: int, stream: ByteStream) -> None:
+    """For a sandbox with no way out."""
 
 
 def _entry(raw_path: str, entry_type: str, size: int, modified: float) -> files.Entry:

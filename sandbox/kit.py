@@ -1,4 +1,4 @@
-"""The files that Pinfold puts in every sandbox, and the folders that a local sandbox writes to."""
+"""The files that Pinfold puts in every sandbox."""
 
 import hashlib
 import os
@@ -11,11 +11,10 @@ from pathlib import Path
 from pinfold.contract import layout
 from pinfold.contract.errors import SandboxUnavailable
 from pinfold.sandbox import guest
-from pinfold.sandbox.backend import DEFAULT_PATH, Bind
+from pinfold.sandbox.backend import DEFAULT_PATH
 from pinfold.sandbox.guest.walk import remove_tree
 
 ACCOUNT_FILES = ("/etc/passwd", "/etc/group", "/etc/hosts")
-_WRITABLE = {"workspace": layout.WORKSPACE, "home": layout.HOME, "tmp": "/tmp"}
 
 
 def stage_kit(kits: Path, programs: Path) -> Path:
@@ -35,7 +34,7 @@ def stage_kit(kits: Path, programs: Path) -> Path:
     if python := shutil.which("python3", path=DEFAULT_PATH):
         options = ["-q", "--invalidation-mode", "unchecked-hash", "-d", f"{layout.KIT}/guest"]
         subprocess.run([python, "-ISm", "compileall", *options, draft / "guest"], env={}, capture_output=True)
-    _make_readable([draft, *draft.rglob("*")])
+    make_readable([draft, *draft.rglob("*")])
     draft.rename(kit)
     return kit
 
@@ -45,38 +44,6 @@ def refuse_links(sources: Iterable[Path]) -> None:
     for path in sources:
         if os.path.realpath(path) != str(path):
             raise SandboxUnavailable(f"{path} now leads elsewhere through a link; put it back, or start a new session")
-
-
-def make_box(box: Path, uid: int, gid: int, mounts: list[Bind]) -> list[Bind]:
-    """Makes what is missing. Give `mounts` only for a new box: the host never looks inside a used one."""
-    refuse_links(mount.source for mount in mounts)
-    accounts = {
-        "passwd": f"root:x:0:0::/root:/bin/sh\nagent:x:{uid}:{gid}:Agent:{layout.HOME}:/bin/bash\n",
-        "group": f"root:x:0:\nagent:x:{gid}:\n",
-        # With a domain in the host's name, git makes up an identity where nothing gives it one.
-        "hosts": "127.0.0.1 localhost\n::1 localhost\n127.0.0.1 sandbox.localhost sandbox\n",
-    }
-    box.mkdir(parents=True, exist_ok=True)
-    for name, target in _WRITABLE.items():
-        (box / name).mkdir(exist_ok=True)
-        ours = {box / name}
-        # Docker would make these mount points as root, and an ordinary user could then not delete them.
-        for mount in (mount for mount in mounts if mount.target.startswith(f"{target}/")):
-            point = box / name / mount.target.removeprefix(f"{target}/")
-            point.parent.mkdir(parents=True, exist_ok=True)
-            point.mkdir(exist_ok=True) if mount.source.is_dir() else point.touch()
-            ours |= {path for path in (point, *point.parents) if path.is_relative_to(box / name)}
-        for path in ours:
-            os.chown(path, uid, gid)
-            path.chmod(0o755)
-    for name, content in accounts.items():
-        if not (box / name).exists():
-            (box / name).write_text(content)
-    _make_readable(box / name for name in accounts)
-    return [
-        *(Bind(box / name, target, writable=True) for name, target in _WRITABLE.items()),
-        *(Bind(box / name, f"/etc/{name}") for name in accounts),
-    ]
 
 
 def remove_folder(folder: Path) -> None:
@@ -92,7 +59,7 @@ def remove_folder(folder: Path) -> None:
         os.close(parent)
 
 
-def _make_readable(paths: Iterable[Path]) -> None:
+def make_readable(paths: Iterable[Path]) -> None:
     """Whatever our umask: the sandbox may run as another user."""
     for path in paths:
         path.chmod(0o755 if path.is_dir() else 0o644)

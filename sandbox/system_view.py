@@ -207,6 +207,7 @@ def _java_network_files(binds: list[Bind]) -> Iterator[tuple[str, bytes]]:
     homes = {home: home for home in map(os.path.realpath, glob.glob("/usr/lib/jvm/*")) if home.startswith("/usr/")}
     homes = {home: home for home in homes if not any(f"{home}/".startswith(f"{bind.target}/") for bind in binds)}
     homes |= {bind.target: str(bind.source) for bind in binds if not bind.writable}
+    homes |= {bind.target: str(bind.overlay.borrowed) for bind in binds if bind.overlay and bind.overlay.borrowed}
     for target, source in homes.items():
         for name in _JAVA_NETWORK_FILES:
             path = f"{source}/{name}"

@@ -15,6 +15,7 @@ from . import children, jobs, loop, oom, processes, sockets
 from .commands import Capture
 from .errors import Refusal
 from .lean import from_json
+from .renames import rename
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -200,7 +201,7 @@ def _replace_file(path: str, content: bytes) -> None:
     temporary = f"{path}.{os.urandom(6).hex()}"
     with open(temporary, "xb") as file:
         file.write(content)
-    os.replace(temporary, path)
+    rename(os.fsencode(temporary), os.fsencode(path))
 
 
 async def _keep_door(listener: sockets.Socket, limit: int) -> None:

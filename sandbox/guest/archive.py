@@ -21,6 +21,7 @@ PROGRAM = b"P"  # a file with its exec bit set
 LINK = b"L"
 FOLDER = b"D"
 DELETED = b"X"
+MODE = b"M"  # in octal, of a path that came before, where that is not the usual one
 TORN = b"T"  # takes back the record before it, whose file shrank while it was read
 NOTE = b"N"  # tells a person what was left out
 SECTION = b"S"  # named data that is no file
@@ -75,10 +76,12 @@ def read_chunks(source: IO[bytes], size: int) -> Iterator[bytes]:
         yield read_exactly(source, min(CHUNK, size - start))
 
 
-def read_records(source: IO[bytes]) -> Iterator[Record]:
+def read_records(source: IO[bytes], *, may_just_end: bool = False) -> Iterator[Record]:
     """Up to the closing record. The caller reads each record's content before it asks for the next."""
-    while True:
-        kind, length, size, mtime_ns = _HEADER.unpack(read_exactly(source, _HEADER.size))
+    while (head := source.read(_HEADER.size)) or not may_just_end:
+        if len(head) < _HEADER.size:
+            head += read_exactly(source, _HEADER.size - len(head))
+        kind, length, size, mtime_ns = _HEADER.unpack(head)
         path = read_exactly(source, length)
         if kind == END:
             return
@@ -100,12 +103,16 @@ def write_content(sink: IO[bytes], fd: int, size: int) -> bool:
     return whole
 
 
+def is_relative(path: bytes) -> bool:
+    """Whether it stays under the folder that it starts from, by its spelling."""
+    return 0 not in path and _NOT_NAMES.isdisjoint(path.split(b"/"))
+
+
 def path_fault(path: bytes, *, is_link: bool = False) -> str | None:
     """Why no patch may hold this path, if so."""
     if len(path) > MAX_PATH or path.count(b"/") > MAX_DEPTH:
         return "its path is too long"
-    parts = path.split(b"/")
-    if 0 in path or not _NOT_NAMES.isdisjoint(parts) or (len(path) > 255 and max(map(len, parts)) > 255):
+    if not is_relative(path) or (len(path) > 255 and max(map(len, path.split(b"/"))) > 255):
         return "its path is not a plain relative one"
     return "git refuses its name" if _is_gits_own(path.lower(), is_link) else None
 

@@ -9,6 +9,8 @@ from .errors import Refusal
 
 DRAFT_PREFIX = b".pinfold-draft-"  # of a file that `fs.write` is still filling; no snapshot takes it
 
+root_names: list[bytes] = []  # absolute paths that stand for the root, besides the working directory's
+
 _MAX_LINKS = 40
 _FOLDER = os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW
 
@@ -70,8 +72,8 @@ class Place:
         """Last first."""
         steps = [step for step in path.split(b"/") if step not in (b"", b".")]
         if path.startswith(b"/"):
-            root = os.getcwdb().split(b"/")[1:]
-            if steps[: len(root)] != root:
+            roots = (name.split(b"/")[1:] for name in (os.getcwdb(), *root_names))
+            if (root := next((root for root in roots if steps[: len(root)] == root), None)) is None:
                 raise self._outside()
             del steps[: len(root)]
             while self._names:

@@ -55,7 +55,7 @@ class Capture:
 async def run(channel: Channel, request: Json) -> Json:
     """Sends stdout, then stderr; the result says where one ends."""
     try:
-        child, stdin, stdout, stderr = children.spawn(request["argv"], {}, children.new_lineage())
+        child, stdin, stdout, stderr = children.spawn(request["argv"], request.get("env", {}), children.new_lineage())
     except OSError as error:
         if error.errno == errno.EAGAIN:
             raise Refusal("overloaded", "the sandbox is at its process limit; kill some, or raise 'pids'") from None

@@ -10,6 +10,10 @@ from . import children, loop, processes
 from .lean import signal
 from .walk import bottom_up
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
 _BLOCK = 4096  # the least that a file counts for: an empty one takes an inode
 _SLICE_SECONDS = 0.005
 _REST_SECONDS = 2
@@ -18,9 +22,12 @@ _CHEAP_SECONDS = 0.02
 
 
 class Meter:
-    def __init__(self, roots: list[str], limit: int) -> None:
+    def __init__(self, roots: list[str], mounts: list[str], limit: int) -> None:
+        """The `mounts` are not counted where they lie under a root."""
         self._roots = [os.fsencode(root) for root in roots]
         self._volumes = {os.stat(root).st_dev: root for root in roots}
+        self._mounts = {(status.st_dev, status.st_ino) for status in map(os.stat, mounts)}
+        self._devices = {*self._volumes, *(device for device, _ in self._mounts)}  # an overlay has its own
         self._baseline = 0
         self._volume_bytes = 0  # in use by anyone, when the last walk began
         self._walked_at = self._cost = 0.0
@@ -66,8 +73,9 @@ class Meter:
         linked = set()
         for root in self._roots:
             parent = os.open(os.path.dirname(root), os.O_PATH)
+            wanted = self._filter_for(os.stat(root))
             try:
-                for _, _, status in bottom_up(parent, os.path.basename(root), stat.S_IRUSR | stat.S_IXUSR, _is_ours):
+                for _, _, status in bottom_up(parent, os.path.basename(root), stat.S_IRUSR | stat.S_IXUSR, wanted):
                     if time.monotonic() > pause_at:
                         await loop.sleep(0)
                         pause_at = time.monotonic() + _SLICE_SECONDS
@@ -84,6 +92,10 @@ class Meter:
         self._walked_at, self._cost = time.monotonic(), time.process_time() - began
         return total, whole
 
+    def _filter_for(self, root: os.stat_result) -> Callable[[int, bytes, os.stat_result], bool]:
+        others = self._mounts - {(root.st_dev, root.st_ino)}
+        return lambda folder, name, found: (found.st_dev, found.st_ino) not in others and _is_ours(folder, name, found)
+
     def _deleted_but_open(self) -> int:
         sizes = {}
         for pid in filter(str.isdigit, os.listdir("/proc")):
@@ -96,7 +108,7 @@ class Meter:
                     status = os.stat(f"/proc/{pid}/fd/{fd}")
                 except OSError:
                     continue
-                if status.st_nlink == 0 and status.st_dev in self._volumes:
+                if status.st_nlink == 0 and status.st_dev in self._devices:
                     sizes[status.st_dev, status.st_ino] = max(status.st_blocks * 512, _BLOCK)
         return sum(sizes.values())
 

@@ -9,6 +9,7 @@ from . import loop
 from .beneath import DRAFT_PREFIX, Place, shown
 from .channels import describe
 from .errors import Refusal
+from .renames import rename
 from .walk import remove_tree
 
 TYPE_CHECKING = False
@@ -71,7 +72,7 @@ async def write(channel: Channel, path: bytes, request: Json) -> Json:
         temporary = DRAFT_PREFIX + os.urandom(8).hex().encode()
         try:
             await _fill(channel, place.folder, temporary, os.O_EXCL, old_mode if mode is None else mode)
-            os.replace(temporary, place.name, src_dir_fd=place.folder, dst_dir_fd=place.folder)
+            rename(temporary, place.name, place.folder)
         except BaseException:
             if os.access(temporary, os.F_OK, dir_fd=place.folder):
                 os.unlink(temporary, dir_fd=place.folder)

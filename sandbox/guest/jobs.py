@@ -16,15 +16,19 @@ if TYPE_CHECKING:
     from .channels import Channel, Json
 
 
-def load() -> dict[str, Any]:
+def load(name: str = "snapshot") -> Any:
     """Not at the start, as an empty session never needs them; and not in the fork, as once is enough."""
+    if name == "export":
+        from .setup_export import export
+
+        return export
     from .tree import JOBS
 
-    return JOBS
+    return JOBS[name]
 
 
 async def run(channel: Channel, request: Json) -> Json:
-    job = load()[request["name"]]
+    job = load(request["name"])
     if request["name"] != "snapshot":  # so there are starting files, whose ignore rules each later fork compiles
         __import__("re")
     source, feed = os.pipe()

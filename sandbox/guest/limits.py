@@ -98,7 +98,7 @@ class Keeper:
 async def apply(_: Channel, request: Json) -> Json:
     """Comes once the starting files are in place, and before anything runs."""
     global _keeper
-    meter = Meter(request["folders"], request["diskBytes"])
+    meter = Meter(request["folders"], request["mounts"], request["diskBytes"])
     await meter.take_baseline()
     # Well past the limit, so that it is the meter that ends the session, and not a writer's odd error.
     _lower(resource.RLIMIT_FSIZE, 2 * meter.limit + meter.largest_file)

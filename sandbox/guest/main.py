@@ -5,7 +5,22 @@ from __future__ import annotations
 import os
 import sys
 
-from . import agent, children, commands, files, frames, jobs, limits, loop, processes, relay, sockets
+from . import (
+    agent,
+    beneath,
+    children,
+    commands,
+    files,
+    frames,
+    jobs,
+    limits,
+    loop,
+    processes,
+    relay,
+    renames,
+    setup_watch,
+    sockets,
+)
 from .channels import Link
 from .harden import forbid_setuid, harden
 
@@ -29,12 +44,25 @@ def main() -> None:
         if not children.environment:
             if request["noSetuid"]:
                 forbid_setuid()
+            if request.get("holdRenames"):
+                renames.hold_renames()
+            beneath.root_names[:] = map(os.fsencode, request.get("rootNames", ()))
+            os.chdir(request.get("cwd", "."))
             children.environment.update(image_environment, **request["env"])
             for name, options in request.get("options", {}).items():
                 children.environment[name] = f"{options} {children.environment.get(name, '')}".strip()
             for port in request["ports"]:
                 loop.Task(relay.serve(link, sockets.listen_loopback(port), port))
-        return {"missing": [name for name in request["needs"] if not children.is_installed(name)]}
+        missing = [name for name in request["needs"] if not children.is_installed(name)]
+        return {"missing": missing, "python": sys.executable}
+
+    async def set_variables(_: Channel, request: Json) -> Json:
+        """One whose value is null is removed."""
+        for name, value in request["env"].items():
+            children.environment.pop(name, None)
+            if value is not None:
+                children.environment[name] = value
+        return {}
 
     async def write(channel: Channel, request: Json) -> Json:
         try:
@@ -44,6 +72,9 @@ def main() -> None:
 
     handlers: dict[str, Handler] = {
         "configure": configure,
+        "setVariables": set_variables,
+        "setup.begin": setup_watch.begin,
+        "setup.stop": setup_watch.stop,
         "run": commands.run,
         "job": jobs.run,
         "agent.start": agent.start,

@@ -1,6 +1,6 @@
 """Builds seccomp filters. It uses no libseccomp, which an image need not have.
 
-A rule is a system call, the conditions that must all hold, and the error that it then gives.
+A rule is a system call, the conditions that must all hold, and what the filter then answers.
 """
 
 from __future__ import annotations
@@ -53,11 +53,15 @@ NUMBERS: dict[str, tuple[int | None, int | None]] = {
     "perf_event_open": (298, 241),
     "pivot_root": (155, 41),
     "prlimit64": (302, 261),
+    "rename": (82, None),
+    "renameat": (264, 38),
+    "renameat2": (316, 276),
     "request_key": (249, 218),
     "sched_setaffinity": (203, 122),
     "sched_setattr": (314, 274),
     "sched_setparam": (142, 118),
     "sched_setscheduler": (144, 119),
+    "seccomp": (317, 277),
     "setns": (308, 268),
     "setpriority": (141, 140),
     "umount2": (166, 39),
@@ -67,7 +71,7 @@ NUMBERS: dict[str, tuple[int | None, int | None]] = {
 
 _LOAD, _IF_EQUAL, _IF_AT_LEAST, _IF_ANY_BIT, _RETURN = 0x20, 0x15, 0x35, 0x45, 0x06
 _NUMBER, _ARCH, _ARGUMENTS = 0, 4, 16  # offsets in `struct seccomp_data`
-_KILL, _ERRNO, _ALLOW = 0x80000000, 0x00050000, 0x7FFF0000
+_KILL, _ERRNO, _NOTIFY, _ALLOW = 0x80000000, 0x00050000, 0x7FC00000, 0x7FFF0000
 _X32_BIT = 0x40000000
 
 _instruction = struct.Struct("<HBBI").pack  # code, how many to skip if true, how many if false, operand
@@ -82,12 +86,25 @@ def has_any(argument: int, bits: int) -> Condition:
 
 
 def deny(call: str, *conditions: Condition, error: int = errno.EPERM) -> Rule:
-    return call, conditions, error
+    return call, conditions, _ERRNO | error
+
+
+def allow(call: str, *conditions: Condition) -> Rule:
+    return call, conditions, _ALLOW
+
+
+def hold(call: str) -> Rule:
+    """Until the filter's listener has answered."""
+    return call, (), _NOTIFY
+
+
+def number_of(call: str, machine: str) -> int | None:
+    return NUMBERS[call][MACHINES[machine][1]]
 
 
 def build(rules: Iterable[Rule], machine: str) -> bytes:
     """Conditions see an argument's lower 32 bits, as the kernel does, so junk in the upper ones hides nothing."""
-    arch, column = MACHINES[machine]
+    arch = MACHINES[machine][0]
     # Another ABI numbers its calls differently, and would walk past every rule.
     program = [
         _instruction(_LOAD, 0, 0, _ARCH),
@@ -97,11 +114,11 @@ def build(rules: Iterable[Rule], machine: str) -> bytes:
         _instruction(_IF_AT_LEAST, 0, 1, _X32_BIT),
         _instruction(_RETURN, 0, 0, _ERRNO | errno.EPERM),
     ]
-    for call, conditions, error in rules:
-        number = NUMBERS[call][column]
+    for call, conditions, answer in rules:
+        number = number_of(call, machine)
         if number is None:
             continue
-        body = [_instruction(_RETURN, 0, 0, _ERRNO | error)]
+        body = [_instruction(_RETURN, 0, 0, answer)]
         for argument, jump, operand in conditions:
             body[:0] = _instruction(_LOAD, 0, 0, _ARGUMENTS + 8 * argument), _instruction(jump, 0, len(body), operand)
         if conditions:

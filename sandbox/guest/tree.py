@@ -1,7 +1,7 @@
 """The jobs that fill a sandbox's folder and report what has changed in it.
 
 Each reads its whole input before it answers. A request names `root`, and may name a `folder` below it: that
-is a conversation, to which no ignore rules apply.
+is a conversation, to which no ignore rules apply. If the root is an overlay, its `layers` exist.
 """
 
 from __future__ import annotations
@@ -14,6 +14,7 @@ import time
 
 from . import archive, tree_manifest
 from .errors import Refusal
+from .overlay import Overlay
 from .tree_manifest import STAMP_BYTES, UNTRUSTED
 from .tree_unpack import Unpacker
 from .tree_walk import Folder, Scope, Walk, kind_of, open_file, open_folder
@@ -34,22 +35,39 @@ _SECOND = 10**9
 class _Tree:
     """One look at the folder that a request names. `old` and `stamps` cover the subfolders that have changed."""
 
-    def __init__(self, request: dict[str, Any], sections: dict[bytes, bytes], root: int) -> None:
+    def __init__(self, request: dict[str, Any], sections: dict[bytes, bytes], root: int, with_setup: bool) -> None:
         self.old: dict[bytes, bytes] = {}
         self.stamps: dict[bytes, bytes] = {}
         self.changed: dict[bytes, os.stat_result] = {}
-        self.walk = Walk(Scope.decode(sections), gitignore="folder" not in request)
+        scope, layers = Scope.decode(sections), request.get("layers", "")
+        self.walk = Walk(scope, gitignore="folder" not in request, enters=self._enters)
         self._unchanged: dict[bytes, bytes] = {}  # the other folders' listings
         self._root = root
         self._folder = os.fsencode(request.get("folder", ""))
         self._started = time.time_ns()
         self._manifest = tree_manifest.decode(sections.pop(MANIFEST, b""))
         listings = {**self._manifest, **tree_manifest.decode(sections.pop(UPDATE, b""))}
+        self._overlay = Overlay(layers, with_setup=with_setup) if os.path.isdir(layers) else None
+        self._listed = {parent for prefix in listings for parent in archive.parents(prefix)} if self._overlay else set()
+        self._skipped: set[bytes] = set()  # folders that are as they were at the start
+        frozen = dict(scope.files) if self._overlay else {}
+
+        def take_listing(prefix: bytes) -> bytes:
+            if names := frozen.pop(prefix, ()):
+                self._unchanged[prefix] = b""  # it needs a listing from now on, if only to say that it is gone
+            return listings.pop(prefix) if prefix in listings else tree_manifest.frozen_listing(names)
+
         for folder in self._folders():
             if folder.files:
-                self._compare(folder, listings.pop(folder.prefix, b""))
-        for prefix, listing in listings.items():
-            self.old.update(tree_manifest.stamps_in(prefix, listing))
+                self._compare(folder, take_listing(folder.prefix))
+        for prefix in {*listings, *(each for each in frozen if self._skipped.isdisjoint(archive.parents(each)))}:
+            self.old.update(tree_manifest.stamps_in(prefix, take_listing(prefix)))
+
+    def _enters(self, prefix: bytes, status: os.stat_result) -> bool:
+        if self._overlay is None or self._overlay.visit(prefix, status) or prefix[:-1] in self._listed:
+            return True
+        self._skipped.add(prefix[:-1])
+        return False
 
     def _folders(self) -> Iterator[Folder]:
         try:
@@ -66,7 +84,7 @@ class _Tree:
             os.close(top)
 
     def _compare(self, folder: Folder, old_listing: bytes) -> None:
-        listing = tree_manifest.listing_of(folder)
+        listing = tree_manifest.listing_of(folder, self._overlay.touched(folder.prefix) if self._overlay else None)
         if listing == old_listing:
             self._unchanged[folder.prefix] = listing
             return
@@ -80,7 +98,7 @@ class _Tree:
 
     def distrust_fresh(self) -> None:
         for path, status in self.changed.items():
-            if _settled_at(status) > self._started:
+            if settled_at(status.st_ctime_ns) > self._started:
                 self.stamps[path] = UNTRUSTED
 
     def keep_old(self, path: bytes) -> None:
@@ -138,36 +156,49 @@ def _finish(sink: BinaryIO, section: bytes, listings: dict[bytes, bytes] | None)
     sink.flush()
 
 
-def _settled_at(status: os.stat_result) -> int:
+def settled_at(ctime_ns: int) -> int:
     """From when on a write is sure to move the ctime. File systems keep a coarse clock, some in whole seconds."""
-    return status.st_ctime_ns + (_SECOND // 50 if status.st_ctime_ns % _SECOND else 2 * _SECOND)
+    return ctime_ns + (_SECOND // 50 if ctime_ns % _SECOND else 2 * _SECOND)
 
 
-def _look(request: dict[str, Any], source: BinaryIO, unpacker: Unpacker | None = None) -> _Tree:
+def seconds_to_settle(ctime_ns: int) -> float:
+    return min(max((settled_at(ctime_ns) - time.time_ns()) / _SECOND, 0), 2)
+
+
+def _read_input(request: dict[str, Any], source: BinaryIO, *, unpack: bool) -> tuple[dict[bytes, bytes], int]:
+    """The sections, and the root, which closes with the fork."""
     gc.disable()  # a job is a short-lived fork, which makes many objects and no cycles
-    sections = {}
+    os.umask(0o022)
+    sections, unpacker = {}, Unpacker(os.fsencode(request["root"]))
     lead = os.fsencode(request["folder"]) + b"/" if "folder" in request else b""
     try:
         for record in archive.read_records(source):
             if record.kind == archive.SECTION:
                 sections[record.path] = archive.read_exactly(source, record.size)
-            elif unpacker:
+            elif unpack:
                 record.path = lead + record.path
                 unpacker.apply(record, source)
+        unpacker.finish()
         source.read()
-        root = os.open(request["root"], os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+        return sections, os.open(request["root"], os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
     except archive.BadArchive as error:
         raise Refusal("internal", f"cannot read the workspace's files: {error}") from None
     except OSError as error:
         if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             raise Refusal("too_large", "the files do not fit on the sandbox's disk; raise sandbox.diskMb") from None
         raise Refusal("internal", f"cannot use {request['root']}: {error}") from None
-    return _Tree(request, sections, root)  # its root closes with the fork
+
+
+def _look(request: dict[str, Any], source: BinaryIO) -> _Tree:
+    return _Tree(request, *_read_input(request, source, unpack=False), with_setup=True)
+
+
+def _unpack(request: dict[str, Any], source: BinaryIO, sink: BinaryIO) -> None:
+    _read_input(request, source, unpack=True)
 
 
 def _restore(request: dict[str, Any], source: BinaryIO, sink: BinaryIO) -> None:
-    os.umask(0o022)
-    tree = _look(request, source, Unpacker(os.fsencode(request["root"])))
+    tree = _Tree(request, *_read_input(request, source, unpack=True), with_setup=False)
     tree.distrust_fresh()
     sink.write(archive.OPENING)
     _finish(sink, MANIFEST, tree.listings())
@@ -180,8 +211,7 @@ def _restamp(request: dict[str, Any], source: BinaryIO, sink: BinaryIO) -> None:
         for path in tree.changed:
             tree.stamps[path] += tree.fingerprint(path) or b""
     # Every stamp must be trusted, since sending a file again would put it in the patch.
-    wait = max(map(_settled_at, tree.changed.values()), default=0) - time.time_ns()
-    time.sleep(min(max(wait / _SECOND, 0), 2))
+    time.sleep(max((seconds_to_settle(status.st_ctime_ns) for status in tree.changed.values()), default=0))
     sink.write(archive.OPENING)
     _finish(sink, MANIFEST, tree.listings())
 
@@ -241,6 +271,7 @@ def _send_changed(tree: _Tree, sink: BinaryIO, room: int, slots: int) -> None:
 
 
 JOBS: dict[str, Callable[[dict[str, Any], BinaryIO, BinaryIO], None]] = {
+    "unpack": _unpack,
     "restore": _restore,
     "restamp": _restamp,
     "snapshot": _snapshot,

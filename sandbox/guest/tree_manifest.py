@@ -2,7 +2,7 @@
 
 It holds one listing for each folder, so that a single comparison settles a folder in which nothing has changed.
 A listing is the names, their stamps, and what follows each stamp if any has a fingerprint. It is empty for a
-folder that is gone.
+folder that is gone. On an overlay, a folder with no listing is as it was at the start.
 """
 
 from __future__ import annotations
@@ -13,12 +13,17 @@ from operator import attrgetter
 
 from .tree_walk import Folder
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Collection
+
 _SIZES = struct.Struct(">HI")
 # The times are floats, which no date overflows. What they round away is far less than a file takes to settle.
 _STAMP = struct.Struct(">QqIdd")
 _STAMPED = attrgetter("st_ino", "st_size", "st_mode", "st_mtime", "st_ctime")
 STAMP_BYTES = _STAMP.size
 UNTRUSTED = bytes(STAMP_BYTES)  # no file has this stamp, so it is looked at again
+FROZEN = b"\xff" * STAMP_BYTES  # of a file that an overlay takes from the starting files
 
 
 def decode(manifest: bytes) -> dict[bytes, bytes]:
@@ -39,9 +44,16 @@ def encode(listings: dict[bytes, bytes]) -> bytes:
     return b"".join(pieces)
 
 
-def listing_of(folder: Folder) -> bytes:
-    """It must have files."""
-    return b"".join([b"/".join(folder.files), b"\0", *starmap(_STAMP.pack, map(_STAMPED, folder.files.values()))])
+def listing_of(folder: Folder, touched: set[bytes] | None) -> bytes:
+    """It must have files. Those that are not `touched` are frozen, unless that is None."""
+    stamps = list(starmap(_STAMP.pack, map(_STAMPED, folder.files.values())))
+    if touched is not None:
+        stamps = [stamp if name in touched else FROZEN for name, stamp in zip(folder.files, stamps)]
+    return b"".join([b"/".join(folder.files), b"\0", *stamps])
+
+
+def frozen_listing(names: Collection[bytes]) -> bytes:
+    return b"/".join(sorted(names)) + b"\0" + FROZEN * len(names) if names else b""
 
 
 def stamps_in(prefix: bytes, listing: bytes) -> dict[bytes, bytes]:

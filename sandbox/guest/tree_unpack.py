@@ -20,11 +20,15 @@ class Unpacker:
     def __init__(self, root: bytes) -> None:
         self._root = root + b"/"
         self._folders = {b""}  # known to be real folders
+        self._modes: dict[bytes, int] = {}
 
     def apply(self, record: archive.Record, source: BinaryIO) -> None:
         kind, path = record.kind, record.path
         if kind == archive.FOLDER:
             self._make_folder(path)
+            return
+        if kind == archive.MODE:
+            self._modes[path] = int(archive.read_exactly(source, record.size), 8) & 0o1777
             return
         self._make_folder(path.rpartition(b"/")[0])
         if kind == archive.DELETED:
@@ -35,6 +39,12 @@ class Unpacker:
         except FileExistsError:
             self._remove(path)
             self._create(record, source)
+
+    def finish(self) -> None:
+        """Modes come last, and a folder's after its contents', since they may shut us out."""
+        for path in sorted(self._modes, reverse=True):
+            if path.rpartition(b"/")[0] in self._folders and not os.path.islink(self._root + path):
+                os.chmod(self._root + path, self._modes[path])
 
     def _create(self, record: archive.Record, source: BinaryIO) -> None:
         target = self._root + record.path

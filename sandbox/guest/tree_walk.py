@@ -75,9 +75,15 @@ class Folder:
 
 class Walk:
     def __init__(
-        self, scope: Scope, *, gitignore: bool = True, on_repository: Callable[[bytes], None] | None = None
+        self,
+        scope: Scope,
+        *,
+        gitignore: bool = True,
+        on_repository: Callable[[bytes], None] | None = None,
+        enters: Callable[[bytes, os.stat_result], bool] = lambda prefix, status: True,
     ) -> None:
         """`on_repository` hears of each folder with a `.git` in time to widen the scope."""
+        self._enters = enters
         self._scope = scope
         self._gitignore = gitignore
         self._on_repository = on_repository
@@ -154,7 +160,8 @@ class Walk:
             elif fault := archive.path_fault(path, is_link=kind == stat.S_IFLNK):
                 self.give_up(path, fault)
             elif is_folder:
-                children.append((name, shut))
+                if self._enters(path + b"/", status):
+                    children.append((name, shut))
             elif kind in (stat.S_IFREG, stat.S_IFLNK):
                 files[name] = status
             else:

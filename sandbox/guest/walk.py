@@ -69,7 +69,10 @@ def bottom_up(
 
 
 def _enter(folder: int, name: bytes, status: os.stat_result, access: int) -> int:
+    """-1 for a folder that another user keeps closed, as an overlay of root's does; it can be removed if empty."""
     if status.st_mode & access != access:
+        if os.geteuid() not in (0, status.st_uid):
+            return -1
         os.chmod(name, stat.S_IMODE(status.st_mode) | access, dir_fd=folder)
     return os.open(name, _FOLDER, dir_fd=folder)
 

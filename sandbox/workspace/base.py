@@ -1,7 +1,10 @@
-"""Writes the archive of starting files. Calls block."""
+"""Writes an archive of starting files: all of them, or those that differ from an earlier archive's. Calls block."""
 
+import hashlib
 import os
 import stat
+import struct
+import time
 from collections.abc import Iterable
 from typing import BinaryIO
 
@@ -9,7 +12,16 @@ from anyio.from_thread import check_cancelled
 
 from pinfold.contract.errors import Conflict, TooLarge
 from pinfold.sandbox.guest import archive
+from pinfold.sandbox.guest.tree import settled_at
 from pinfold.sandbox.guest.tree_walk import kind_of, open_file
+from pinfold.sandbox.workspace.catalog import UNTRUSTED, Catalog, Entry, folders_above
+
+_STAMP = struct.Struct(">QqdQ")  # inode, size, mtime as a float that no date overflows, ctime
+_FOLDER: Entry = (archive.FOLDER, 0, 0, UNTRUSTED)
+_DELETED: Entry = (archive.DELETED, 0, 0, UNTRUSTED)
+_BLOCK = 4096  # what a file costs beyond its content
+_SMALL_DELTA = 2**20
+_LARGEST_SHARE = 0.25  # of a delta beside its base; every later capture would write it again
 
 
 class Unreadable(Exception):
@@ -20,48 +32,125 @@ class Unreadable(Exception):
         self.is_gone = isinstance(cause, FileNotFoundError)
 
 
+class Outgrown(Exception):
+    """So much differs from the base that a new one serves better than a delta."""
+
+
+def stamp_of_text(text: bytes) -> bytes:
+    return hashlib.sha256(text).digest()
+
+
 class BaseWriter:
-    def __init__(self, file: BinaryIO, max_bytes: int) -> None:
+    """With the catalog and size of a `base`, it leaves out what that has, and so writes a delta."""
+
+    def __init__(self, file: BinaryIO, max_bytes: int, base: Catalog | None = None, base_bytes: int = 0) -> None:
         self._file = file
         self._max_bytes = max_bytes
-        self._offset = file.write(archive.OPENING)
+        self._base = base or {}
+        self._offset = base_bytes + file.write(archive.OPENING)
+        self._began = time.time_ns()
+        self._allowance = max((base_bytes + _BLOCK * len(self._base)) * _LARGEST_SHARE, _SMALL_DELTA)
+        self._seen: Catalog = {}
+        self.room = max_bytes
+        self.written: Catalog = {}
         self.indexed: dict[bytes, tuple[bytes, int, int]] = {}  # kind, offset, size
 
     def folder(self, path: bytes) -> None:
-        self._start(archive.FOLDER, path, 0)
+        if self._base.get(path) != _FOLDER and path not in self._seen:
+            self._offset += self._file.write(archive.header(archive.FOLDER, path))
+            self.written[path] = _FOLDER
+        self._seen[path] = _FOLDER
 
-    def add(self, kind: bytes, path: bytes, size: int, chunks: Iterable[bytes], *, indexed: bool) -> None:
-        self._start(kind, path, size, indexed=indexed)
+    def reuse(self, path: bytes, stamp: bytes, *, indexed: bool = False) -> bool:
+        """Whether the base has this file, which then needs no writing."""
+        entry = self._base.get(path)
+        if entry is None or entry[3] != stamp or entry[0] == archive.FOLDER:
+            return False
+        self._count(path, entry, indexed)
+        return True
+
+    def add(
+        self, kind: bytes, path: bytes, size: int, chunks: Iterable[bytes], stamp: bytes, *, indexed: bool = False
+    ) -> None:
+        self._start(kind, path, size, stamp, 0, indexed)
         self._file.writelines(chunks)
 
     def data(self, path: bytes, data: bytes) -> None:
-        self.add(archive.FILE, path, len(data), [data], indexed=False)
+        if not self.reuse(path, stamp := stamp_of_text(data)):
+            self.add(archive.FILE, path, len(data), [data], stamp)
 
-    def copy(self, folder: int, name: bytes, path: bytes, mode: int = stat.S_IFREG, *, indexed: bool = False) -> None:
+    def copy(
+        self,
+        folder: int,
+        name: bytes,
+        path: bytes,
+        status: os.stat_result,
+        *,
+        indexed: bool = False,
+        stamp: bytes = b"",
+    ) -> None:
+        """`status` is from before this call, so that a change made meanwhile shows next time."""
+        if not stamp:
+            stamp = _STAMP.pack(status.st_ino, status.st_size, status.st_mtime, status.st_ctime_ns)
+            if self.reuse(path, stamp, indexed=indexed):
+                return
+            stamp = stamp if settled_at(status.st_ctime_ns) <= self._began else UNTRUSTED
+        elif self.reuse(path, stamp, indexed=indexed):
+            return
+        if path in self._seen and not indexed:  # asked for twice
+            return
+        is_link = stat.S_ISLNK(status.st_mode)
         try:
-            if stat.S_ISLNK(mode):
+            if is_link:
                 target = os.readlink(name, dir_fd=folder)
             else:
                 fd, status = open_file(folder, name)
         except OSError as error:
             raise Unreadable(error) from None
-        if stat.S_ISLNK(mode):
-            self.add(archive.LINK, path, len(target), [target], indexed=indexed)
+        if is_link:
+            self.add(archive.LINK, path, len(target), [target], stamp, indexed=indexed)
             return
         try:
-            self._start(kind_of(status), path, status.st_size, status.st_mtime_ns, indexed=indexed)
+            self._start(kind_of(status), path, status.st_size, stamp, status.st_mtime_ns, indexed)
             if not archive.write_content(self._file, fd, status.st_size):
                 raise Conflict(f"{os.fsdecode(path)!r} shrank while it was being copied; try again")
         finally:
             os.close(fd)
 
-    def _start(self, kind: bytes, path: bytes, size: int, mtime_ns: int = 0, *, indexed: bool = False) -> None:
-        check_cancelled()
+    def finish(self) -> None:
+        """Deletes what only the base has: the topmost folder that is gone, and not each file in it."""
+        if not (gone := self._base.keys() - self._seen.keys()):
+            return
+        folders = folders_above(iter(self._seen)) | {path for path, entry in self._seen.items() if entry is _FOLDER}
+        topmost = set()
+        for path in gone - folders:
+            self.written[path] = _DELETED
+            while (parent := path.rpartition(b"/")[0]) and parent not in folders:
+                path = parent
+            if path not in self._seen:  # or a file has taken the folder's place
+                topmost.add(path)
+        for path in sorted(topmost):
+            self._file.write(archive.record(archive.DELETED, path))
+            if parent := path.rpartition(b"/")[0]:  # unpacking the deletion may take it away
+                self._file.write(archive.record(archive.FOLDER, parent))
+
+    def _start(self, kind: bytes, path: bytes, size: int, stamp: bytes, mtime_ns: int, indexed: bool) -> None:
+        if len(self.written) % 64 == 0 or size > archive.CHUNK:
+            check_cancelled()
+        self._allowance -= size + _BLOCK
+        if self._base and self._allowance < 0:
+            raise Outgrown
         self._offset += self._file.write(archive.header(kind, path, size, mtime_ns))
-        if indexed:
-            self.indexed[path] = (kind, self._offset, size)
+        entry = self.written[path] = (kind, self._offset, size, stamp)
         self._offset += size
-        if self._offset > self._max_bytes:
+        self._count(path, entry, indexed)
+
+    def _count(self, path: bytes, entry: Entry, indexed: bool) -> None:
+        self._seen[path] = entry
+        if indexed:
+            self.indexed[path] = entry[:3]
+        self.room -= entry[2]
+        if self.room < 0:
             raise TooLarge(
                 f"the folder holds more than {self._max_bytes / 2**20:.0f} MB (passed at {os.fsdecode(path)!r}); "
                 "add large files to .gitignore, work on a subfolder, or raise sandbox.diskMb"

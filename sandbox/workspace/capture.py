@@ -3,6 +3,7 @@
 import os
 import stat
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from anyio.to_thread import run_sync
@@ -14,8 +15,9 @@ from pinfold.sandbox.guest.ignore import Rules
 from pinfold.sandbox.guest.tree import MAX_NOTES
 from pinfold.sandbox.guest.tree_walk import Folder, Scope, Walk
 from pinfold.sandbox.workspace.base import BaseWriter, Unreadable
+from pinfold.sandbox.workspace.lending import Lending
 from pinfold.sandbox.workspace.repository import GITLINK, Repository, blaming
-from pinfold.sandbox.workspace.shelf import BASE, INDEX, SCOPE, Index, Shelf, State
+from pinfold.sandbox.workspace.shelf import INDEX, SCOPE, Index, Shelf, State
 
 
 async def check_source(cwd: Path, settings: WorkspaceSettings) -> None:
@@ -30,23 +32,34 @@ async def check_source(cwd: Path, settings: WorkspaceSettings) -> None:
     await run_sync(check)
 
 
-def capture_folder(
-    shelf: Shelf, cwd: Path, settings: WorkspaceSettings, exclude: Sequence[Path], max_bytes: int
-) -> State:
-    """Blocks. Fills an empty shelf, and returns the state to commit."""
-    root = check_folder(cwd)
-    with blaming(root), open(shelf.folder / BASE, "wb", buffering=archive.CHUNK) as file:
-        writer = BaseWriter(file, max_bytes)
+@dataclass(frozen=True)
+class Source:
+    """What to capture."""
+
+    cwd: Path
+    settings: WorkspaceSettings
+    exclude: Sequence[Path] = ()
+    lends: bool = False  # the project's ignored dependencies and build output too
+
+
+def capture_folder(source: Source, writer: BaseWriter, shelf: Shelf) -> State:
+    """Blocks. Puts the index and the scope on the shelf, and returns the state to commit."""
+    root = check_folder(source.cwd)
+    with blaming(root):
         repository = Repository.around(root)
-        capture = _Capture(root, settings, writer, shelf.folder)
-        capture.exclude([*exclude, shelf.folder])
-        capture.run(repository, _find_commit(root, repository, settings))
+        capture = _Capture(root, source, writer, shelf.folder)
+        capture.exclude([*source.exclude, shelf.folder])
+        capture.run(repository, _find_commit(root, repository, source.settings))
+    writer.finish()
     (shelf.folder / INDEX).write_bytes(Index.encode(writer.indexed))
     (shelf.folder / SCOPE).write_bytes(archive.OPENING + capture.scope.encode())
     notes = [f"in the starting files, {note}" for note in capture.notes[:MAX_NOTES]]
     if len(capture.notes) > MAX_NOTES:
         notes.append(f"{len(capture.notes) - MAX_NOTES} more starting files were left out")
-    return State(has_base=True, object_format=repository.object_format if repository else "sha1", notes=notes)
+    state = State(has_base=True, object_format=repository.object_format if repository else "sha1", notes=notes)
+    if capture.lending:
+        state.lent, state.mounted = capture.lending.copied, capture.lending.mounted
+    return state
 
 
 def check_folder(cwd: Path) -> Path:
@@ -72,7 +85,8 @@ def _find_commit(root: Path, repository: Repository | None, settings: WorkspaceS
 
 
 class _Capture:
-    def __init__(self, root: Path, settings: WorkspaceSettings, writer: BaseWriter, scratch: Path) -> None:
+    def __init__(self, root: Path, source: Source, writer: BaseWriter, scratch: Path) -> None:
+        settings = source.settings
         self._root, self._writer, self._scratch = root, writer, scratch
         self._direct = settings.mode == "direct"
         self._include = Rules(os.fsencode("\n".join(settings.include))) if settings.include else None
@@ -81,6 +95,7 @@ class _Capture:
         self._on_disk = Scope()  # what counts in the user's folder
         self.scope = Scope()  # what will count in the sandbox
         self.notes: list[str] = []
+        self.lending = Lending(root, self.scope, self._excluded) if source.lends and not self._direct else None
 
     def exclude(self, paths: Sequence[Path]) -> None:
         for path in map(Path.resolve, paths):
@@ -97,7 +112,7 @@ class _Capture:
         if repository and commit:
             self._write_commit(b"", repository, commit)
             self._list_base()
-        if not commit or self._include:
+        if not commit or self._include or self.lending:
             self._walk(with_files=not commit)
         if not commit:
             self._list_base()
@@ -105,6 +120,8 @@ class _Capture:
             for prefix, each in self._repositories.items():
                 if not self._direct:
                     each.write_git_dir(self._writer, prefix, None, self._scratch)
+        if self.lending:
+            self.lending.write(self._writer)
 
     def _list_base(self) -> None:
         for path in self._writer.indexed:
@@ -170,6 +187,8 @@ class _Capture:
                         self.scope.hidden.add(path)
                     if self._include and path not in self._excluded:
                         self._bring(folder, path, status)
+                    if self.lending and path not in self._excluded:
+                        self.lending.consider(folder, name, status)
         finally:
             os.close(root)
         self.notes += walk.notes
@@ -207,7 +226,7 @@ class _Capture:
 
     def _copy(self, folder: Folder, path: bytes, status: os.stat_result, *, indexed: bool) -> None:
         try:
-            self._writer.copy(folder.fd, path[len(folder.prefix) :], path, status.st_mode, indexed=indexed)
+            self._writer.copy(folder.fd, path[len(folder.prefix) :], path, status, indexed=indexed)
         except Unreadable as error:
             if not error.is_gone:
                 self.notes.append(archive.describe(path, str(error)))

@@ -87,7 +87,7 @@ def merge(shelf: Shelf, answer: Answer, before: Changes, index: Index) -> Change
             old, original = before.get(path), index.get(path)
             source.seek(offset)
             digest, extends_old = _digest(source, size, old)
-            if original and original[:2] == (kind, size) and _stored_digest(shelf, original) == digest:
+            if original and original[:2] == (kind, size) and shelf.digest(original) == digest:
                 changes.pop(path, None)
                 continue
             # A conversation grows by appending, and is saved after every turn: keep only what is new.
@@ -136,10 +136,3 @@ def _digest(source: BinaryIO, size: int, old: Content | None) -> tuple[str, bool
             digest.update(chunk)
         starts.append(digest.hexdigest())
     return starts[1], old is not None and starts[0] == old.digest
-
-
-def _stored_digest(shelf: Shelf, content: Content) -> str:
-    digest = hashlib.sha256()
-    for chunk in shelf.chunks(content):
-        digest.update(chunk)
-    return digest.hexdigest()

@@ -59,8 +59,9 @@ def make_patch(shelf: Shelf, checkpoint: str | None) -> Patch:
 
 
 def _both_sides(shelf: Shelf, name: str) -> tuple[Changes, Changes]:
-    changes, index = shelf.read_changes(name), Index.read(shelf)
-    return changes, {path: index.get(path) for path in changes}
+    changes, state = shelf.read_changes(name), shelf.load()
+    originals = shelf.read_changes(state.originals) if state.start_given_up else Index.read(shelf)
+    return changes, {path: originals.get(path) for path in changes}
 
 
 def _build_apart(folder: str, name: str, scratch: str) -> None:

@@ -13,7 +13,7 @@ from pathlib import Path
 from pinfold.contract.errors import InvalidParams, NotFound
 from pinfold.sandbox.guest import archive
 from pinfold.sandbox.guest.ignore import MAX_RULES_BYTES, Layer, Rules, is_ignored
-from pinfold.sandbox.workspace.base import BaseWriter, Unreadable
+from pinfold.sandbox.workspace.base import BaseWriter, Unreadable, stamp_of_text
 from pinfold.sandbox.workspace.git import Git, GitFailed, format_config
 
 GITLINK = b"160000"
@@ -186,19 +186,20 @@ class Repository:
                 notes.append(archive.describe(prefix + path, fault))
             elif mode == GITLINK:
                 submodules[path] = object_id.decode()
-            else:
+            elif not writer.reuse(prefix + path, stamp_of_text(kind + object_id), indexed=True):
                 blobs.append((kind, prefix + path, object_id))
         with tempfile.TemporaryFile() as wanted:
             wanted.writelines(object_id + b"\n" for _, _, object_id in blobs)
             wanted.seek(0)
             with self.git.running("cat-file", "--batch", stdin=wanted, stdout=subprocess.PIPE) as process:
                 assert process.stdout
-                for kind, path, _ in blobs:
+                for kind, path, object_id in blobs:
                     answer = process.stdout.readline().split()
                     if len(answer) != 3:
                         raise NotFound(f"{self.top} lacks {os.fsdecode(path)!r} at that ref; fetch it in full")
                     size = int(answer[2])
-                    writer.add(kind, path, size, archive.read_chunks(process.stdout, size), indexed=True)
+                    chunks = archive.read_chunks(process.stdout, size)
+                    writer.add(kind, path, size, chunks, stamp_of_text(kind + object_id), indexed=True)
                     process.stdout.read(1)
         return submodules, notes
 
@@ -219,7 +220,8 @@ class Repository:
         return folders
 
     def _harmless_config(self, *, sparse: bool) -> bytes:
-        lines = [format_config(self.object_format).encode()]
+        # A copy has other inodes and ctimes than the index knows, and git would read every file again in each sandbox.
+        lines = [format_config(self.object_format).encode(), b"[core]\ncheckStat = minimal\ntrustctime = false\n"]
         for key, value in self.config:
             if self.lead and not key.startswith((b"core.", b"user.")):
                 continue
@@ -297,7 +299,16 @@ def _copy(writer: BaseWriter, folder: Path, pattern: bytes, target: bytes) -> No
     try:
         for name in filter(re.compile(pattern).fullmatch, map(os.fsencode, os.listdir(fd))):
             try:
-                writer.copy(fd, name, target + name)
+                status = os.stat(name, dir_fd=fd, follow_symlinks=False)
+                if stat.S_ISLNK(status.st_mode):
+                    raise GitFailed(f"cannot read {folder / os.fsdecode(name)}: it is a link")
+                # An object's name stands for its content, while git touches its file whenever it meets it again.
+                is_object = _OBJECT_FILE.fullmatch(name)
+                writer.copy(
+                    fd, name, target + name, status, stamp=stamp_of_text(b"%d" % status.st_size) if is_object else b""
+                )
+            except FileNotFoundError:
+                continue
             except Unreadable as error:
                 if not error.is_gone:
                     raise GitFailed(f"cannot read {folder / os.fsdecode(name)}: {error}") from None

@@ -5,7 +5,9 @@ whatever it does not lead to is swept away. So a crash at any point leaves the o
 So does a power cut, from the first commit that holds a turn or a change: a start does not wait for the disk.
 """
 
+import hashlib
 import json
+import math
 import os
 import secrets
 import shutil
@@ -18,10 +20,13 @@ from typing import Any, NamedTuple
 
 from pinfold.contract.errors import InternalError, NotFound, Unsupported
 from pinfold.sandbox.guest import archive
+from pinfold.sandbox.workspace.catalog import Catalog, apply_delta, read_catalog
 
 VERSION = 1
 BASE = "base"  # the starting files, as an archive
-INDEX = "index"  # where in it those lie that a patch may touch
+DELTA = "delta"  # how they differ from that, where it was written for an earlier session
+CATALOGS = {BASE: "catalog", DELTA: "delta-catalog"}
+INDEX = "index"  # where in those two the files lie that a patch may touch
 SCOPE = "scope"  # tells the guest which files count
 _STATE = "state.json"
 
@@ -54,9 +59,19 @@ class State:
     checkpoints: dict[str, tuple[str | None, str | None]] = field(default_factory=dict)  # files, conversation
     packs: dict[str, list[str]] = field(default_factory=dict)  # for each file of changes, where its content lies
     notes: list[str] = field(default_factory=list)  # what the capture left out; the first checkpoint reports it
+    archive_ids: dict[str, str] = field(default_factory=dict)  # of BASE and DELTA; with one comes a catalog
+    capture_id: str = ""  # the same for all sessions that stem from one look at the user's folder
+    lent: list[str] = field(default_factory=list)  # ignored dependencies and build output among the starting files
+    mounted: dict[str, list[str]] = field(default_factory=dict)  # those too large for that, and what each must hide
+    is_whole: bool = False  # the latest snapshot left nothing out
+    start_given_up: bool = False
+    originals: str | None = None  # what is then left of the starting files: those that a patch needs
+
+    def archives(self) -> list[str]:
+        return list(self.archive_ids or [BASE]) if self.has_base else []
 
     def starting_files(self) -> list[str]:
-        return [SCOPE, BASE, INDEX] if self.has_base else []
+        return [SCOPE, INDEX, *self.archives(), *map(CATALOGS.__getitem__, self.archive_ids)] if self.has_base else []
 
     def known_files(self) -> list[str | None]:
         """What the guest needs to tell what has changed in the workspace."""
@@ -72,6 +87,12 @@ class State:
         if checkpoint not in self.checkpoints:
             raise NotFound(f"no files were saved for turn {checkpoint!r}; name a turn of this session that has ended")
         return self.checkpoints[checkpoint]
+
+
+def starting_content(kind: bytes, offset: int, size: int, base_bytes: float) -> Content:
+    """An offset past the end of the base lies in the delta."""
+    extent = (BASE, offset, size) if offset <= base_bytes else (DELTA, offset - int(base_bytes), size)
+    return Content(kind, size, "", [extent])
 
 
 def sync(path: Path) -> None:
@@ -104,7 +125,7 @@ class Shelf:
             return State()
 
     def commit(self, state: State) -> None:
-        trees = {state.start, state.files, state.conversation}.union(*state.checkpoints.values())
+        trees = {state.start, state.files, state.conversation, state.originals}.union(*state.checkpoints.values())
         state.packs = {tree: packs for tree, packs in state.packs.items() if tree in trees}
         if state.packs or state.checkpoints:
             self._commit_durably(state)
@@ -138,6 +159,23 @@ class Shelf:
                 shutil.rmtree(entry.path)
             else:
                 os.unlink(entry.path)
+
+    def base_bytes(self) -> float:
+        """Where the offsets of the delta begin."""
+        return (self.folder / BASE).stat().st_size if (self.folder / DELTA).exists() else math.inf
+
+    def catalog(self, state: State) -> Catalog:
+        """Of all the starting files."""
+        catalog: Catalog = {}
+        for name in state.archive_ids:
+            apply_delta(catalog, read_catalog(self.folder / CATALOGS[name]))
+        return catalog
+
+    def digest(self, content: Content) -> str:
+        digest = hashlib.sha256()
+        for chunk in self.chunks(content):
+            digest.update(chunk)
+        return digest.hexdigest()
 
     def stored_bytes(self, state: State) -> int:
         names = set(state.packs).union(*state.packs.values())
@@ -203,7 +241,8 @@ class Index:
     _COUNT = struct.Struct(">Q")
     _ENTRY = struct.Struct(">cQQ")  # kind, offset, size
 
-    def __init__(self, data: bytes = bytes(_COUNT.size)) -> None:
+    def __init__(self, data: bytes = bytes(_COUNT.size), base_bytes: float = math.inf) -> None:
+        self._base_bytes = base_bytes
         (count,) = self._COUNT.unpack_from(data)
         self._data = data
         self._paths = data[self._COUNT.size + count * self._ENTRY.size :].split(b"\0")[:-1]
@@ -219,7 +258,7 @@ class Index:
     @classmethod
     def read(cls, shelf: Shelf) -> "Index":
         try:
-            return cls((shelf.folder / INDEX).read_bytes())
+            return cls((shelf.folder / INDEX).read_bytes(), shelf.base_bytes())
         except FileNotFoundError:
             return cls()
         except (ValueError, OverflowError, struct.error):
@@ -233,7 +272,7 @@ class Index:
         if self._paths[number : number + 1] != [path]:
             return None
         kind, offset, size = self._ENTRY.unpack_from(self._data, self._COUNT.size + number * self._ENTRY.size)
-        return Content(kind, size, "", [(BASE, offset, size)])
+        return starting_content(kind, offset, size, self._base_bytes)
 
     def under(self, folder: bytes) -> list[bytes]:
         # A zero is the byte after a slash.

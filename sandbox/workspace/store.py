@@ -3,12 +3,10 @@
 Nothing here shares a disk with the sandbox or trusts its git, and nothing is held in memory between calls.
 """
 
-import errno
-import os
-import shutil
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Sequence
+import secrets
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
@@ -21,12 +19,14 @@ from anyio.to_thread import run_sync
 from pinfold.contract import layout
 from pinfold.contract.errors import Conflict, InternalError, PinfoldError, TooLarge
 from pinfold.contract.files import encode_path
-from pinfold.contract.settings import WorkspaceSettings
+from pinfold.sandbox.cache import Cache, share
 from pinfold.sandbox.guest import archive
-from pinfold.sandbox.workspace.capture import capture_folder
+from pinfold.sandbox.workspace.capture import Source
+from pinfold.sandbox.workspace.freezing import freeze
 from pinfold.sandbox.workspace.intake import MAX_MANIFEST_BYTES, Answer, merge, read_answer
 from pinfold.sandbox.workspace.patch import Patch, make_patch
-from pinfold.sandbox.workspace.shelf import BASE, SCOPE, Changes, Index, Shelf, State
+from pinfold.sandbox.workspace.shelf import SCOPE, Changes, Index, Shelf, State
+from pinfold.sandbox.workspace.thinning import give_up_start
 
 MAX_CHANGED_FILES = 100_000  # in one snapshot
 
@@ -59,51 +59,64 @@ class Workspace:
         root: str = layout.WORKSPACE,
         home: str = layout.HOME,
     ) -> None:
-        self._shelf = Shelf(folder)
+        self.shelf = Shelf(folder)
         self._max_bytes = max_bytes
-        self._files = {"root": root}
+        self._files = {"root": root, "layers": f"{layout.LAYERS}/workspace"}
         self._conversation = {"root": home, "folder": conversation_folder} if conversation_folder else None
         self._lock = anyio.Lock()
 
     def is_restored(self) -> bool:
         """Whether a sandbox has been given the files, so that a snapshot means something."""
-        return self._shelf.load().restored
+        return self.shelf.load().restored
 
-    async def capture(self, cwd: Path | None, settings: WorkspaceSettings, exclude: Sequence[Path]) -> None:
+    def require_start(self) -> State:
+        """The state, for work that needs the starting files."""
+        if (state := self.shelf.load()).start_given_up:
+            raise Conflict(
+                "retention has given up this session's starting files, and only its patch is left; "
+                "apply that to a checkout, and start from there"
+            )
+        return state
+
+    async def capture(self, source: Source | None, cache: Cache) -> None:
         """Record the starting files, in place of anything recorded before."""
-
-        def work() -> None:
-            self._shelf.reset()
-            if cwd is not None:
-                self._shelf.commit(capture_folder(self._shelf, cwd, settings, exclude, self._max_bytes))
-
         async with self._exclusive():
-            await run_sync(work)
+            await run_sync(self.shelf.reset)
+            state = await freeze(source, self.shelf, cache, self._max_bytes) if source else State()
+            await run_sync(self._commit, replace(state, capture_id=secrets.token_hex(8)))
 
     async def inherit(self, other: "Workspace", checkpoint: str | None, *, conversation: bool) -> None:
         """Start from another's files, and keep them when it is deleted. Patches stay relative to its start."""
 
         def work() -> None:
-            theirs = other._shelf.load()
+            theirs = other.require_start()
             files, talk = theirs.at(checkpoint)
             state = State(theirs.has_base, theirs.object_format, start=files, files=files)
+            state.archive_ids, state.capture_id = theirs.archive_ids, theirs.capture_id
+            state.lent, state.mounted = theirs.lent, theirs.mounted
             state.conversation = talk if conversation else None
             state.packs = {name: theirs.packs[name] for name in (files, state.conversation) if name}
-            self._shelf.reset()
+            self.shelf.reset()
             for name in set(state.packs).union(*state.packs.values(), state.starting_files()):
-                _share(other._shelf.folder / name, self._shelf.folder / name)
-            self._shelf.commit(state)
+                share(other.shelf.folder / name, self.shelf.folder / name)
+            self.shelf.commit(state)
 
         async with self._exclusive(), other._lock:
             await run_sync(work)
 
-    async def restore(self, jobs: Jobs) -> None:
-        """Put the latest files into an empty root, and the conversation into the home."""
+    async def give_up_start(self) -> None:
+        """Frees the starting files of an ended session. Its patches remain."""
         async with self._exclusive():
-            state = self._shelf.load()
+            await run_sync(give_up_start, self.shelf)
+
+    async def restore(self, jobs: Jobs, *, is_overlaid: bool = False) -> None:
+        """Put the latest files into the root, and the conversation into the home. An overlay has the start already."""
+        async with self._exclusive():
+            state = self.require_start()
             state.files_manifest = state.conversation_manifest = state.files_update = state.conversation_update = None
-            if state.has_base or state.files:
-                stream = self._stream([SCOPE, BASE] if state.has_base else [], state.files)
+            archives = [] if is_overlaid else state.archives()
+            if archives or state.files:
+                stream = self._stream([SCOPE, *archives] if state.has_base else [], state.files)
                 state.files_manifest = (await self._run(jobs, "restore", self._files, stream)).manifest
             if self._conversation and state.conversation:
                 stream = self._stream([], state.conversation)
@@ -114,7 +127,7 @@ class Workspace:
     async def restamp(self, jobs: Jobs) -> None:
         """Take the tree as it is now for unchanged: after a set-up command, or in place of `restore` in direct mode."""
         async with self._exclusive():
-            state = self._shelf.load()
+            state = self.shelf.load()
             request = {**self._files, "fingerprint": state.restored}
             answer = await self._run(jobs, "restamp", request, self._stream(state.known_files()))
             state.files_manifest, state.files_update = answer.manifest, None
@@ -126,10 +139,10 @@ class Workspace:
     ) -> Snapshot:
         """Save the files; under a checkpoint's name, the conversation too. All of it is saved, or nothing."""
         async with self._exclusive():
-            state = self._shelf.load()
+            state = self.shelf.load()
             if not state.restored:
                 raise Conflict("the workspace is not ready yet; wait until the session has started")
-            room = max(self._max_bytes - await run_sync(self._shelf.stored_bytes, state), 0)
+            room = max(self._max_bytes - await run_sync(self.shelf.stored_bytes, state), 0)
             ask_files = partial(self._ask_changes, jobs, self._files, state.known_files())
             if checkpoint is not None and self._conversation:
                 known = [state.conversation_manifest, state.conversation_update]
@@ -145,7 +158,7 @@ class Workspace:
     async def patch(self, checkpoint: str | None) -> Patch:
         """From the first start to that checkpoint, or to the latest snapshot. It needs no sandbox."""
         async with self._exclusive():
-            return await run_sync(make_patch, self._shelf, checkpoint)
+            return await run_sync(make_patch, self.shelf, checkpoint)
 
     @asynccontextmanager
     async def _exclusive(self) -> AsyncIterator[None]:
@@ -155,28 +168,28 @@ class Workspace:
                     yield
                 except BaseException:
                     with anyio.CancelScope(shield=True), suppress(OSError):
-                        await run_sync(self._shelf.sweep, self._shelf.load())
+                        await run_sync(self.shelf.sweep, self.shelf.load())
                     raise
             except archive.BadArchive as error:
                 raise InternalError(f"the workspace's files came in a form that cannot be used: {error}") from None
             except OSError as error:
-                raise InternalError(f"cannot keep the workspace in {self._shelf.folder}: {error}") from error
+                raise InternalError(f"cannot keep the workspace in {self.shelf.folder}: {error}") from error
 
     def _commit(self, state: State) -> None:
         check_cancelled()
-        self._shelf.commit(state)
+        self.shelf.commit(state)
 
     def _stream(self, names: Iterable[str | None], changes: str | None = None) -> Iterator[bytes]:
         """A job's input: files of the shelf as they are, then changes to make."""
         yield archive.OPENING
         for name in filter(None, names):
-            with open(self._shelf.folder / name, "rb", buffering=0) as file:
+            with open(self.shelf.folder / name, "rb", buffering=0) as file:
                 while chunk := file.read(archive.CHUNK):
                     yield chunk
-        for path, content in sorted(self._shelf.read_changes(changes).items(), key=lambda item: bool(item[1])):
+        for path, content in sorted(self.shelf.read_changes(changes).items(), key=lambda item: bool(item[1])):
             if content:
                 yield archive.header(content.kind, path, content.size)
-                yield from self._shelf.chunks(content)
+                yield from self.shelf.chunks(content)
             else:
                 yield archive.record(archive.DELETED, path)
         yield archive.CLOSING
@@ -187,7 +200,7 @@ class Workspace:
 
     async def _run(self, jobs: Jobs, name: str, request: dict[str, Any], stream: Iterator[bytes]) -> Answer:
         max_bytes, max_files = request.get("max_bytes", 0), request.get("max_files", 0)
-        spool = self._shelf.folder / self._shelf.new_name("spool")
+        spool = self.shelf.folder / self.shelf.new_name("spool")
         with spool.open("wb") as file:
             async with jobs.job(name, request) as job:
                 while batch := await run_sync(_gather, stream):
@@ -204,7 +217,7 @@ class Workspace:
                 file.write(pending)
             if file.tell() > max_bytes + MAX_MANIFEST_BYTES:
                 raise TooLarge("the workspace holds too many files to track; add generated folders to .gitignore")
-        return await run_sync(read_answer, self._shelf, spool, max_bytes, max_files)
+        return await run_sync(read_answer, self.shelf, spool, max_bytes, max_files)
 
     def _save(self, state: State, checkpoint: str | None, files: Answer, talk: Answer | None) -> Snapshot:
         names = list(state.checkpoints)
@@ -212,7 +225,8 @@ class Workspace:
         previous = state.checkpoints[earlier[-1]][0] if earlier else state.start
         skipped = [*(() if earlier else state.notes), *files.notes]
         if files.files or files.deleted:
-            state.files = self._merge(state, state.files, files, Index.read(self._shelf))
+            state.files = self._merge(state, state.files, files, Index.read(self.shelf))
+        state.is_whole = not files.notes
         state.files_update = files.manifest or state.files_update
         if talk:
             state.conversation = self._merge(state, state.conversation, talk, Index())
@@ -222,16 +236,16 @@ class Workspace:
             state.checkpoints[checkpoint] = (state.files, state.conversation)
         changed = []
         if previous != state.files:
-            changed = _differences(self._shelf.read_changes(previous), self._shelf.read_changes(state.files))
+            changed = _differences(self.shelf.read_changes(previous), self.shelf.read_changes(state.files))
         self._commit(state)
         return Snapshot([encode_path(path)[0] for path in changed], skipped, state.conversation is not None)
 
     def _merge(self, state: State, name: str | None, answer: Answer, index: Index) -> str | None:
-        before = self._shelf.read_changes(name)
-        after = merge(self._shelf, answer, before, index)
+        before = self.shelf.read_changes(name)
+        after = merge(self.shelf, answer, before, index)
         if len(after) > len(index) + 2 * MAX_CHANGED_FILES:
             raise TooLarge("the workspace has too many new files to save; add generated folders to .gitignore")
-        return self._shelf.write_changes(state, after) if _differences(before, after) else name
+        return self.shelf.write_changes(state, after) if _differences(before, after) else name
 
 
 async def _ask_both(first: _Ask, second: _Ask, room: int) -> tuple[Answer, Answer]:
@@ -269,12 +283,3 @@ def _gather(stream: Iterator[bytes]) -> bytes:
         if size >= archive.CHUNK:
             break
     return b"".join(pieces)
-
-
-def _share(source: Path, target: Path) -> None:
-    try:
-        os.link(source, target)
-    except OSError as error:
-        if error.errno not in (errno.EXDEV, errno.EPERM, errno.EMLINK, errno.EOPNOTSUPP):
-            raise
-        shutil.copyfile(source, target)

@@ -253,10 +253,11 @@ from pinfold.sandbox.workspace.shelf import Shelf
 
 closed, commit, stay_connected = threading.Event(), Shelf.commit, Sandbox.stay_connected
 
-def commit_slowly(*arguments):
-    os.kill(os.getpid(), signal.SIGTERM)
-    closed.wait()
-    commit(*arguments)
+def commit_slowly(shelf, state):
+    if state.restored:  # so there is a link
+        os.kill(os.getpid(), signal.SIGTERM)
+        closed.wait()
+    commit(shelf, state)
 
 async def note_closing(*arguments):
     try:

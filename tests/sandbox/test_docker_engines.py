@@ -48,6 +48,7 @@ def engine(tmp_path_factory, monkeypatch):
     with socketserver.UnixStreamServer(f"{folder}/s", Answers) as server:
         server.oldest, server.newest, server.versions = "1.12", "1.41", set()
         server.answers = dict.fromkeys(("/version", "/info", "/images"), (200, {}))
+        server.answers["/volumes"] = 200, {"Volumes": None}
         server.answers["/containers"] = 400, {"message": "bind source path does not exist: /other"}
         server.backend = Docker(Owner("0" * 12, folder, None, lambda _: None))
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()

@@ -17,9 +17,11 @@ from anyio.abc import ByteStream
 
 from pinfold.contract.errors import error_of_type
 from pinfold.contract.settings import WorkspaceSettings
+from pinfold.sandbox.cache import Cache
 from pinfold.sandbox.guest.errors import Refusal
 from pinfold.sandbox.guest.tree import JOBS
 from pinfold.sandbox.kit import remove_folder
+from pinfold.sandbox.workspace.capture import Source
 from pinfold.sandbox.workspace.store import Workspace
 
 AGENT = 54321 if os.getuid() == 0 else os.getuid()
@@ -118,6 +120,7 @@ class Bench:
 
     def __init__(self, top):
         self.top = top
+        self.cache = Cache(top / "cache")
 
     def folder(self, files=None):
         path = Path(tempfile.mkdtemp(dir=self.top))
@@ -167,7 +170,7 @@ class Bench:
 
     async def start(self, cwd, *, max_bytes=1 << 30, exclude=(), **settings):
         session = self.session(max_bytes)
-        await session.workspace.capture(cwd, WorkspaceSettings(**settings), exclude)
+        await session.workspace.capture(cwd and Source(cwd, WorkspaceSettings(**settings), exclude), self.cache)
         await session.workspace.restore(session.jobs)
         return session
 

@@ -6,7 +6,7 @@ import pytest
 
 from pinfold.contract.errors import InvalidParams, NotFound, TooLarge, Unsupported
 from pinfold.contract.settings import WorkspaceSettings
-from pinfold.sandbox.workspace.capture import check_source
+from pinfold.sandbox.workspace.capture import Source, check_source
 from pinfold.sandbox.workspace.controls import git_control_paths
 
 
@@ -173,11 +173,11 @@ async def test_too_large_a_folder_is_refused_and_capture_can_be_repeated(bench):
     source = bench.folder({"big": bytes(100_000)})
     session = bench.session(max_bytes=50_000)
     with pytest.raises(TooLarge, match="'big'"):
-        await session.workspace.capture(source, WorkspaceSettings(), [])
+        await session.workspace.capture(Source(source, WorkspaceSettings()), bench.cache)
     assert os.listdir(session.store) == []
     bench.write(source, {".gitignore": "big"})
     for _ in range(2):
-        await session.workspace.capture(source, WorkspaceSettings(), [])
+        await session.workspace.capture(Source(source, WorkspaceSettings()), bench.cache)
     assert not session.workspace.is_restored()
     await session.workspace.restore(session.jobs)
     assert os.listdir(session.root) == [".gitignore"]

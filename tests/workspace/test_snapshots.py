@@ -10,6 +10,7 @@ from pinfold.contract.errors import InternalError, NotFound, Unsupported
 from pinfold.contract.settings import WorkspaceSettings
 from pinfold.sandbox.guest import archive, tree
 from pinfold.sandbox.guest.archive import record
+from pinfold.sandbox.workspace.capture import Source
 
 TALK = ".agent/talk/log"
 
@@ -83,7 +84,7 @@ async def test_direct_mode_copies_no_git_and_tracks_in_place(bench):
     bench.git(session.root, "init")
     bench.commit(session.root)
     bench.write(session.root, {"old.log": "mine"})
-    await session.workspace.capture(session.root, WorkspaceSettings(mode="direct"), [])
+    await session.workspace.capture(Source(session.root, WorkspaceSettings(mode="direct")), bench.cache)
     assert b".git/" not in (session.store / "base").read_bytes()
     await session.workspace.restamp(session.jobs)
     bench.write(session.root, {"kept.log": "2", ".gitignore": ""})

@@ -1,0 +1,59 @@
+"""The program that unpacks an archive into layers of an overlay, as the sandbox's user.
+
+Deletions go into a layer of their own, below the files. So a folder that replaces another needs no attribute to say
+so, and the same layers suit an overlay of root's and one of an ordinary user's.
+"""
+
+import os
+import stat
+import sys
+from typing import BinaryIO
+
+from pinfold.sandbox.guest import archive
+from pinfold.sandbox.guest.tree_unpack import Unpacker
+
+FILES, DELETIONS = "files", "deletions"
+
+
+def unpack(source: BinaryIO) -> None:
+    """Into the working directory, up to the end of the stream."""
+    os.mkdir(FILES)
+    files = Unpacker(FILES.encode())
+    for record in archive.read_records(source, may_just_end=True):
+        if record.kind == archive.SECTION:
+            source.seek(record.size, os.SEEK_CUR)
+        elif not archive.is_relative(record.path):
+            raise archive.BadArchive(archive.describe(record.path, "its path is not a plain relative one"))
+        elif record.kind == archive.DELETED:
+            _mark_deleted(b"%s/%s" % (DELETIONS.encode(), record.path))
+        else:
+            files.apply(record, source)
+    files.finish()
+
+
+def _mark_deleted(path: bytes) -> None:
+    try:
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        os.mknod(path, stat.S_IFCHR, 0)
+    except (FileExistsError, NotADirectoryError):  # a folder above it is marked
+        return
+
+
+def main(archive_path: str, folder: str, uid: str, gid: str) -> None:
+    with open(archive_path, "rb", buffering=archive.CHUNK) as source:
+        os.chdir(folder)
+        if os.geteuid() == 0:
+            os.chown(".", int(uid), int(gid))
+            os.chmod(".", 0o755)
+            os.setgroups([])
+            os.setgid(int(gid))
+            os.setuid(int(uid))
+        os.umask(0o022)
+        try:
+            unpack(source)
+        except (OSError, archive.BadArchive) as error:
+            sys.exit(str(error))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,105 @@
+"""Decides whether a workspace looks the same to a set-up command as the one that it once ran on. Calls block."""
+
+import hashlib
+import os
+import re
+from dataclasses import dataclass
+from functools import cached_property
+
+from pinfold.sandbox.guest import archive
+from pinfold.sandbox.workspace.catalog import UNTRUSTED, folders_above
+from pinfold.sandbox.workspace.shelf import Content, Index, Shelf, starting_content
+
+# inotify reports no look for a file that is absent. So it also counts whether these exist, beside what was read.
+_SETTINGS = re.compile(
+    rb"\..+|.+\.(toml|cfg|ini|json|ya?ml|lock|gyp|mod|work|xml|gradle|kts|properties)"
+    rb"|(requirements|constraints).*\.txt|setup\.py|build\.rs|(GNU)?[Mm]akefile"
+)
+_WORD = re.compile(rb"[^\s/'\"`;&|<>()$=]+")
+_SCRIPT_NAME = re.compile(rb".*(\.(ba)?sh|\.mk|[Mm]akefile|[Jj]ustfile)")
+_SCRIPT_BYTES = 256 * 1024
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """What of the workspace a set-up touched. `opened` is None if that could not be followed."""
+
+    opened: list[str] | None
+    listed: list[str]
+    written: list[str]
+
+
+class Tree:
+    """The files that a session starts with: the starting files, with any changes that it has inherited."""
+
+    def __init__(self, shelf: Shelf) -> None:
+        self._shelf = shelf
+        state = shelf.load()
+        self._changes = shelf.read_changes(state.files)
+        self._catalog = shelf.catalog(state)
+        self._base_bytes = shelf.base_bytes()
+        self._versions: dict[bytes, object] = {}
+
+    def fingerprint(self, command: str, inputs: Inputs) -> str:
+        written = set(map(os.fsencode, inputs.written))
+        listed = set(map(os.fsencode, inputs.listed))
+        opened = set(self._paths if inputs.opened is None else map(os.fsencode, inputs.opened))
+        words = self._words(command, opened)
+        beside = {b"", *(path.rpartition(b"/")[0] for path in opened)}
+        overwritten = written.union(path for path in self._folders if not written.isdisjoint(archive.parents(path)))
+        digest = hashlib.sha256()
+        for path in self._paths:
+            folder, _, name = path.rpartition(b"/")
+            if path in written or folder in overwritten:
+                # A change lies above a saved set-up in an overlay, though the set-up would have come after it.
+                digest.update(ascii((path, self._version(path), path in self._changes)).encode())
+            elif path in opened or path in self._links:
+                digest.update(ascii((path, self._version(path))).encode())
+            elif folder in listed or name in words or (folder in beside and _SETTINGS.fullmatch(name)):
+                digest.update(ascii(path).encode())
+        return digest.hexdigest()
+
+    @cached_property
+    def _files(self) -> set[bytes]:
+        starting = (path for path, entry in self._catalog.items() if entry[0] != archive.FOLDER)
+        return {path for path in (*starting, *self._changes) if self._changes.get(path, True)}
+
+    @cached_property
+    def _folders(self) -> set[bytes]:
+        return (self._catalog.keys() - self._files - self._changes.keys() | folders_above(iter(self._files))) - {b""}
+
+    @cached_property
+    def _paths(self) -> list[bytes]:
+        return sorted(self._files | self._folders)
+
+    @cached_property
+    def _links(self) -> set[bytes]:
+        """Opening a file through a link is reported for the file alone."""
+        links = {path for path, entry in self._catalog.items() if entry[0] == archive.LINK and self._index.get(path)}
+        return links | {path for path, content in self._changes.items() if content and content.kind == archive.LINK}
+
+    @cached_property
+    def _index(self) -> Index:
+        return Index.read(self._shelf)
+
+    def _content(self, path: bytes) -> Content:
+        return self._changes.get(path) or starting_content(*self._catalog[path][:3], self._base_bytes)
+
+    def _version(self, path: bytes) -> object:
+        """A file of the project goes by its content. Dependencies and git's files are many, and go by their stamps."""
+        if path in self._files and path not in self._versions:
+            content = self._content(path)
+            if content.digest or self._index.get(path) or self._catalog[path][3] == UNTRUSTED:
+                self._versions[path] = (content.kind, content.digest or self._shelf.digest(content))
+            else:
+                self._versions[path] = self._catalog[path][3]
+        return self._versions.get(path)
+
+    def _words(self, command: str, opened: set[bytes]) -> set[bytes]:
+        """Of the command and the shell scripts that it ran, which may test for a file by its name."""
+        texts = [command.encode(errors="replace")]
+        for path in opened & self._files:
+            content = self._content(path)
+            if _SCRIPT_NAME.fullmatch(path) or (content.kind == archive.PROGRAM and self._index.get(path)):
+                texts.append(self._shelf.read(content, 0, _SCRIPT_BYTES))
+        return set(_WORD.findall(b" ".join(texts)))

@@ -1,0 +1,62 @@
+"""Freezes a folder for a session, writing only what has changed since the last time.
+
+The cache keeps one base for each folder. A session shares that file, and has a delta of its own.
+"""
+
+import hashlib
+import secrets
+from contextlib import suppress
+from pathlib import Path
+
+from anyio.to_thread import run_sync
+
+from pinfold.sandbox.cache import Cache, share
+from pinfold.sandbox.guest import archive
+from pinfold.sandbox.workspace.base import BaseWriter, Outgrown
+from pinfold.sandbox.workspace.capture import Source, capture_folder, check_folder
+from pinfold.sandbox.workspace.catalog import read_catalog, write_catalog
+from pinfold.sandbox.workspace.shelf import BASE, CATALOGS, DELTA, Shelf, State
+
+_ID = "id"  # of a cached base
+_SHARED = (BASE, CATALOGS[BASE])
+
+
+async def freeze(source: Source, shelf: Shelf, cache: Cache, max_bytes: int) -> State:
+    """Fills an empty shelf, and returns the state to commit."""
+    settings = source.settings
+    kind = (check_folder(source.cwd), settings.mode, settings.ref is None, settings.include, source.lends)
+    async with cache.entry(f"base-{hashlib.sha256(ascii(kind).encode()).hexdigest()[:24]}") as entry:
+        if entry.exists():
+            with suppress(Outgrown):
+                return await run_sync(_write_delta, source, shelf, entry, max_bytes)
+            await cache.discard(entry)
+        state = await run_sync(_write_base, source, shelf, max_bytes)
+        async with cache.draft() as draft:
+            for name in _SHARED:
+                await run_sync(share, shelf.folder / name, draft / name)
+            (draft / _ID).write_text(state.archive_ids[BASE])
+            draft.rename(entry)
+        return state
+
+
+def _write_base(source: Source, shelf: Shelf, max_bytes: int) -> State:
+    with open(shelf.folder / BASE, "xb", buffering=archive.CHUNK) as file:
+        state = capture_folder(source, writer := BaseWriter(file, max_bytes), shelf)
+    write_catalog(shelf.folder / CATALOGS[BASE], writer.written)
+    state.archive_ids = {BASE: secrets.token_hex(12)}
+    return state
+
+
+def _write_delta(source: Source, shelf: Shelf, entry: Path, max_bytes: int) -> State:
+    base_id = (entry / _ID).read_text()
+    with open(shelf.folder / DELTA, "wb", buffering=archive.CHUNK) as file:
+        writer = BaseWriter(file, max_bytes, read_catalog(entry / CATALOGS[BASE]), (entry / BASE).stat().st_size)
+        state = capture_folder(source, writer, shelf)
+    for name in _SHARED:
+        share(entry / name, shelf.folder / name)
+    state.archive_ids = {BASE: base_id}
+    if writer.written:
+        write_catalog(shelf.folder / CATALOGS[DELTA], writer.written)
+        with open(shelf.folder / DELTA, "rb") as delta:
+            state.archive_ids[DELTA] = hashlib.file_digest(delta, "sha256").hexdigest()[:24]
+    return state
