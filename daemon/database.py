@@ -11,6 +11,7 @@ from typing import TypeVar
 import anyio
 
 from pinfold.contract.errors import InternalError, Unsupported
+from pinfold.daemon.reserve import Reserve
 
 T = TypeVar("T")
 
@@ -51,6 +52,7 @@ MIGRATIONS = (
     """,
 )
 _BUSY_SECONDS = 2
+_BYTES_TO_OPEN = 256 * 1024
 _RESTORE = "restore it from a backup, or move the state folder aside"
 
 
@@ -84,7 +86,7 @@ async def open_database(path: Path) -> AsyncIterator[Database]:
 
 def storage_error(path: Path, error: sqlite3.Error) -> InternalError:
     cures = {
-        sqlite3.SQLITE_FULL: "free some space on its disk",
+        sqlite3.SQLITE_FULL: "free some space on its disk, as `pinfold gc` and `pinfold rm` do",
         sqlite3.SQLITE_IOERR: "check its disk for space and faults",
         sqlite3.SQLITE_BUSY: "close the program that holds a lock on it",
         sqlite3.SQLITE_CORRUPT: _RESTORE,
@@ -94,8 +96,26 @@ def storage_error(path: Path, error: sqlite3.Error) -> InternalError:
     return InternalError(f"the database {path} cannot be used ({error}); {cure}")
 
 
+def lacks_room(error: sqlite3.Error) -> bool:
+    """SQLite reports a quota, and a full volume under the index of its log, as faults of the disk."""
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)
+
+
 def _connect(path: Path) -> sqlite3.Connection:
-    connection = sqlite3.connect(path, timeout=_BUSY_SECONDS)
+    """Also on a full volume, which only a running daemon can free."""
+    for _ in range(2):
+        try:
+            return _connect_with(path, "unix")
+        except sqlite3.Error as error:
+            if not lacks_room(error):
+                raise
+        Reserve(path.parent).give(_BYTES_TO_OPEN)
+    # This keeps the index of the log in memory, at the price of locking other programs out.
+    return _connect_with(path, "unix-excl")
+
+
+def _connect_with(path: Path, vfs: str) -> sqlite3.Connection:
+    connection = sqlite3.connect(f"{path.absolute().as_uri()}?vfs={vfs}", timeout=_BUSY_SECONDS, uri=True)
     try:
         _prepare(connection, path)
     except BaseException:

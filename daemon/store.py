@@ -3,20 +3,20 @@
 import asyncio
 import json
 import logging
+import os
 import sqlite3
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
-import anyio
-
 from pinfold.contract.errors import InternalError, NotFound, SessionEnded, SessionNotFound
 from pinfold.contract.limits import MIB
 from pinfold.contract.sessions import ListSessionsParams, Session, SessionPage
-from pinfold.daemon.database import Database, open_database, storage_error
+from pinfold.daemon.database import Database, lacks_room, open_database, storage_error
+from pinfold.daemon.reserve import Reserve
 from pinfold.daemon.state import Plan, Record, SessionState
 from pinfold.sandbox.wakeup import Signal
 
@@ -27,7 +27,16 @@ StoredEvent = tuple[str, int, str, bytes]  # session id, seq, type, body
 _ROWS_TO_A_STATEMENT = 32
 _PAGE_BYTES = MIB
 _RETRY_SECONDS = 0.5
-_PAGES_FREED_AT_A_TIME = 2000
+# The log needs as much room as a transaction frees, and on a full volume it has only the reserve.
+_PAGES_FREED_AT_A_TIME = 250
+_DELETE_LAST_EVENTS = f"""
+    DELETE FROM events WHERE session_id = ?1 AND seq >= (
+        SELECT min(seq) FROM (
+            SELECT seq, SUM(size) OVER (ORDER BY seq DESC) - size AS after FROM (
+                SELECT seq, length(body) AS size FROM events WHERE session_id = ?1 ORDER BY seq DESC LIMIT 4000)
+        ) WHERE after < {MIB})"""
+_CHECKPOINT = "PRAGMA wal_checkpoint(PASSIVE)"
+_DELETING = "deleting-"  # with a session's id, the name of an empty file beside the database
 
 
 @dataclass
@@ -70,13 +79,21 @@ class Store:
         self._wanted = self._begun = self._committed = 0  # numbers of batches
         self._has_work = Signal()
         self._settled = Signal()
+        self._retry = Signal()
+        self._tries = 0  # of commits, counted as they begin
+        self._tried = 0
+        self._reserve = Reserve(path.parent)
         self.failure: InternalError | None = None
+        self.is_full = False  # whether the failure may be for lack of room
+        self.hidden = {mark.name.removeprefix(_DELETING) for mark in path.parent.glob(f"{_DELETING}*")}
 
     @classmethod
     @asynccontextmanager
     async def open(cls, path: Path) -> AsyncIterator["Store"]:
         async with open_database(path) as writer, open_database(path) as reader:
-            yield cls(path, writer, reader)
+            store = cls(path, writer, reader)
+            store._reserve.refill()
+            yield store
 
     def include(self, contributor: Callable[[Batch], None]) -> int:
         """It is called once as the next transaction begins, however often it was included. Returns its number."""
@@ -117,21 +134,73 @@ class Store:
             for contribute in contributors:
                 contribute(batch)
             while not await self._try(batch):
-                await anyio.sleep(_RETRY_SECONDS)
+                await self._retry.wait_at_most(_RETRY_SECONDS)
             self._committed = self._begun
             for callback in batch.afterwards:
                 callback()
             self._settled.notify()
 
+    async def failed(self) -> None:
+        """Waits until the database is out of order."""
+        while not self.failure:
+            await self._settled.wait()
+
+    async def retry_with_reserve(self) -> bool:
+        """For a deletion on a full volume. Says whether the commit that was stuck has gone through."""
+        self._reserve.give_all()
+        for _ in range(2):  # a failed try makes the log reusable for the next
+            begun = self._tries
+            while self.failure and self._tried <= begun:
+                self._retry.notify()
+                await self._settled.wait()
+        return not self.failure
+
+    def hide(self, session_id: str) -> None:
+        """Marks a session as being deleted, for this daemon and the next, with no commit and no block of the disk."""
+        mark = self._path.with_name(_DELETING + session_id)
+        try:
+            mark.touch()
+        except OSError:
+            self._reserve.give_all()
+            mark.touch()
+        self.hidden.add(session_id)
+        folder = os.open(mark.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)  # or a power cut could bring the session back without its files
+        finally:
+            os.close(folder)
+
+    async def delete_rows(self, session_id: str) -> None:
+        """In parts, so that other sessions go on."""
+        while await self.query("SELECT 1 FROM events WHERE session_id = ? LIMIT 1", session_id):
+            self.execute(_DELETE_LAST_EVENTS, session_id)
+            await self.committed()
+        for table, column in (("turns", "session_id"), ("plans", "session_id"), ("sessions", "id")):
+            self.execute(f"DELETE FROM {table} WHERE {column} = ?", session_id)
+        await self.committed()
+        if session_id in self.hidden:
+            await self.shrink()
+            self._path.with_name(_DELETING + session_id).unlink(missing_ok=True)
+            self.hidden.discard(session_id)
+        self._reserve.refill()
+
     async def shrink(self) -> None:
         """Gives the space of deleted rows back to the disk; in parts, so that sessions go on."""
         [(free_pages,)] = await self.query("PRAGMA freelist_count")
-        for _ in range(0, free_pages, _PAGES_FREED_AT_A_TIME):
-            self._open.pages_to_free = _PAGES_FREED_AT_A_TIME
-            self._want_commit()
-            await self.confirm()
+        if self.is_full and not await self.retry_with_reserve():
+            return
+        try:
+            for _ in range(0, free_pages, _PAGES_FREED_AT_A_TIME):
+                self._open.pages_to_free = _PAGES_FREED_AT_A_TIME
+                self._want_commit()
+                await self.confirm()
+        except InternalError:
+            if not self.is_full:
+                raise
         if free_pages:
-            await self.query("PRAGMA wal_checkpoint(PASSIVE)")
+            with suppress(InternalError):  # a later checkpoint does the same
+                await self.query(_CHECKPOINT)
+        self._reserve.refill()
 
     async def wait_for_commit(self) -> None:
         await self._settled.wait()
@@ -145,17 +214,24 @@ class Store:
         self._has_work.notify()
 
     async def _try(self, batch: Batch) -> bool:
+        self._tries += 1
         try:
             await self._writer.run(batch.commit)
         except sqlite3.Error as error:
+            if lacks_room(error):
+                with suppress(sqlite3.Error):  # the next try can then write over the log, and need not lengthen it
+                    await self._writer.run(lambda connection: connection.execute(_CHECKPOINT).fetchall())
+                if batch.pages_to_free:  # which is not worth holding up the rest for
+                    batch.pages_to_free = 0
+                    return await self._try(batch)
             if not self.failure:
                 log.error("sessions wait, and lose nothing: %s", storage_error(self._path, error))
-            self.failure = storage_error(self._path, error)
+            self.failure, self.is_full, self._tried = storage_error(self._path, error), lacks_room(error), self._tries
             self._settled.notify()
             return False
         if self.failure:
             log.warning("the database works again")
-        self.failure = None
+        self.failure, self.is_full = None, False
         return True
 
     async def query(self, sql: str, *values: object) -> list[Any]:
@@ -166,7 +242,7 @@ class Store:
 
     async def session(self, session_id: str) -> Session:
         rows = await self.query("SELECT session FROM sessions WHERE id = ? AND NOT deleting", session_id)
-        if not rows:
+        if not rows or session_id in self.hidden:
             raise no_such_session(session_id)
         return Session.model_validate_json(rows[0][0])
 
@@ -175,7 +251,7 @@ class Store:
             "SELECT session, plan, state FROM sessions JOIN plans ON session_id = id WHERE id = ? AND NOT deleting",
             session_id,
         )
-        if not rows:
+        if not rows or session_id in self.hidden:
             raise no_such_session(session_id)
         session, plan, state = rows[0]
         return Record(
@@ -185,8 +261,8 @@ class Store:
         )
 
     async def sessions(self, params: ListSessionsParams) -> SessionPage:
-        conditions = ["NOT deleting", "number > ?"]
-        values: list[object] = [int(params.cursor or 0)]
+        conditions = ["NOT deleting", "id NOT IN (SELECT value FROM json_each(?))", "number > ?"]
+        values: list[object] = [json.dumps(list(self.hidden)), int(params.cursor or 0)]
         for name in ("state", "kind", "company_id", "agent_id", "issue_id"):
             if (wanted := getattr(params, name)) is not None:
                 conditions.append(f"json_extract(session, '$.{name}') = ?")

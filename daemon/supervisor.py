@@ -11,7 +11,7 @@ from weakref import WeakValueDictionary
 import anyio
 
 from pinfold.contract import events
-from pinfold.contract.errors import Conflict, Overloaded, PinfoldError, SandboxUnavailable
+from pinfold.contract.errors import Conflict, InternalError, Overloaded, PinfoldError, SandboxUnavailable
 from pinfold.contract.sessions import CreateParams, Session
 from pinfold.contract.settings import ModelApi
 from pinfold.daemon.config import Config
@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-_EVENTS_DELETED_AT_A_TIME = 20_000
+_MARK_AS_DELETED = "UPDATE sessions SET deleting = 1, ended = 1, idempotency_key = NULL WHERE id = ?"
 
 
 class Supervisor:
@@ -53,18 +53,23 @@ class Supervisor:
         known = {row[0] for row in await self._store.query("SELECT id FROM sessions")}
         half_made = [path for path in (self.host.state_dir / "sessions").glob("*") if path.name not in known]
         for (session_id,) in await self._store.query("SELECT id FROM sessions WHERE NOT ended ORDER BY number"):
+            if session_id in self._store.hidden:
+                continue
             record = await self._store.record(session_id)
             purse = await self.host.pools.join(record.plan.budget.pool) if record.plan.budget.pool else None
             self.host.sandboxes_in_use.add(session_id)
             self._launch(LiveSession(self.host, record, self._site(session_id, record.plan), purse))
-        half_deleted = await self._store.query("SELECT id FROM sessions WHERE deleting")
+        half_deleted = {row[0] for row in await self._store.query("SELECT id FROM sessions WHERE deleting")}
+        half_deleted |= self._store.hidden
+        for session_id in self._store.hidden:
+            self._store.execute(_MARK_AS_DELETED, session_id)
 
         async def clean_up() -> None:
             await self.reap()
-            for path in half_made:
+            for path in (*half_made, *map(self.host.session_dir, half_deleted)):  # before any wait for a commit
                 with suppress(OSError):
                     await anyio.to_thread.run_sync(remove_folder, path)
-            for (session_id,) in half_deleted:
+            for session_id in half_deleted:
                 await self._erase(session_id)
 
         self._admit()
@@ -123,6 +128,8 @@ class Supervisor:
         with anyio.CancelScope() as scope:
             self._readers[scope] = session_id
             try:
+                if session_id in self._store.hidden:
+                    raise no_such_session(session_id)
                 if (live := self.live.get(session_id)) and live.record.state.phase != "ended":
                     await live.started()
                     yield live.site
@@ -164,42 +171,72 @@ class Supervisor:
         return await self._store.session(session_id)
 
     async def delete(self, session_id: str) -> None:
-        await self.stop(session_id)
-        self._store.require_healthy()
-        self._store.execute("UPDATE sessions SET deleting = 1, idempotency_key = NULL WHERE id = ?", session_id)
-        done = anyio.Event()
+        """On a full volume its files go first, and its rows as soon as there is room to commit."""
+        store, done = self._store, anyio.Event()
+        if session_id not in self.live or session_id in store.hidden:
+            await store.session(session_id)
+        if not store.is_full:
+            store.require_healthy()
 
         async def erase() -> None:  # in a task of ours, so that it goes on if the client leaves
+            if live := self.live.get(session_id):
+                await live.stop()
+                await store.committed()
+            store.execute(_MARK_AS_DELETED, session_id)
             await self._erase(session_id)
             done.set()
 
         self.host.tasks.start_soon(erase)
-        await self._store.confirm()
-        await done.wait()
+        while not await self._done_before_failure(done):
+            if not store.is_full:
+                await store.confirm()  # which raises the failure
+            elif not (session_id in self.unended and await store.retry_with_reserve()) and not done.is_set():
+                await self._remove_files_at_once(session_id)
+                if not await store.retry_with_reserve():
+                    return
+
+    async def _done_before_failure(self, done: anyio.Event) -> bool:
+        async with anyio.create_task_group() as waiting:
+
+            async def give_up() -> None:
+                await self._store.failed()
+                waiting.cancel_scope.cancel()
+
+            waiting.start_soon(give_up)
+            await done.wait()
+            waiting.cancel_scope.cancel()
+        return done.is_set()
+
+    async def _remove_files_at_once(self, session_id: str) -> None:
+        try:
+            self._store.hide(session_id)
+            if live := self.live.get(session_id):  # it cannot end without a commit
+                await live.site.destroy()
+            await self._remove_files(session_id)
+        except OSError as error:
+            raise InternalError(
+                f"session {session_id} cannot be deleted yet ({error}); free some space on {self.host.state_dir}, "
+                "and the deletion goes on"
+            ) from None
 
     async def _erase(self, session_id: str) -> None:
         await self._store.committed()  # from here on, no call gets to its files
+        try:
+            await self._remove_files(session_id)
+            await self._store.delete_rows(session_id)
+        except (OSError, PinfoldError) as error:
+            log.error("deleting will go on at the next start: %s", error, extra={"session": session_id})
+
+    async def _remove_files(self, session_id: str) -> None:
         readers = {scope for scope, of in self._readers.items() if of == session_id}
         for scope in readers:
             scope.cancel()
         while not readers.isdisjoint(self._readers):
             await self._reader_left.wait()
-        try:
-            if site := self._sites.get(session_id):
-                await site.remove()
-            else:
-                await anyio.to_thread.run_sync(remove_folder, self.host.session_dir(session_id))
-            [(last,)] = await self._store.query("SELECT max(seq) FROM events WHERE session_id = ?", session_id)
-        except (OSError, PinfoldError) as error:
-            log.error("deleting will go on at the next start: %s", error, extra={"session": session_id})
-            return
-        for seq in range(last or 0, 0, -_EVENTS_DELETED_AT_A_TIME):  # in parts, so that other sessions go on
-            delete = "DELETE FROM events WHERE session_id = ? AND seq > ?"
-            self._store.execute(delete, session_id, seq - _EVENTS_DELETED_AT_A_TIME)
-            await self._store.committed()
-        for table, column in (("turns", "session_id"), ("plans", "session_id"), ("sessions", "id")):
-            self._store.execute(f"DELETE FROM {table} WHERE {column} = ?", session_id)
-        await self._store.committed()
+        if site := self._sites.get(session_id):
+            await site.remove()
+        else:
+            await anyio.to_thread.run_sync(remove_folder, self.host.session_dir(session_id))
 
     @asynccontextmanager
     async def _once(self, key: str | None) -> AsyncIterator[str | None]:
