@@ -43,6 +43,26 @@ inputs:
     description: The Docker image.
   script:
     description: A JSON file that says what the mock agent does.
+  env:
+    description: Variables for the sandbox, one NAME or NAME=VALUE a line.
+  mounts:
+    description: Paths of the runner to show read-only, one PATH or PATH:TARGET a line.
+  host-tools:
+    description: If false, the sandbox borrows none of the runner's toolchains.
+  setup-allow-hosts:
+    description: Hosts that only the set-up may reach, one a line.
+  setup-secrets:
+    description: Names of the step's variables that only the set-up gets, one a line.
+  cache:
+    description: If false, the set-up runs even if an earlier one's result is still good.
+  mcp-config:
+    description: A JSON file of MCP servers to start in the sandbox.
+  trust-workspace:
+    description: If true, the repository's own hooks, settings and MCP servers run.
+  trust:
+    description: The SHA-256 of the pinfold.toml that you approve, as `pinfold trust` prints it.
+  project:
+    description: If false, pinfold.toml is ignored.
 
 outputs:
   verdict:
@@ -94,3 +114,13 @@ runs:
         INPUT_BACKEND: ${{ inputs.backend }}
         INPUT_IMAGE: ${{ inputs.image }}
         INPUT_SCRIPT: ${{ inputs.script }}
+        INPUT_ENV: ${{ inputs.env }}
+        INPUT_MOUNTS: ${{ inputs.mounts }}
+        INPUT_HOST_TOOLS: ${{ inputs.host-tools }}
+        INPUT_SETUP_ALLOW_HOSTS: ${{ inputs.setup-allow-hosts }}
+        INPUT_SETUP_SECRETS: ${{ inputs.setup-secrets }}
+        INPUT_CACHE: ${{ inputs.cache }}
+        INPUT_MCP_CONFIG: ${{ inputs.mcp-config }}
+        INPUT_TRUST_WORKSPACE: ${{ inputs.trust-workspace }}
+        INPUT_TRUST: ${{ inputs.trust }}
+        INPUT_PROJECT: ${{ inputs.project }}

@@ -8,13 +8,14 @@ from pinfold.cli import exits
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator
+    from collections.abc import Callable, Iterator
     from typing import Any
 
+    from pinfold.client.client import Client
     from pinfold.contract.daemon import DaemonConfig
 
 _DESCRIPTION = """\
-Print the settings in force, without secrets: the running daemon's, or else those that a new one would take.
+Print the settings in force, without secrets: those under which a job from this shell would run.
 Exits with 2 if the file has a fault."""
 
 
@@ -46,6 +47,7 @@ async def _in_force() -> DaemonConfig:
     from contextlib import suppress
 
     from pinfold.client.control import ask_running_daemon
+    from pinfold.client.own_config import may_serve
     from pinfold.contract import locations, methods
     from pinfold.contract.daemon import DaemonConfig
     from pinfold.contract.errors import DaemonUnavailable
@@ -53,11 +55,20 @@ async def _in_force() -> DaemonConfig:
     path, named = locations.config_path(), bool(os.environ.get("PINFOLD_CONFIG"))
     with suppress(DaemonUnavailable):
         running = await ask_running_daemon(methods.DAEMON_CONFIG)
-        if not named or running.path == str(path):
+        if may_serve(running):
             return running
     from pinfold.daemon.config_file import load_config
 
     return DaemonConfig(path=str(path), settings=load_config(path, required=named).shown(), error=None)
+
+
+async def say_whose_config(client: Client, say: Callable[[str], None] | None = None) -> None:
+    """For a command that starts sessions. It raises, or says so, unless the daemon has this shell's configuration."""
+    from pinfold.cli import output
+    from pinfold.client.own_config import is_own
+
+    if not is_own(config := await client.config(own=True)):
+        (say or output.say)(f"configuration: the daemon's own, {output.one_line(config.path)}")
 
 
 def _as_toml(table: dict[str, Any], name: str) -> Iterator[str]:

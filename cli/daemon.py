@@ -23,6 +23,7 @@ def add_parser(commands: argparse._SubParsersAction[argparse.ArgumentParser]) ->
     )
     parser.add_argument("--idle-exit", type=values.duration, metavar="DURATION", help="exit after being idle this long")
     parser.add_argument("--until-stdin-closes", action="store_true", help=argparse.SUPPRESS)
+    parser.add_argument("--on-demand", action="store_true", help=argparse.SUPPRESS)
     parser.set_defaults(run=_serve)
     stop = parser.add_subparsers(metavar="[ACTION]").add_parser(
         "stop",
@@ -57,7 +58,7 @@ def _serve(args: argparse.Namespace) -> int:
     from pinfold.daemon.main import serve
 
     try:
-        serve(idle_exit=args.idle_exit, until_stdin_closes=args.until_stdin_closes)
+        serve(idle_exit=args.idle_exit, until_stdin_closes=args.until_stdin_closes, on_demand=args.on_demand)
     except PinfoldError as error:
         output.say(f"pinfold: {error}")
         return exits.USAGE if isinstance(error, InvalidParams) else exits.UNAVAILABLE

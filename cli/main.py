@@ -20,13 +20,15 @@ if TYPE_CHECKING:
     from collections.abc import Mapping, Sequence
     from typing import Any, NoReturn
 
-# In the order of the help. Each is named after its command, but for the one that has all those on sessions.
-_SESSIONS = "session_flags"
-_MODULES = f"run apply pattern {_SESSIONS} status doctor daemon config gc service image completion".split()
+# In the order of the help. Each is named after its command, but for the two that have several.
+_SESSIONS, _PROJECT = "session_flags", "project.commands"
+_MODULES = f"run {_PROJECT} apply pattern {_SESSIONS} status doctor daemon config gc service image completion".split()
+_OF_A_PROJECT = ("check", "init", "trust")
 
 _EXAMPLES = """\
 examples:
   pinfold doctor
+  pinfold check "make test"
   pinfold run "Fix the failing test" > fix.patch
   pinfold ls -a
   pinfold logs -f 3f2a    a unique start of a session's id is enough
@@ -98,7 +100,8 @@ def build_parser(
 def _parser_for(word: str) -> tuple[argparse.ArgumentParser, Mapping[str, argparse.ArgumentParser]]:
     """Without the other commands if it is one, since building them all is slow."""
     if word.isalpha():
-        parser, commands = build_parser([word if word in _MODULES else _SESSIONS])
+        module = word if word in _MODULES else _PROJECT if word in _OF_A_PROJECT else _SESSIONS
+        parser, commands = build_parser([module])
         if word in commands:
             return parser, commands
     return build_parser()

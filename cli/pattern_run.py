@@ -12,12 +12,14 @@ from typing import Any
 import anyio
 
 from pinfold.cli import exits, output, signals
+from pinfold.cli.config import say_whose_config
 from pinfold.cli.failures import report
 from pinfold.cli.pattern_agents import read_agents
 from pinfold.cli.pattern_files import PatternFiles, blaming, read_bytes
 from pinfold.cli.reading import read_text, reading
 from pinfold.client.client import Client
 from pinfold.client.paths import host_path
+from pinfold.client.project_file import project_files_in
 from pinfold.contract.errors import InvalidParams, NotFound, PinfoldError
 from pinfold.contract.model import suggest
 from pinfold.patterns import Answer, Pattern, PatternAgent, PatternFailedError, PatternOutcome, run_pattern
@@ -76,7 +78,7 @@ async def _run(
 
     if sandboxed:  # else a daemon that cannot start would look like agents that failed
         async with Client(start_daemon=True) as client:
-            await client.info(backends=False)
+            await say_whose_config(client)
     with anyio.open_signal_receiver(*signals.stopping()) as arrivals:
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(stop_on, arrivals)
@@ -113,6 +115,8 @@ async def _save_patch(outcome: PatternOutcome, path: Path) -> str | None:
     try:
         async with Client(start_daemon=True) as client:
             diff = await client.workspace.diff(outcome.winner.session_id)
+        if touched := project_files_in(diff.files):
+            return f"the patch was not written, since no patch may change {touched[0]}"
         path.write_bytes(diff.patch)
     except (OSError, PinfoldError) as error:
         return f"cannot write the patch: {error}; `pinfold diff {outcome.winner.session_id}` prints it"

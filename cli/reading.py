@@ -38,6 +38,10 @@ def read_text(file: str) -> str:
         data = stream.read(MAX_LINE_BYTES + 1)
     if len(data) > MAX_LINE_BYTES:
         raise ValueError(f"is larger than {MAX_LINE_BYTES} bytes")
+    return decode(data)
+
+
+def decode(data: bytes) -> str:
     text = data.decode(_encoding_of(data)).removeprefix("\ufeff")
     return text.replace("\r\n", "\n").replace("\r", "\n")
 

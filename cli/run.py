@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 
 from pinfold.cli import values
-from pinfold.cli.project.flags import add_sandbox_flags
+from pinfold.cli.project.flags import SWITCH, add_folder_flags, add_sandbox_flags
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -13,7 +13,8 @@ if TYPE_CHECKING:
 
 _DESCRIPTION = """\
 Give an agent a prompt and a private copy of a folder, and get back a patch and its cost.
-Progress goes to stderr. Without --out, --json or --apply, the patch goes to stdout."""
+Progress goes to stderr. Without --out, --json or --apply, the patch goes to stdout.
+A pinfold.toml in the folder gives defaults for these flags; `pinfold init` writes one."""
 
 _EPILOG = """\
 examples:
@@ -41,9 +42,6 @@ def add_parser(commands: argparse._SubParsersAction[argparse.ArgumentParser]) ->
     task = parser.add_argument_group("task").add_argument
     task("prompt", nargs="?", metavar="PROMPT", help="what to do; - reads it from stdin")
     task("--prompt-file", type=values.path, metavar="FILE", help="read the prompt from a file")
-    task("-C", dest="cwd", type=values.path, default=".", metavar="DIR", help="the folder to work on (default: .)")
-    task("--ref", metavar="COMMIT", help="start from this commit, not from the working tree")
-    task("--include", action="append", metavar="GLOB", help="ignored files to bring along; repeatable")
     task(
         "--agent",
         action="append",
@@ -53,16 +51,19 @@ def add_parser(commands: argparse._SubParsersAction[argparse.ArgumentParser]) ->
     )
     task("--model", action="append", metavar="[KIND=]MODEL", help="default: the agent's own; repeatable, one an agent")
     task("--mcp-config", type=values.path, metavar="FILE", help="MCP servers to start in the sandbox, like .mcp.json")
-    task("--trust-workspace", action="store_true", help="let the repository's own hooks, settings and MCP servers run")
-    task("--user-instructions", action=argparse.BooleanOptionalAction, help="also your own notes, rules and skills")
+    task("--trust-workspace", action=SWITCH, help="let the repository's own hooks, settings and MCP servers run")
+    task("--user-instructions", action=SWITCH, help="also your own notes, rules and skills")
     task("--script", type=values.path, metavar="FILE", help="what the mock does: a JSON list of turns")
+
+    add_folder_flags(parser)
 
     checks = parser.add_argument_group("checks and attempts").add_argument
     checks("--check", action="append", metavar="CMD", help="a shell command that must pass on a clean, patched copy")
+    checks("--no-check", action="store_true", help="leave out the check of pinfold.toml")
     checks("--protect", action="append", metavar="GLOB", help="files that the patch may not touch; repeatable")
-    checks("--retries", type=int, default=2, metavar="N", help="how often a rejected patch goes back (default: 2)")
+    checks("--retries", type=int, default=values.Default(2), metavar="N", help="of a rejected patch (default: 2)")
     checks("--attempts", type=int, metavar="N", help="how many run in parallel (default: one for each --agent)")
-    checks("--first", action="store_true", help="stop the other attempts at the first pass")
+    checks("--first", action=SWITCH, help="stop the other attempts at the first pass")
 
     add_sandbox_flags(parser)
 

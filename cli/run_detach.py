@@ -1,10 +1,12 @@
 """`pinfold run --detach`."""
 
 import argparse
+from dataclasses import replace
 
 import anyio
 
 from pinfold.cli import exits, output
+from pinfold.cli.config import say_whose_config
 from pinfold.cli.run_inputs import read_job
 from pinfold.client.client import Client
 from pinfold.client.job import Detached, Job, detach_job
@@ -20,7 +22,10 @@ def detach(args: argparse.Namespace) -> int:
             raise InvalidParams(f"--{name} needs this command to stay, and --detach leaves; drop one of the two")
     if len(args.agent or ()) > 1 or (args.attempts or 1) > 1:
         raise InvalidParams("several attempts need this command to stay, and --detach leaves; drop one of the two")
-    detached = anyio.run(_start, read_job(args))
+    job = read_job(args)
+    if job.check is not None or job.protect or len(job.agent) > 1 or (job.attempts or 1) > 1:
+        output.say("pinfold: warning: a detached job is one attempt, and is not judged, whatever pinfold.toml says")
+    detached = anyio.run(_start, replace(job, agent=job.agent[:1], attempts=None, check=None, protect=()))
     session, warning = detached.session, None
     if detached.key == "caller":
         warning = (
@@ -41,4 +46,5 @@ def detach(args: argparse.Namespace) -> int:
 
 async def _start(job: Job) -> Detached:
     async with Client(start_daemon=True) as client:
+        await say_whose_config(client)
         return await detach_job(client, job)

@@ -2,65 +2,77 @@
 
 import argparse
 import json
-import os
 import tomllib
 from typing import Any
 
-from pinfold.cli.project.inputs import read_mcp_servers, read_sandbox
+from pinfold.cli.project.inputs import read_mcp_servers
+from pinfold.cli.project.merge import either, read_project
+from pinfold.cli.project.settings import DEFAULT_AGENT, DEFAULT_RETRIES, Settings
 from pinfold.cli.reading import P, given, read_text, reading
-from pinfold.cli.values import full_name
+from pinfold.cli.values import Default, full_name
 from pinfold.client.job import Job
-from pinfold.contract.errors import InvalidParams, NotFound
+from pinfold.contract.errors import InvalidParams
 from pinfold.contract.options import Options
-from pinfold.contract.settings import Budget, Policy, Rule, WorkspaceSettings
+from pinfold.contract.settings import Budget, Policy, Rule
 
 _ASKED_KINDS = ("execute", "edit")
 _REAL_AGENTS = ("claude-code", "codex")
 
 
 def read_job(args: argparse.Namespace) -> Job:
-    agents = args.agent or ["claude-code"]
     if len(args.check or ()) > 1:  # to keep only the last would pass work that fails the others
         raise InvalidParams("give --check once; join several commands with &&")
+    if args.check and args.no_check:
+        raise InvalidParams("give --check or --no-check, not both")
+    args.retries = None if isinstance(args.retries, Default) else args.retries
+    project = read_project(args, unused=["check"] if args.no_check else [])
+    file = project.settings
+    agents = args.agent or file.agent or [DEFAULT_AGENT]
     if args.script and "mock" not in agents:
         raise InvalidParams("--script is for the mock; add --agent mock")
-    if not os.path.isdir(cwd := os.path.expanduser(args.cwd)):
-        raise NotFound(f"-C: there is no folder at {cwd}; name the folder to work on")
-    policy = read_policy(args.policy) if args.policy else None
+    policy = read_policy(args.policy) if args.policy else file.policy
+    retries = either(args.retries, file.retries)
     return Job(
         agent=agents,
-        cwd=cwd,
-        check=args.check[0] if args.check else None,
-        protect=args.protect or (),
-        retries=args.retries,
-        attempts=args.attempts,
-        first=args.first,
+        cwd=project.folder,
+        check=args.check[0] if args.check else file.check,
+        protect=[*file.protect, *(args.protect or ())],  # in this order, no exception of the file's undoes a flag
+        retries=DEFAULT_RETRIES if retries is None else retries,
+        attempts=either(args.attempts, file.attempts and max(file.attempts, len(agents))),
+        first=bool(either(args.first, file.first)),
         apply=args.apply,
-        model=_read_models(args.model or []),
-        workspace=given(WorkspaceSettings, ref=args.ref, include=args.include),
-        sandbox=read_sandbox(args),
+        model=_read_models(args.model or [], {kind: name for kind, name in file.model.items() if kind in agents}),
+        workspace=project.workspace,
+        sandbox=project.sandbox,
         policy=_asking(policy or Policy()) if args.ask else policy,
-        budget=given(Budget, usd=args.budget_usd, timeout=args.timeout),
-        options=_read_options(args, agents) or None,
+        budget=given(Budget, usd=either(args.budget_usd, file.budget_usd), timeout=either(args.timeout, file.timeout)),
+        options=_read_options(args, file, agents) or None,
         prompt=read_prompt(args.prompt, args.prompt_file),  # last, since it may wait for someone to type
     )
 
 
-def _read_options(args: argparse.Namespace, agents: list[str]) -> dict[str, Options]:
+def _read_options(args: argparse.Namespace, file: Settings, agents: list[str]) -> dict[str, Options]:
     """By agent."""
-    options = {"mock": _read_script(args.script)} if args.script else {}
+    takers = [kind for kind in agents if kind in _REAL_AGENTS]
+    for name in ("mcp_config", "trust_workspace", "user_instructions"):
+        if getattr(args, name) and not takers:
+            raise InvalidParams(
+                f"--{name.replace('_', '-')} is for {' and '.join(_REAL_AGENTS)}; choose one with --agent"
+            )
     with reading(f"--mcp-config {args.mcp_config}"):
-        servers = read_mcp_servers(args.mcp_config) if args.mcp_config else None
-    trust, own = args.trust_workspace or None, args.user_instructions
-    if chosen := given(Options, mcp_servers=servers, trust_workspace=trust, user_instructions=own):
-        if not (takers := [kind for kind in agents if kind in _REAL_AGENTS]):
-            flag = "--mcp-config" if args.mcp_config else "--trust-workspace" if trust else "--user-instructions"
-            raise InvalidParams(f"{flag} is for {' and '.join(_REAL_AGENTS)}; choose one with --agent")
-        options |= dict.fromkeys(takers, chosen)
-    return options
+        servers = file.mcp_servers | (read_mcp_servers(args.mcp_config) if args.mcp_config else {})
+    is_trusted = either(args.trust_workspace, file.trust_workspace)
+    chosen = given(
+        Options,
+        mcp_servers=servers or None,
+        trust_workspace=is_trusted or None,
+        user_instructions=args.user_instructions,
+    )
+    options = dict.fromkeys(takers, chosen) if chosen else {}
+    return options | ({"mock": _read_script(args.script)} if args.script else {})
 
 
-def _read_models(values: list[str]) -> str | dict[str, str] | None:
+def _read_models(values: list[str], defaults: dict[str, str]) -> str | dict[str, str] | None:
     if len(values) == 1 and "=" not in values[0]:
         return values[0]
     models: dict[str, str] = {}
@@ -70,7 +82,7 @@ def _read_models(values: list[str]) -> str | dict[str, str] | None:
         if not separator or kind in models:
             raise InvalidParams(f"--model {value}: give one model for each agent, as in --model codex=MODEL")
         models[kind] = model
-    return models or None
+    return defaults | models or None
 
 
 def read_prompt(prompt: str | None, file: str | None) -> str:

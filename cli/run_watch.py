@@ -10,6 +10,7 @@ import anyio
 
 from pinfold.cli import exits, output, signals
 from pinfold.cli.approvals import TerminalApprover
+from pinfold.cli.config import say_whose_config
 from pinfold.cli.progress import Progress, open_progress
 from pinfold.cli.wording import summarize
 from pinfold.client.client import Client
@@ -45,6 +46,7 @@ async def _watch(job: Job, out: Path | None, as_json: bool) -> int:
         with closing(open_progress(labelled=is_contest)) as progress:
             async with Client(start_daemon=True) as client, anyio.create_task_group() as tasks:
                 tasks.start_soon(stop_on, arrivals, progress)
+                tasks.start_soon(_note_config, client, progress)
                 approver = TerminalApprover(client, progress)
                 try:
                     result = await run_job(
@@ -56,6 +58,11 @@ async def _watch(job: Job, out: Path | None, as_json: bool) -> int:
         code = _deliver(job, result, out, as_json)
     signals.ignore()
     return exits.SIGNALLED + received[0] if received else code
+
+
+async def _note_config(client: Client, progress: Progress) -> None:
+    with suppress(PinfoldError):  # the job meets the same refusal, and reports it
+        await say_whose_config(client, lambda text: progress.line(text, "yellow"))
 
 
 def _deliver(job: Job, result: JobResult, out: Path | None, as_json: bool) -> int:

@@ -5,6 +5,7 @@ from argparse import Namespace
 from contextlib import aclosing, closing
 
 from pinfold.cli import exits, output
+from pinfold.cli.config import say_whose_config
 from pinfold.cli.logs import narrate
 from pinfold.cli.progress import open_progress
 from pinfold.cli.reading import given
@@ -64,6 +65,7 @@ async def fork(client: Client, args: Namespace) -> int:
     has_prompt = args.prompt is not None or args.prompt_file is not None
     prompt = read_prompt(args.prompt, args.prompt_file) if has_prompt or args.wait else None
     policy = read_policy(args.policy) if args.policy else None
+    await say_whose_config(client)
     origin = await client.get_session(await resolve(client, args.session))
     kind = args.agent or origin.kind
     resumes = args.agent is None and kind != "none"

@@ -5,6 +5,10 @@ import argparse
 from pinfold.contract.units import MAX_SECONDS, parse_duration
 
 
+class Default(int):
+    """The value of a flag that was left out, which `pinfold.toml` may replace."""
+
+
 def _seconds(text: str) -> float:
     try:
         return parse_duration(text)
@@ -36,6 +40,13 @@ def path(text: str) -> str:
     if not text:  # most likely an unset variable
         raise argparse.ArgumentTypeError("is empty; give a path")
     return text
+
+
+def sha256(text: str) -> str:
+    digest = text.strip().lower().removeprefix("sha256:")
+    if len(digest) != 64 or digest.strip("0123456789abcdef"):
+        raise argparse.ArgumentTypeError("must be the 64 hex digits that `pinfold trust` or `sha256sum` prints")
+    return digest
 
 
 def count(text: str) -> int:

@@ -8,6 +8,7 @@ from pinfold.client.apply_folder import Folder
 from pinfold.client.apply_parse import Change, parse_patch
 from pinfold.client.apply_plan import AlreadyApplied, PatchConflict, make_plan
 from pinfold.client.apply_stage import Stage
+from pinfold.client.project_file import is_project_file
 from pinfold.contract.errors import Conflict, NotFound
 
 __all__ = ["AlreadyApplied", "PatchConflict", "apply_patch"]
@@ -26,6 +27,9 @@ def apply_patch(folder: Path, patch: bytes, *, branch: str | None = None, messag
     changes = parse_patch(patch)
     if not changes:
         return
+    if touched := [path for change in changes for path in change.paths if is_project_file(os.fsdecode(path))]:
+        cure = "Read the patch, and make those changes yourself if you want them."
+        raise PatchConflict(dict.fromkeys(touched, "no patch may change this file"), cure)
     try:
         if branch is None:
             _apply_to_folder(Folder(folder), changes)

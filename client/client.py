@@ -5,24 +5,28 @@ from contextlib import closing, suppress
 
 import anyio
 
+from pinfold.client import own_config
 from pinfold.client.connection import Connection, ConnectionLost, NobodyListens, encode_request
-from pinfold.client.launch import start_shared_daemon
+from pinfold.client.launch import start_shared_daemon, stop_through
 from pinfold.client.paths import AnyPath, host_path
 from pinfold.client.surface import Surface
 from pinfold.contract import methods
-from pinfold.contract.errors import DaemonUnavailable, SessionEnded, SessionNotFound
+from pinfold.contract.daemon import DaemonConfig, StopDaemonParams
+from pinfold.contract.errors import Conflict, DaemonUnavailable, SessionEnded, SessionNotFound
 from pinfold.contract.events import Event, parse_event
 from pinfold.contract.locations import socket_path
-from pinfold.contract.methods import Method, P, R
+from pinfold.contract.methods import Method, NoParams, P, R
 from pinfold.contract.sessions import CreateParams, Session, SetModelApiParams, SubscribeParams
 from pinfold.contract.settings import ModelApi
 
 _IDLE_CONNECTIONS = 8
 _RECONNECT_PATIENCE = 90
+_REPLACEMENTS = 5
 
 # Safe to send again when nobody knows whether the first one arrived. Create and post always carry a key.
 _REPEATABLE = {
     methods.DAEMON_INFO,
+    methods.DAEMON_CONFIG,
     methods.SESSIONS_CREATE,
     methods.SESSIONS_GET,
     methods.SESSIONS_LIST,
@@ -41,12 +45,16 @@ _REPEATABLE = {
 class Client(Surface):
     """Talks to a Pinfold daemon. It has no background task, so `async with` is optional.
 
-    With `start_daemon`, a daemon is started when none answers; that one exits when idle.
+    With `start_daemon`, a daemon is started when none answers; that one exits when idle. With no `socket`, no
+    session is created under another configuration than the one that this process would read.
     """
 
     def __init__(self, socket: AnyPath | None = None, *, start_daemon: bool = False) -> None:
         self._socket = socket_path() if socket is None else host_path("socket", socket)
         self._start_daemon = start_daemon
+        self._is_chosen = socket is not None  # whoever names a socket means that daemon, with its configuration
+        self._agreeing = anyio.Lock()
+        self._agreed_daemon: int | None = None  # the pid of the last one whose configuration was found to fit
         self._starting = anyio.Lock()
         self._idle: list[Connection] = []
         self._closed = False
@@ -59,6 +67,43 @@ class Client(Surface):
         self._model_apis.clear()
         while self._idle:
             self._idle.pop().close()
+
+    async def config(self, *, own: bool = False) -> DaemonConfig:
+        """The daemon's settings in force, without secrets.
+
+        With `own`, those under which this client's sessions would run. That raises where creating one would.
+        """
+        if not own or self._is_chosen:
+            return await super().config()
+        outage, replaced = _Outage(), 0
+        async with self._agreeing:
+            while replaced < _REPLACEMENTS:
+                try:
+                    if theirs := await self._agree_or_stop():
+                        return theirs
+                    replaced += 1
+                except (ConnectionLost, NobodyListens) as error:
+                    await outage.wait(error)
+        raise DaemonUnavailable(f"commands with other configurations keep replacing the daemon on {self._socket}")
+
+    async def _agree_or_stop(self) -> DaemonConfig | None:
+        """None once a daemon with another configuration has gone, so that the next connection starts ours."""
+        connection = self._take_idle() or await self._connect()
+        with closing(connection):
+            theirs = await connection.call(methods.DAEMON_CONFIG, encode_request(methods.DAEMON_CONFIG, NoParams()))
+            if own_config.may_serve(theirs):
+                own_config.refuse_stale(theirs)
+                self._agreed_daemon = connection.daemon_pid
+                return theirs
+            if not (theirs.on_demand and self._start_daemon):
+                raise own_config.mismatch(theirs, is_busy=False)
+            while self._idle:  # the daemon would take them for work
+                self._idle.pop().close()
+            try:
+                await stop_through(connection, StopDaemonParams(if_idle=True))
+            except Conflict:
+                raise own_config.mismatch(theirs, is_busy=True) from None
+        return None
 
     async def _call(self, method: Method[P, R], params: P) -> R:
         request = encode_request(method, params)
@@ -78,6 +123,12 @@ class Client(Surface):
 
     async def _call_once(self, method: Method[P, R], request: bytes) -> R:
         connection = self._take_idle() or await self._connect()
+        while (
+            method is methods.SESSIONS_CREATE and not self._is_chosen and connection.daemon_pid != self._agreed_daemon
+        ):
+            connection.close()
+            await self.config(own=True)
+            connection = await self._connect()
         try:
             return await connection.call(method, request)
         finally:

@@ -1,11 +1,12 @@
 """Asks about the shared daemon and stops it, without starting one for nothing."""
 
-from contextlib import closing, suppress
+from contextlib import closing
 
 import anyio
 
-from pinfold.client.connection import Connection, ConnectionLost, NobodyListens, encode_request
-from pinfold.client.launch import start_shared_daemon
+from pinfold.client.client import Client
+from pinfold.client.connection import Connection, NobodyListens, encode_request
+from pinfold.client.launch import start_shared_daemon, stop_through
 from pinfold.contract import methods
 from pinfold.contract.daemon import DaemonStopping, GcParams, GcResult, StopDaemonParams
 from pinfold.contract.errors import DaemonUnavailable
@@ -13,7 +14,6 @@ from pinfold.contract.locations import socket_path, state_dir
 from pinfold.contract.methods import Method, NoParams, R
 
 _STATUS_PATIENCE = 60
-_STOP_PATIENCE = 300
 
 
 async def ask_running_daemon(method: Method[NoParams, R]) -> R:
@@ -28,6 +28,9 @@ async def ask_running_daemon(method: Method[NoParams, R]) -> R:
 
 async def collect_garbage(older_than: float | None, dry_run: bool) -> GcResult:
     request = encode_request(methods.DAEMON_GC, GcParams.from_python({"older_than": older_than, "dry_run": dry_run}))
+    if older_than is None:  # the configuration's retention decides what is deleted
+        async with Client(start_daemon=True) as client:
+            await client.config(own=True)
     try:
         connection = await Connection.open(socket_path())
     except NobodyListens:
@@ -44,23 +47,5 @@ async def stop_daemon(end_sessions: bool) -> DaemonStopping | None:
         if not end_sessions or not (state_dir() / "pinfold.db").exists():
             return None
         connection = await start_shared_daemon(socket_path())  # only a daemon can end what the last one left
-    request = encode_request(methods.DAEMON_STOP, StopDaemonParams(all=end_sessions))
-    with closing(connection), anyio.move_on_after(_STOP_PATIENCE):
-        result = await connection.call(methods.DAEMON_STOP, request)
-        if connection.daemon_pid:
-            await _exit_of(result.pid)
-        else:  # its pid is of another namespace, so its hanging up is all that we can see
-            with suppress(ConnectionLost):
-                await connection.receive()
-        return result
-    raise DaemonUnavailable(f"the daemon on {socket_path()} has not stopped after {_STOP_PATIENCE} s; see its log")
-
-
-async def _exit_of(pid: int) -> None:
-    """Not by `os.pidfd_open`, which conda's Python lacks."""
-    import psutil
-
-    with suppress(psutil.NoSuchProcess):
-        daemon = psutil.Process(pid)
-        while daemon.is_running() and (daemon.status() != psutil.STATUS_ZOMBIE or daemon.num_threads() > 1):
-            await anyio.sleep(0.01)
+    with closing(connection):
+        return await stop_through(connection, StopDaemonParams(all=end_sessions))

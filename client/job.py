@@ -104,6 +104,7 @@ async def _run_attempts(shared: Shared) -> list[Attempt]:
             halt.call("stopped", "another attempt passed first")
 
     with halt.cuts_short():
+        await plan.choose_tools(shared.client)
         await plan.look_up_agents(shared.client)
         await _warn_of_idle_globs(shared)
     if halt.reason:
@@ -189,6 +190,7 @@ class Detached:
 async def detach_job(client: Surface, job: Job) -> Detached:
     """Starts a job's first attempt, unjudged, and leaves it running. The daemon's key is preferred, since it lasts."""
     plan = Plan(job)
+    await plan.choose_tools(client)
     await plan.look_up_agents(client)
     kind = plan.kinds[0]
     settings = plan.settings(kind, attempt="1") | plan.source

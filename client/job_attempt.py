@@ -12,6 +12,7 @@ from pinfold.client.job_halt import PATIENCE, Halt
 from pinfold.client.job_helpers import Helpers
 from pinfold.client.job_plan import Plan
 from pinfold.client.job_result import AttemptResult, CheckResult, Verdict, note_event, take_diff
+from pinfold.client.project_file import project_files_in
 from pinfold.client.surface import Surface
 from pinfold.contract import events
 from pinfold.contract.errors import (
@@ -85,13 +86,14 @@ class Attempt:
 
     async def _work(self, origin: dict[str, Any]) -> None:
         message, result = self._plan.job.prompt, self.result
-        for retries_left in range(self._plan.job.retries if self._plan.is_judged else 0, -1, -1):
+        for retries_left in range(0 if self._plan.is_direct else self._plan.job.retries, -1, -1):
             if self._halt.reason:
                 result.reason = "stopped"
                 break
-            turn_id = await self._take_turn(message, origin, keep_alive=retries_left > 0)
+            # An unjudged patch is rejected so rarely that its session ends with the turn, and is resumed if need be.
+            turn_id = await self._take_turn(message, origin, keep_alive=self._plan.is_judged and retries_left > 0)
             await self._fetch_patch(turn_id)
-            if turn_id is None or not self._plan.is_judged:
+            if turn_id is None or result.check is None:
                 break
             await self._judge(turn_id)
             if result.passed or result.reason != "completed":
@@ -171,7 +173,9 @@ class Attempt:
         diff = await self._client.workspace.diff(self._session_id, turn_id=turn_id)
         is_judged_already = self.result.check is not None and diff.patch == self.result.patch
         take_diff(self.result, diff)
-        if self._plan.is_judged and not is_judged_already:
+        if not self._plan.is_judged and not project_files_in(diff.files):
+            self.result.check = self.result.verdict = None
+        elif not is_judged_already:
             self._record(Outcome(None, ""))
 
     async def _judge(self, turn_id: str) -> None:
@@ -188,7 +192,8 @@ class Attempt:
 
     def _record(self, outcome: Outcome) -> None:
         command, before = self._plan.job.check, self._shared.checker.before
-        protected = self._plan.protected.touched_by(self.result.files)
+        files = self.result.files
+        protected = sorted({*self._plan.protected.touched_by(files), *project_files_in(files)})
         verdict: Verdict = "fixed" if before else "passed"
         if protected:
             verdict = "protected"

@@ -104,18 +104,19 @@ class Checker:
             async with self._helper("none", "check", **settings) as session:
                 if make_room and await self._helpers.is_crowded_out(session):
                     await make_room()
-                return await self._run_in(session.session_id, tell)
+                return await self.run_in(session.session_id, tell)
 
         with suppress(ConnectionLost):  # the daemon restarted, and the command ended with its caller
             return await once()
         return await once()
 
-    async def _run_in(self, session_id: str, tell: Tell) -> Outcome:
+    async def run_in(self, session_id: str, tell: Tell, when_ready: Callable[[], None] = lambda: None) -> Outcome:
         client, run = self._client, self._client.processes.run
         last = await self._until_ready(session_id, tell)
         if isinstance(last, events.SessionEndedEvent):
             ended = last
         else:
+            when_ready()
             with suppress(SessionEnded, SandboxUnavailable):
                 ran = await run(session_id, ["/bin/sh", "-c", f"exec 2>&1; {self._command}", _SHELL_NAME])
                 is_first_failure = ran.exit_code != 0 and self.before is None
@@ -165,7 +166,7 @@ def _pass_on(event: events.Event, tell: Tell) -> None:
 
 def _start_fault(outcome: Outcome, prompt: str, tops: tuple[str, ...]) -> str | None:
     """Cause and cure, if the check's own program could not be run."""
-    cure = "correct it, install it with --setup, or use an --image that has it"
+    cure = "correct it, install it with --setup, or use an --image that has it. `pinfold check` says more"
     if outcome.exit_code and _LAUNCHER_COMPLAINT.fullmatch(outcome.output.strip()):
         return f"{outcome.output.strip()}; {cure}"
     complaints = list(_SHELL_COMPLAINT.finditer(outcome.output))

@@ -56,7 +56,7 @@ class Job:
 
 
 class Plan:
-    """The job's clock starts when this is made. That needs no daemon; `look_up_agents` completes it."""
+    """The job's clock starts when this is made. That needs no daemon; the two coroutines complete it."""
 
     def __init__(self, job: Job) -> None:
         self.job = job
@@ -67,8 +67,7 @@ class Plan:
         """Several sessions need the starting files."""
         self.protected = Globs(_as_list(job.protect), job.cwd)
         self.sandbox = SandboxSettings.from_python(job.sandbox or {}).model_copy()
-        if self.sandbox.host_tools in (None, True):
-            self.sandbox.host_tools = tool_variables(os.environ)
+        self.is_direct = WorkspaceSettings.from_python(job.workspace or {}).mode == "direct"
         self.budget = Budget.from_python(job.budget or {}).model_copy()
         self._refuse_nonsense()
         if self.is_staged and self.budget.usd:
@@ -76,6 +75,14 @@ class Plan:
         self.vendors: dict[str, str | None] = {}
         self._agents: dict[str, dict[str, Any]] = {}
         self.deadline = anyio.current_time() + (self.budget.timeout or float("inf"))
+
+    async def choose_tools(self, client: Surface) -> None:
+        """This process's, unless the job says otherwise, or leaves it to a configuration that lends none."""
+        defaults = (await client.config(own=True)).settings.get("sandbox", {})
+        if self.sandbox.host_tools is None:
+            self.sandbox.host_tools = defaults.get("host_tools") is not False
+        if self.sandbox.host_tools is True:
+            self.sandbox.host_tools = tool_variables(os.environ)
 
     async def look_up_agents(self, client: Surface) -> None:
         self.vendors = await vendors_by_kind(client)
@@ -130,8 +137,7 @@ class Plan:
             raise InvalidParams(f"'retries' must be a whole number from 0, not {job.retries!r}")
         if job.apply and job.cwd is None:
             raise InvalidParams("'apply' needs 'cwd', the folder to apply the patch to")
-        is_direct = WorkspaceSettings.from_python(job.workspace or {}).mode == "direct"
-        if is_direct and (self.is_staged or self.is_judged or job.apply):
+        if self.is_direct and (self.is_staged or self.is_judged or job.apply):
             raise InvalidParams("checks, protection, attempts and 'apply' need copies; leave out the mode 'direct'")
         if self.is_staged and self.budget.usd and self.budget.pool:
             raise InvalidParams("this job's 'budget.usd' is a pool, and a session has one; give 'usd' or 'pool'")

@@ -1,4 +1,4 @@
-"""Starts a daemon process, and waits until it answers."""
+"""Starts a daemon process and waits until it answers, or stops one and waits until it has gone."""
 
 import os
 import subprocess
@@ -10,12 +10,15 @@ from pathlib import Path
 
 import anyio
 
-from pinfold.client.connection import Connection, NobodyListens
+from pinfold.client.connection import Connection, ConnectionLost, NobodyListens, encode_request
+from pinfold.contract import methods
+from pinfold.contract.daemon import DaemonStopping, StopDaemonParams
 from pinfold.contract.errors import DaemonUnavailable, InvalidParams, PinfoldError
 from pinfold.contract.locations import LOG_NAME, MAX_LOG_BYTES, OLD_LOG_NAME, config_path, state_dir
 from pinfold.contract.settings import MODEL_API_VARIABLES
 
 _START_PATIENCE = 60
+_STOP_PATIENCE = 300
 _RIVAL_PATIENCE = 10
 _EXIT_BAD_SETTINGS, _EXIT_UNAVAILABLE = 2, 5
 _LOG_TAIL_BYTES = 2000
@@ -97,7 +100,12 @@ async def start_shared_daemon(socket: Path) -> Connection:
     give_up = anyio.current_time() + _RIVAL_PATIENCE
     while True:
         daemon = DaemonProcess(
-            ["--idle-exit", "60s"], environ, socket=socket, state=state_dir(), config=config, stdin=subprocess.DEVNULL
+            ["--idle-exit", "60s", "--on-demand"],
+            environ,
+            socket=socket,
+            state=state_dir(),
+            config=config,
+            stdin=subprocess.DEVNULL,
         )
         threading.Thread(target=daemon.process.wait, daemon=True).start()  # leaves no zombie
         if connection := await daemon.connect():
@@ -105,3 +113,25 @@ async def start_shared_daemon(socket: Path) -> Connection:
         # The state folder may be held by a rival that is still starting, or by a daemon on its way out.
         if daemon.process.returncode != _EXIT_UNAVAILABLE or anyio.current_time() > give_up:
             raise daemon.failure()
+
+
+async def stop_through(connection: Connection, params: StopDaemonParams) -> DaemonStopping:
+    with anyio.move_on_after(_STOP_PATIENCE):
+        result = await connection.call(methods.DAEMON_STOP, encode_request(methods.DAEMON_STOP, params))
+        if connection.daemon_pid:
+            await _exit_of(result.pid)
+        else:  # its pid is of another namespace, so its hanging up is all that we can see
+            with suppress(ConnectionLost):
+                await connection.receive()
+        return result
+    raise DaemonUnavailable(f"the daemon has not stopped after {_STOP_PATIENCE} s; see its log")
+
+
+async def _exit_of(pid: int) -> None:
+    """Not by `os.pidfd_open`, which conda's Python lacks."""
+    import psutil
+
+    with suppress(psutil.NoSuchProcess):
+        daemon = psutil.Process(pid)
+        while daemon.is_running() and (daemon.status() != psutil.STATUS_ZOMBIE or daemon.num_threads() > 1):
+            await anyio.sleep(0.01)

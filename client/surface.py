@@ -66,8 +66,11 @@ class Surface(ABC):
         """The daemon's version, agents and limits, and its backends, each of which it tries."""
         return await self._request(methods.DAEMON_INFO, backends=backends)
 
-    async def config(self) -> DaemonConfig:
-        """The daemon's settings in force, without secrets."""
+    async def config(self, *, own: bool = False) -> DaemonConfig:
+        """The daemon's settings in force, without secrets.
+
+        With `own`, those under which this client's sessions would run. That raises where creating one would.
+        """
         return await self._request(methods.DAEMON_CONFIG)
 
     async def create_session(

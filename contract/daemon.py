@@ -96,6 +96,8 @@ class DaemonStatus(Result):
 class StopDaemonParams(Params):
     all: bool = False
     """End every session first. Otherwise they run on, and the next daemon adopts them."""
+    if_idle: bool = False
+    """Answer `conflict`, and stay, if it has a live session or another client."""
 
 
 class DaemonStopping(Result):
@@ -112,6 +114,8 @@ class DaemonConfig(Result):
     """What is in force, without secrets."""
     error: str | None
     """Why the last edit was not taken; null if it was."""
+    on_demand: bool = False
+    """A client started this daemon because none answered. One with another configuration may replace it when idle."""
 
 
 class GcParams(Params):

@@ -27,6 +27,7 @@ class ConfigWatch:
         self._stamps = _stamps([path])
         self.config = self._load()
         self.error: str | None = None
+        self._loading = anyio.Lock()
 
     async def run(self, apply: Callable[[Config], None]) -> None:
         stop = threading.Event()  # cancelling alone would wait out the watcher's thread, and hold up the daemon's exit
@@ -37,23 +38,33 @@ class ConfigWatch:
             finally:
                 stop.set()
 
-    async def _follow(self, apply: Callable[[Config], None], stop: threading.Event) -> None:
-        while True:
-            files = [self.path, *self.config.key_files()]
-            await self._wait_for_change(files, stop)
-            self._stamps = _stamps(files)
+    async def catch_up(self, apply: Callable[[Config], None]) -> None:
+        """Takes any edit that has been saved by now."""
+        async with self._loading:
+            stamps = _stamps(self._files())
+            # After a bad edit, the cure may be a file that we do not know of yet.
+            if stamps == self._stamps and not self.error:
+                return
             try:
                 config = await anyio.to_thread.run_sync(self._load)
             except InvalidParams as error:
                 if str(error) != self.error:
                     log.error("the old settings stay: %s", error)
-                self.error = str(error)
-                continue
-            self.error = None
+                self._stamps, self.error = stamps, str(error)
+                return
+            self._stamps, self.error = stamps, None
             if config != self.config:
                 self.config = config
                 apply(config)
                 log.info("took new settings from %s", self.path)
+
+    def _files(self) -> list[Path]:
+        return [self.path, *self.config.key_files()]
+
+    async def _follow(self, apply: Callable[[Config], None], stop: threading.Event) -> None:
+        while True:
+            await self._wait_for_change(self._files(), stop)
+            await self.catch_up(apply)
 
     async def _wait_for_change(self, files: list[Path], stop: threading.Event) -> None:
         from watchfiles import awatch
@@ -73,7 +84,6 @@ class ConfigWatch:
         with suppress(Exception):  # no watch is to be had, or a name in the folder is not UTF-8
             async with aclosing(changes):
                 async for _ in changes:
-                    # After a bad edit, the cure may be a file that we do not know of yet.
                     if self.error or _stamps(files) != self._stamps:
                         return
         await anyio.sleep(_LOOK_ANYWAY_MS / 1000)

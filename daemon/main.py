@@ -36,10 +36,10 @@ log = logging.getLogger(__name__)
 _LAST_COMMIT_SECONDS = 5
 
 
-def serve(idle_exit: float | None = None, until_stdin_closes: bool = False) -> None:
+def serve(idle_exit: float | None = None, until_stdin_closes: bool = False, on_demand: bool = False) -> None:
     """Serves until a signal, which leaves the sessions running for the next daemon.
 
-    With `until_stdin_closes` there will be no next one, so they are stopped.
+    With `until_stdin_closes` there will be no next one, so they are stopped. `on_demand` says that a client started it.
     """
     inherited, notifier = systemd.take_listener(), systemd.Notifier()
     settings = ConfigWatch(locations.config_path(), required=bool(os.environ.get("PINFOLD_CONFIG")))
@@ -59,7 +59,9 @@ def serve(idle_exit: float | None = None, until_stdin_closes: bool = False) -> N
     gc.freeze()  # a full collection would walk all that is imported, and hold up events for tens of milliseconds
     try:
         with _owning(state_dir), inherited or listening(socket_path) as listener:
-            anyio.run(_run, state_dir, socket_path, listener, notifier, settings, idle_exit, until_stdin_closes)
+            anyio.run(
+                _run, state_dir, socket_path, listener, notifier, settings, on_demand, idle_exit, until_stdin_closes
+            )
     except Exception as error:
         cause = first_cause(error)
         if isinstance(cause, OSError):
@@ -93,6 +95,7 @@ async def _run(
     listener: socket.socket,
     notifier: systemd.Notifier,
     settings: ConfigWatch,
+    on_demand: bool,
     idle_exit: float | None,
     until_stdin_closes: bool,
 ) -> None:
@@ -106,8 +109,8 @@ async def _run(
             async with anyio.create_task_group() as tasks:
                 supervisor = Supervisor(Host(state_dir, socket_path, settings.config, store, upstream, tasks))
                 await supervisor.recover()
-                operations = Operations(settings)
-                server = Server(listener, supervisor, HANDLERS | operations.handlers)
+                operations = Operations(settings, lambda: len(server.connections), on_demand=on_demand)
+                server: Server = Server(listener, supervisor, HANDLERS | operations.handlers)
                 tasks.start_soon(settings.run, supervisor.reconfigure)
                 tasks.start_soon(keep_tidy, supervisor)
                 log.info("Pinfold %s is listening on %s", VERSION, socket_path)

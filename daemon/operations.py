@@ -2,11 +2,12 @@
 
 import os
 import time
+from collections.abc import Callable
 
 import anyio
 
 from pinfold.contract import VERSION, daemon, methods
-from pinfold.contract.errors import InternalError
+from pinfold.contract.errors import Conflict, InternalError
 from pinfold.contract.methods import NoParams
 from pinfold.daemon.config_watch import ConfigWatch
 from pinfold.daemon.disk_use import disk_use
@@ -17,6 +18,7 @@ from pinfold.daemon.supervisor import Supervisor
 
 _STATES = ("queued", "starting", "idle", "running", "ended")
 _DAY_SECONDS = 86400
+_IDLE_PATIENCE = 2
 
 _USAGE_OF_SESSIONS = """
     SELECT id, json_extract(session, '$.usage.cost_usd') AS cost,
@@ -39,8 +41,11 @@ _USAGE_OF_OLDER_SESSIONS = """
 class Operations:
     """Answers the methods that concern this process."""
 
-    def __init__(self, settings: ConfigWatch) -> None:
+    def __init__(self, settings: ConfigWatch, count_clients: Callable[[], int], *, on_demand: bool) -> None:
         self._settings = settings
+        self._count_clients = count_clients
+        self._on_demand = on_demand
+        self._awaiting_idleness = 0  # clients
         self._started = time.monotonic()
         self._measuring = anyio.CapacityLimiter(1)
         self._stop_asked = anyio.Event()
@@ -58,12 +63,30 @@ class Operations:
 
     async def _stop(self, supervisor: Supervisor, params: daemon.StopDaemonParams) -> daemon.DaemonStopping:
         stopped = []
+        if params.if_idle:
+            await self._require_idle(supervisor)
         if params.all:
             supervisor.host.store.require_healthy()
             stopped = await end_everything(supervisor)
             self.stops_all = True  # also what is created before we have stopped listening
         self._stop_asked.set()
         return daemon.DaemonStopping(pid=os.getpid(), stopped=stopped, left_running=supervisor.unended)
+
+    async def _require_idle(self, supervisor: Supervisor) -> None:
+        """Waits a moment, for a job that has just ended. Clients that all ask for this do not hold each other up."""
+        self._awaiting_idleness += 1
+        supervisor.changed.notify()
+        try:
+            with anyio.move_on_after(_IDLE_PATIENCE):
+                while supervisor.live or self._count_clients() > self._awaiting_idleness:
+                    if self._stop_asked.is_set():
+                        break
+                    await supervisor.changed.wait()
+                supervisor.changed.notify()
+                return
+        finally:
+            self._awaiting_idleness -= 1
+        raise Conflict("the daemon has a live session or another client; try again later, or leave out 'ifIdle'")
 
     async def _status(self, supervisor: Supervisor, params: NoParams) -> daemon.DaemonStatus:
         store, state_dir = supervisor.host.store, supervisor.host.state_dir
@@ -93,7 +116,10 @@ class Operations:
 
     async def _config(self, supervisor: Supervisor, params: NoParams) -> daemon.DaemonConfig:
         settings = self._settings
-        return daemon.DaemonConfig(path=str(settings.path), settings=settings.config.shown(), error=settings.error)
+        await settings.catch_up(supervisor.reconfigure)  # a command may follow an edit sooner than the watcher does
+        return daemon.DaemonConfig(
+            path=str(settings.path), settings=settings.config.shown(), error=settings.error, on_demand=self._on_demand
+        )
 
 
 @handles(methods.DAEMON_GC)

@@ -14,9 +14,17 @@ from pinfold.client.job_result import JobResult, refusal
 from pinfold.client.report import summary_markdown
 from pinfold.contract.errors import InternalError, InvalidParams
 
-VALUES = "prompt-file setup check retries attempts budget-usd timeout policy backend image script"
-LISTS = {"agent": "agent", "model": "model", "include": "include", "allow-hosts": "allow-host", "protect": "protect"}
-SWITCHES = ("first", "apply")
+VALUES = "prompt-file setup check retries attempts budget-usd timeout policy backend image script mcp-config trust"
+LISTS = {
+    **{name: name for name in ("agent", "model", "include", "protect", "env")},
+    **{f"{name}s": name for name in ("allow-host", "mount", "setup-allow-host", "setup-secret")},
+}
+# The flags for true and for false. An input that is left out gives none, so that pinfold.toml decides.
+SWITCHES = {
+    **{name: ([f"--{name}"], [f"--no-{name}"]) for name in ("first", "trust-workspace", "host-tools", "cache")},
+    "apply": (["--apply"], []),
+    "project": ([], ["--no-project"]),
+}
 
 
 def given(name: str) -> str:
@@ -29,10 +37,10 @@ def arguments() -> list[str]:
     words = [f"--{name}={given(name)}" for name in VALUES.split() if given(name)]
     for name, flag in LISTS.items():
         words += [f"--{flag}={line.strip()}" for line in given(name).split("\n") if line.strip()]
-    for name in SWITCHES:
-        if given(name).lower() == "true":
-            words.append(f"--{name}")
-        elif given(name).lower() not in ("", "false"):
+    for name, (on, off) in SWITCHES.items():
+        if given(name).lower() in ("true", "false"):
+            words += on if given(name).lower() == "true" else off
+        elif given(name):
             raise InvalidParams(f"the input '{name}' is {given(name)!r}; write true or false")
     if bool(given("prompt")) == bool(given("prompt-file")):
         raise InvalidParams("give exactly one of the inputs 'prompt' and 'prompt-file'")

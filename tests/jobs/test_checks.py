@@ -4,6 +4,7 @@ import anyio
 import pytest
 
 import pinfold
+from pinfold.client.job_plan import Plan
 
 FIX = "echo 42 > answer"
 
@@ -165,6 +166,13 @@ async def test_what_each_session_is_sent(jobs, make_daemon, monkeypatch, asked):
     on_changes = [each for each in sent if each.at_turn_id]
     assert len(on_changes) == 3 and not any(each.sandbox.setup_secrets for each in on_changes)
     assert sum(bool(each.sandbox.setup_secrets) for each in sent) == 2  # the first check, and the attempt
+
+
+async def test_a_configuration_that_lends_nothing_is_a_jobs_default(jobs, make_daemon):
+    jobs.client = pinfold.Client(make_daemon({"sandbox": {"host_tools": False}}).start().socket)
+    plan = Plan(pinfold.Job(prompt="go", agent="mock"))
+    await plan.choose_tools(jobs.client)
+    assert plan.settings("mock")["sandbox"].host_tools is False
 
 
 async def test_files_that_cannot_be_copied_are_the_same_error_with_and_without_a_check(jobs):

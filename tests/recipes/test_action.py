@@ -1,5 +1,6 @@
 """Runs the Action's last step as a runner would, with this environment in place of the one that its first installs."""
 
+import hashlib
 import json
 import re
 import signal
@@ -108,6 +109,17 @@ def test_hostile_inputs_arrive_as_data(runner):
     assert (runner.workspace / "-app/value").read_text() == "right\n"
     assert "Pinfold: Fixed" in runner.summary
     assert Path(outputs["results"], "report.html").exists()
+
+
+def test_the_repositorys_file_needs_its_digest_and_inputs_add_to_it(runner):
+    content = b'check = "grep -x 12 value"\nenv = ["A=1"]\n'
+    (runner.workspace / "-app/pinfold.toml").write_bytes(content)
+    digest = hashlib.sha256(content).hexdigest()
+    inputs, work = {"prompt": "Go", "env": "B=2", "host-tools": "false"}, {"run": "echo $A$B > value"}
+    assert runner.run(inputs, work)["exit-code"] == "2" and digest in runner.log and "not approved" in runner.summary
+    for name in ("output", "summary"):
+        (runner.folder / name).unlink()
+    assert runner.run({**inputs, "trust": digest}, work)["verdict"] == "fixed", runner.log
 
 
 def test_a_cheat_fails_the_step_after_the_outputs_are_set(runner):

@@ -16,6 +16,7 @@ def _within(parents, fields):
 # A command, with the flag that changes its fields if any. Where there is a `|`, it prints the one or the other.
 FIELDS = {
     "run": "sessionId",
+    "check": "command backend exitCode output causes.kind causes.message causes.flags error errorType",
     "apply": "sessionId status folder branch files.path conflicts.path conflicts.reason error errorType",
     "pattern validate": f"valid {_within('errors warnings', _FINDING)}",
     "pattern compile": "name",

@@ -1,0 +1,167 @@
+"""Why a check may fail in a sandbox though it passes in the user's shell, and the flag that cures each cause.
+
+The check's output only suggests what to look for. A cause is something that this machine has and the sandbox lacks.
+"""
+
+import os
+import re
+import shlex
+import shutil
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+from pinfold.client.job_plan import Plan
+from pinfold.client.paths import host_path
+from pinfold.client.surface import Surface
+from pinfold.contract.errors import PinfoldError
+from pinfold.contract.events import NetworkBlockedEvent
+from pinfold.contract.layout import HOME, WORKSPACE
+from pinfold.contract.sessions import Session
+
+_NAME = r"[\w.+@/-]+"
+_MISSING_PROGRAM = re.compile(
+    rf"({_NAME}): (?:command )?not found$"
+    rf"|(?:^|[ /])(?:env|make(?:\[\d+\])?|timeout): (?:failed to run command )?\W?({_NAME})\W?: No such file"
+    rf"|spawn(?:Sync)? ({_NAME}) ENOENT"
+    rf'|(?:exec: |Cannot run program )"({_NAME})"',
+    re.M,
+)
+_MISSING_PACKAGE = re.compile(r"No module named '?([\w.]+)|Cannot find (?:module|package) '([\w@][\w@./-]*)'")
+_VARIABLE = re.compile(r"\b[A-Z][A-Z0-9_]{2,}\b")
+_OF_THE_SHELL = {"PWD", "OLDPWD", "SHLVL", "TERM", "SHELL", "USER", "LOGNAME", "MAIL"}
+_OF_A_VENDOR = ("ANTHROPIC_", "OPENAI_", "CLAUDE_")
+_OF_THE_SANDBOX = ("/proc", "/sys", "/dev", "/run", "/bin", "/lib", WORKSPACE, HOME)
+_LITTER = re.compile(r"\.(git|DS_Store|idea|vscode|coverage|tox|nox|\w+_cache)|__pycache__|.*(\.pyc|\.swp|\.log|~)")
+_MOST_LOOKED_FOR, _MOST_LISTED, _MOST_SHOWN, _DEEPEST = 300, 3000, 5, 3
+
+# Each line is a letter for the kind of thing, and its name. The script prints PATH, then the lines of the absent.
+_ABSENT = """
+printf '%s\\n' "$PATH"
+while IFS= read -r line; do
+    name=${line#?}
+    case $line in
+        f*) [ -e "$name" ] || [ -L "$name" ] ;;
+        p*) command -v -- "$name" ;;
+        v*) printenv "$name" ;;
+    esac >/dev/null 2>&1 || printf '%s\\n' "$line"
+done
+"""
+
+
+@dataclass(frozen=True)
+class Cause:
+    kind: str
+    message: str
+    flags: str | None = None
+    """Ready to paste into a shell."""
+
+
+def blocked_host(event: NetworkBlockedEvent) -> Cause:
+    found = re.search(r"--(setup-)?allow-host \S+", event.message)
+    if not found:
+        return Cause("host", event.message)
+    return Cause("host", f"the connection to {event.host}:{event.port} was blocked", found[0])
+
+
+async def find_causes(client: Surface, session: Session, plan: Plan, output: str) -> list[Cause]:
+    """Asks the sandbox in which the check has just failed."""
+    folder, text = host_path("cwd", plan.job.cwd or ".").resolve(), f"{plan.job.check}\n{output}"
+    programs = [name for name in _matches(_MISSING_PROGRAM, output) if "/" not in name]
+    named, listed = _named_paths(text, folder), list(islice(_top_paths(folder), _MOST_LISTED))
+    variables = [name for name in dict.fromkeys(_VARIABLE.findall(text)) if _is_the_users(name)]
+    lines = [*(f"p{name}" for name in programs), *(f"v{name}" for name in variables)]
+    lines += [f"f{path}" for path in (*named, *listed)]
+    search_path, absent = "", set[str]()
+    with suppress(PinfoldError):  # the check's own result is worth more than its explanation
+        asked = await client.processes.run(session.session_id, _ABSENT, stdin="".join(f"{line}\n" for line in lines))
+        search_path, _, rest = asked.stdout.partition("\n")
+        absent = set(rest.split("\n"))
+
+    causes = [_missing_program(name, session, plan, search_path) for name in programs if f"p{name}" in absent]
+    causes += [_missing_path(path, folder) for path in named if f"f{path}" in absent]
+    for name in variables:
+        if f"v{name}" in absent:
+            causes.append(Cause("variable", f"{name} is set in this shell, and not in the sandbox", f"--env {name}"))
+    if not causes:  # a program that misses a file need not say so
+        for name in _matches(_MISSING_PACKAGE, output)[:1]:
+            cure = "install it in the environment that this shell uses, or with --setup CMD"
+            causes.append(Cause("package", f"the package {name} was not found; {cure}"))
+        left_out = [path for path in listed if f"f{path}" in absent and f"f{os.path.dirname(path)}" not in absent]
+        for path in left_out[:_MOST_SHOWN]:
+            causes.append(Cause("file", f"the ignored {path} was left out, which may not matter", _include(path)))
+    return causes
+
+
+def _matches(pattern: re.Pattern[str], text: str) -> list[str]:
+    lines = "\n".join(line[-500:] for line in text.splitlines())  # a search of one long word takes its length squared
+    return list(dict.fromkeys(found[found.lastindex or 0] for found in pattern.finditer(lines)))[:_MOST_SHOWN]
+
+
+def _is_the_users(variable: str) -> bool:
+    return variable in os.environ and variable not in _OF_THE_SHELL and not variable.startswith(_OF_A_VENDOR)
+
+
+def _named_paths(text: str, folder: Path) -> list[str]:
+    """Those that exist on this machine. One within the folder is relative to it."""
+    paths = []
+    quoted = [word for pair in re.findall(r"'([^'\n]+)'|\"([^\"\n]+)\"", text) for word in pair if word]
+    for word in dict.fromkeys([*quoted, *(word.rstrip(".") for word in re.findall(r"[\w.+@~/-]+", text))]):
+        path = Path(os.path.normpath(folder / word.removeprefix(f"{WORKSPACE}/")))
+        if word.startswith((f"{HOME}/", "~/")):
+            path = Path(os.path.normpath(Path.home() / word.removeprefix(f"{HOME}/").removeprefix("~/")))
+        if not word.isprintable() or folder.is_relative_to(path) or not os.path.exists(path):
+            continue
+        if path.is_relative_to(folder):
+            paths.append(str(path.relative_to(folder)))
+        elif word.startswith((f"{HOME}/", "~/")):
+            paths += [f"{HOME}/{path.relative_to(Path.home())}"] if path.is_relative_to(Path.home()) else []
+        elif not any(map(path.is_relative_to, _OF_THE_SANDBOX)):
+            paths.append(str(path))
+    return [path for path in dict.fromkeys(paths) if path.isprintable()][:_MOST_LOOKED_FOR]
+
+
+def _top_paths(folder: Path) -> Iterator[str]:
+    """The first few levels, nearest first, without empty folders and what tools leave lying about."""
+    level = [""]
+    for _ in range(_DEEPEST):
+        parents, level = level, []
+        for parent in parents:
+            with suppress(OSError):
+                for name in sorted(os.listdir(folder / parent)):
+                    path = os.path.join(parent, name)
+                    if not name.isprintable() or _LITTER.fullmatch(name):
+                        continue
+                    is_folder = (folder / path).is_dir() and not (folder / path).is_symlink()
+                    if is_folder and not os.listdir(folder / path):
+                        continue
+                    yield path
+                    level += [path] if is_folder and name != "node_modules" else []
+
+
+def _missing_program(name: str, session: Session, plan: Plan, search_path: str) -> Cause:
+    if (found := shutil.which(name)) is None:
+        cure = "correct the name, or install it with --setup CMD"
+        return Cause("program", f"there is no program {name}, in the sandbox or in this shell; {cure}")
+    lack = f"the program {name} is {found} in this shell"
+    if session.backend != "bubblewrap":
+        return Cause("program", f"{lack}, and the image lacks it; --image names another", "--backend bubblewrap")
+    if plan.sandbox.host_tools is False:
+        return Cause("program", f"{lack}, and no tools were lent", "--host-tools")
+    mount = shlex.quote(f"{os.path.abspath(found)}:/opt/tools/{name}")
+    variable = shlex.quote(f"PATH=/opt/tools:{search_path.removeprefix('/opt/tools:')}")
+    return Cause("program", f"{lack}, and was not lent", f"--mount {mount} --env {variable}")
+
+
+def _missing_path(path: str, folder: Path) -> Cause:
+    if not os.path.isabs(path):
+        return Cause("file", f"{path} is in your folder, but git ignores it, so it was left out", _include(path))
+    source = str(Path.home() / path.removeprefix(f"{HOME}/")) if path.startswith(f"{HOME}/") else path
+    mount = shlex.quote(source if source == path else f"{source}:{path}")
+    return Cause("file", f"{source} is outside {folder}, so the sandbox cannot see it", f"--mount {mount}")
+
+
+def _include(path: str) -> str:
+    return "--include " + shlex.quote("/" + re.sub(r"[][*?\\]", r"\\\g<0>", path))
