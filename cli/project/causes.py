@@ -30,6 +30,7 @@ _MISSING_PROGRAM = re.compile(
     re.M,
 )
 _MISSING_PACKAGE = re.compile(r"No module named '?([\w.]+)|Cannot find (?:module|package) '([\w@][\w@./-]*)'")
+_PROGRAM_FOLDERS = ("node_modules/.bin", ".venv/bin", "venv/bin")
 _VARIABLE = re.compile(r"\b[A-Z][A-Z0-9_]{2,}\b")
 _OF_THE_SHELL = {"PWD", "OLDPWD", "SHLVL", "TERM", "SHELL", "USER", "LOGNAME", "MAIL"}
 _OF_A_VENDOR = ("ANTHROPIC_", "OPENAI_", "CLAUDE_")
@@ -70,18 +71,28 @@ async def find_causes(client: Surface, session: Session, plan: Plan, output: str
     """Asks the sandbox in which the check has just failed."""
     folder, text = host_path("cwd", plan.job.cwd or ".").resolve(), f"{plan.job.check}\n{output}"
     programs = [name for name in _matches(_MISSING_PROGRAM, output) if "/" not in name]
+    installed = {
+        name: path
+        for name in programs
+        for each in _PROGRAM_FOLDERS
+        if os.path.exists(folder / (path := f"{each}/{name}"))
+    }
     named, listed = _named_paths(text, folder), list(islice(_top_paths(folder), _MOST_LISTED))
+    named += installed.values()
     variables = [name for name in dict.fromkeys(_VARIABLE.findall(text)) if _is_the_users(name)]
     lines = [*(f"p{name}" for name in programs), *(f"v{name}" for name in variables)]
-    lines += [f"f{path}" for path in (*named, *listed)]
+    lines += [f"f{path}" for path in (*listed, *(each for path in named for each in _way_to(path)))]
     search_path, absent = "", set[str]()
     with suppress(PinfoldError):  # the check's own result is worth more than its explanation
         asked = await client.processes.run(session.session_id, _ABSENT, stdin="".join(f"{line}\n" for line in lines))
         search_path, _, rest = asked.stdout.partition("\n")
         absent = set(rest.split("\n"))
 
-    causes = [_missing_program(name, session, plan, search_path) for name in programs if f"p{name}" in absent]
-    causes += [_missing_path(path, folder) for path in named if f"f{path}" in absent]
+    # What is absent of the way to a path is named whole: a venv's program is of no use without the venv.
+    gaps = {path: next((each for each in _way_to(path) if f"f{each}" in absent), None) for path in named}
+    lacking = [name for name in programs if f"p{name}" in absent and not gaps.get(installed.get(name, ""))]
+    causes = [_missing_program(name, session, plan, search_path) for name in lacking]
+    causes += [_missing_path(gap, folder, session, plan) for gap in dict.fromkeys(gaps.values()) if gap]
     for name in variables:
         if f"v{name}" in absent:
             causes.append(Cause("variable", f"{name} is set in this shell, and not in the sandbox", f"--env {name}"))
@@ -138,7 +149,16 @@ def _top_paths(folder: Path) -> Iterator[str]:
                     if is_folder and not os.listdir(folder / path):
                         continue
                     yield path
-                    level += [path] if is_folder and name != "node_modules" else []
+                    level += [path] if is_folder and not _holds_dependencies(folder / path) else []
+
+
+def _holds_dependencies(path: Path) -> bool:
+    return path.name == "node_modules" or os.path.exists(path / "pyvenv.cfg")
+
+
+def _way_to(path: str) -> list[str]:
+    """The folders above a path of the project, outermost first, and the path. One outside the project stands alone."""
+    return [path] if os.path.isabs(path) else [*map(str, reversed(Path(path).parents[:-1])), path]
 
 
 def _missing_program(name: str, session: Session, plan: Plan, search_path: str) -> Cause:
@@ -155,8 +175,10 @@ def _missing_program(name: str, session: Session, plan: Plan, search_path: str) 
     return Cause("program", f"{lack}, and was not lent", f"--mount {mount} --env {variable}")
 
 
-def _missing_path(path: str, folder: Path) -> Cause:
+def _missing_path(path: str, folder: Path, session: Session, plan: Plan) -> Cause:
     if not os.path.isabs(path):
+        if session.backend == "bubblewrap" and plan.sandbox.host_tools is False and _holds_dependencies(folder / path):
+            return Cause("file", f"{path} is in your folder, and no tools were lent", "--host-tools")
         return Cause("file", f"{path} is in your folder, but git ignores it, so it was left out", _include(path))
     source = str(Path.home() / path.removeprefix(f"{HOME}/")) if path.startswith(f"{HOME}/") else path
     mount = shlex.quote(source if source == path else f"{source}:{path}")

@@ -97,7 +97,8 @@ async def _try(client: Client, plan: Plan, progress: Progress) -> _Trial:
                 checker = Checker(client, plan, helpers)
                 trial.outcome = await checker.run_in(session.session_id, tell, when_ready=lambda: tell(running))
                 if trial.outcome.exit_code:
-                    trial.causes += await find_causes(client, session, plan, trial.outcome.output)
+                    # Hosts come last: tools also look for their own updates, and carry on without.
+                    trial.causes[:0] = await find_causes(client, session, plan, trial.outcome.output)
     trial.timed_out = clock.cancelled_caught and trial.outcome.exit_code is None
     return trial
 
@@ -123,5 +124,5 @@ def _deliver(command: str, trial: _Trial, as_json: bool) -> int:
     for cause in causes:
         output.say(output.one_line(f"  {cause.message}" + (f"; add {cause.flags}" if cause.flags else "")))
     if exit_code and not causes:
-        output.say("  Nothing that it names is missing from the sandbox. If it fails in your shell too, it is ready.")
+        output.say("  Nothing that it names is missing from the sandbox. If your shell agrees, a job can fix it.")
     return code

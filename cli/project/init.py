@@ -97,7 +97,7 @@ def _python(folder: Path) -> Iterator[_Recipe]:
     if is_unittest and (start := tests[0].parent if tests else folder) != folder and not _has(start, "__init__.py"):
         runner += next((f" discover -s {name}" for name in ("tests", "test") if start.name == name), "")
     if venv := next((name for name in (".venv", "venv") if _has(folder, f"{name}/pyvenv.cfg")), None):
-        yield _Recipe(f"{venv}/bin/python -m {runner}")
+        yield _Recipe(f"PATH=$PWD/{venv}/bin:$PATH python -m {runner}")  # tests also run the venv's programs
     elif _has(folder, "uv.lock"):
         yield _Recipe(f"uv run --offline python -m {runner}", "uv sync --frozen", _PYPI, needs_setup=True)
     else:

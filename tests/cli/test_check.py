@@ -41,6 +41,14 @@ def test_an_ignored_file_that_nothing_names(cli):
     assert_cured(cli, "ls | grep -q local", "file")
 
 
+def test_a_program_among_dependencies_that_were_not_lent(cli):
+    files = {".gitignore": "node_modules\n", "package.json": "{}", "node_modules/.bin/lint": "#!/bin/sh\n"}
+    write_files(cli.project, files)
+    (cli.project / "node_modules/.bin/lint").chmod(0o755)
+    git(cli.project, "init", "-q")
+    assert_cured(cli, "PATH=node_modules/.bin:$PATH lint", "file", "--no-host-tools")
+
+
 def test_a_file_outside_the_folder(cli):
     (cli.folder / "data").touch()
     assert_cured(cli, f"cat {cli.folder}/data", "file")

@@ -224,7 +224,7 @@ UNITTEST = "import unittest\nclass T(unittest.TestCase): pass\n"
         ({"package.json": "[1"}, None, None),
         ({"package.json": "\ufeff" + NODE, "package-lock.json": ""}, "npm test", "npm ci"),
         ({"package.json": NODE, "pnpm-lock.yaml": "", "node_modules/a": ""}, "pnpm test", None),
-        ({"pyproject.toml": "", ".venv/pyvenv.cfg": ""}, ".venv/bin/python -m pytest", None),
+        ({"pyproject.toml": "", ".venv/pyvenv.cfg": ""}, "PATH=$PWD/.venv/bin:$PATH python -m pytest", None),
         ({"pyproject.toml": "[project]\r\n"}, "python3 -m pytest", "pip install pytest -e ."),
         ({"tests/test_a.py": UNITTEST}, "python3 -m unittest discover -s tests", None),
         ({"Cargo.toml": "", "Makefile": "test:\n"}, "cargo test", None),

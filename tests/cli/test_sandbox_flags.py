@@ -3,6 +3,7 @@ import json
 import pytest
 
 from pinfold.testing import ScriptedModel
+from support.repos import git, write_files
 
 SECRET = "made_up_secret_value"
 
@@ -28,6 +29,30 @@ def test_mcp_servers_and_trust_go_to_the_agents_that_take_them(cli):
         flags = "--agent", "claude", "--agent", "mock", "--mcp-config", "../mcp.json", "--trust-workspace"
         result = cli.json("run", "go", *flags)
     assert [file["path"] for file in result["attempts"][0]["files"]] == ["hooked", "served"]
+
+
+@pytest.mark.parametrize("flags", [[], ["--check", "true", "--attempts", "2"]])
+def test_one_line_says_what_was_lent_before_any_work(cli, flags):
+    write_files(cli.project, {".gitignore": "node_modules\n", "package.json": "{}", "node_modules/a.js": ""})
+    git(cli.project, "init", "-q")
+    job = cli.mock({"run": "ls node_modules"})
+    terminal = cli.on_terminal(*job, *flags)
+    assert terminal.finish() == 0
+    for said in (cli(*job, "--json", *flags).stderr, terminal.screen.decode()):
+        assert said.count("tools: ") == 1 and said.index("tools: ") < said.index("a.js")
+    assert "a.js" not in cli(*job, "--no-host-tools", *flags).stderr
+
+
+@pytest.mark.parametrize("ending", ["true", "false"])
+@pytest.mark.parametrize("flags", [[], ["--check", "env"]])
+def test_a_secret_reaches_the_setup_and_no_result(cli, flags, ending):
+    cli.environ["TOKEN"] = SECRET
+    setup = f'echo "${{#TOKEN}} $TOKEN"; echo ${{#TOKEN}} > ~/length; {ending}'
+    job = cli.mock({"run": "env; cp ~/length ."})
+    ran = cli(*job, "--setup", setup, "--setup-secret", "TOKEN", "--json", "--out", "../out", *flags)
+    written = "".join(file.read_text() for file in (cli.folder / "out").iterdir())
+    assert SECRET not in ran.stdout.decode() + ran.stderr + written
+    assert (f"+{len(SECRET)}\n" if ending == "true" else f"exited with 1: {len(SECRET)} ") in written
 
 
 @pytest.mark.parametrize(
