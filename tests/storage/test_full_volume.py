@@ -92,8 +92,8 @@ def volume(make_daemon, tmp_path):
 
 
 def waiting(volume):
-    session = volume.rpc.mock([{"sleep": 1000}], prompt="go", keepAlive=True)
-    session.wait_for("turn.started")
+    session = volume.rpc.mock([{"run": "true"}, {"sleep": 1000}], prompt="go", keepAlive=True)
+    session.wait_for("tool.end")  # by then the agent has written its history
     return session
 
 
