@@ -149,7 +149,7 @@ def _add_steering(commands: Commands) -> None:
         "steering.fork",
         "carry on a session's conversation and files in a new one",
         "Prints the new id. Without a prompt the fork waits for `pinfold send`; with one it ends after that turn.\n"
-        "It takes this shell's key and the original's backend. Policy, budget, image and hosts are not inherited.",
+        "It takes this shell's key, and the original's sandbox and set-up. Policy, budget and hosts are not inherited.",
         "pinfold fork 3f2a",
         'pinfold fork 3f2a --at 1 "Try another way" --budget-usd 2',
         'pinfold fork 3f2a --agent codex "Review the changes" --wait',

@@ -69,7 +69,9 @@ async def fork(client: Client, args: Namespace) -> int:
     origin = await client.get_session(await resolve(client, args.session))
     kind = args.agent or origin.kind
     resumes = args.agent is None and kind != "none"
-    backend = "docker" if args.image and origin.backend == "bubblewrap" else origin.backend  # which takes no image
+    backend = None  # with none, the fork inherits the original's, and its image
+    if args.image:
+        backend = "docker" if origin.backend == "bubblewrap" else origin.backend  # bubblewrap takes no image
     session = await client.create_session(
         kind,
         prompt=prompt,

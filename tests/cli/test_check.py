@@ -153,6 +153,8 @@ def test_a_dev_container(block, tmp_path, model):
         try:
             fill = {"app-dev": f"{name}-dev", "app-sandbox": name}
             ran = run_shell(block, project, env, fill=fill)
+            fork = f"pinfold fork $(pinfold run go --agent mock --image {name} --json | jq -r .sessionId)"
+            assert "own fork" in run_shell(f"pinfold exec $({fork}) make fork", project, env).stdout
             assert "the image's own test" in ran.stdout and ".devcontainer was not used" not in ran.stderr
             assert (
                 ".devcontainer was not used"
