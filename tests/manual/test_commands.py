@@ -56,7 +56,7 @@ def test_a_checked_job_leaves_its_results(block, user, project):
     assert f"+{FIXED}" in (project / "results/changes.patch").read_text()
 
 
-@runs_each("docs/workspaces.md sh --setup")
+@runs_each("docs/setup.md sh --setup")
 def test_what_setup_installs_serves_the_check(block, user, tmp_path):
     package = {"dependencies": {"tool": "file:tool"}, "scripts": {"test": "node node_modules/tool && make test"}}
     packages = {"": package, "tool": {}, "node_modules/tool": {"resolved": "tool", "link": True}}

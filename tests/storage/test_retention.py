@@ -1,11 +1,13 @@
 import json
+import os
 import signal
 import sqlite3
 import subprocess
 import sys
 from contextlib import closing
 
-from support.rpc import eventually
+from support.repos import make_repo
+from support.rpc import eventually, refused
 
 
 def ended(rpc, step):
@@ -36,6 +38,33 @@ def test_gc_deletes_the_oldest_until_the_rest_fit_and_never_a_live_one(make_daem
     assert gc(daemon, "--older-than", "1h")["deleted"] == []
     assert gc(daemon, "--older-than", "0")["deleted"] == [second, third]
     assert stored(rpc) == [path.name for path in daemon.state.glob("sessions/*")] == [live.id]
+
+
+def test_caches_and_then_starting_files_go_before_any_patch(make_daemon, tmp_path):
+    daemon = make_daemon({"retention": {"max_size_mb": 7}}).start()
+    rpc, sessions = daemon.rpc(), []
+    for name in "abc":
+        source = make_repo(tmp_path / name, {"big": os.urandom(1 << 20), "file": "old\n"})  # 2 MB with its history
+        sessions.append(rpc.mock([{"run": "echo first >file"}], [{"run": "git checkout file; rm big"}], cwd=source))
+        first_turn = sessions[-1].turn()["turnId"]
+        if name == "a":
+            turn_of_a = first_turn
+            sessions[-1].turn()
+        sessions[-1].call("sessions.stop")
+    live = rpc.create(cwd=source)
+    live.sh("true")
+    assert (done := gc(daemon))["freedBytes"] > 3 << 20 and done["deleted"] == done["thinned"] == []
+    assert live.sh("cat file") == "old\n"
+    assert sessions[0].read("file") == "old\n"  # its layers are made again
+
+    daemon.config_file.write_text(json.dumps({"retention": {"max_size_mb": 5}}))
+    eventually(lambda: rpc.call("daemon.config")["settings"]["retention"]["max_size_mb"] == 5)
+    assert ((done := gc(daemon))["deleted"], done["thinned"]) == ([], [sessions[0].id])
+    assert "-old\n+first\n" in sessions[0].call("workspace.diff", turnId=turn_of_a)["content"]
+    assert [file["path"] for file in sessions[0].call("workspace.diff")["files"]] == ["big"]
+    for attempt in (lambda: sessions[0].read("file"), lambda: rpc.create(fromSessionId=sessions[0].id)):
+        with refused("conflict", "only its patch is left"):
+            attempt()
 
 
 def test_gc_gives_the_databases_space_back(make_daemon):
