@@ -37,6 +37,7 @@ def workspace_start(socket: Path) -> Iterator[Row]:
         def check_and_delete() -> None:
             expect(int(_shell(wire, session_id, "find . -name '*.py' | wc -l")), count)
             wire.call("sessions.delete", sessionId=session_id)
+            wire.call("daemon.gc", olderThanMs=0)  # or the next start would find the folder frozen
 
         return check_and_delete
 

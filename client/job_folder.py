@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import BinaryIO
 
 from pinfold.client.job_result import JobResult, add_error
-from pinfold.client.report import report_html, summary_markdown
 from pinfold.contract.errors import InternalError, InvalidParams
 from pinfold.contract.events import Event, MessageChunkEvent
 
@@ -51,6 +50,8 @@ class ResultFolder:
 
         `sessions` has each attempt's, in order.
         """
+        from pinfold.client.report import report_html, summary_markdown  # slow to import, and only `out` needs it
+
         events = {ids[-1]: [event for each in ids for event in self._timelines[each]] for ids in sessions if ids}
         try:
             self._write(_PATCH, result.patch)

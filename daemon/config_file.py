@@ -49,7 +49,7 @@ def load_config(path: Path, *, required: bool) -> Config:
     except FileNotFoundError:
         raise InvalidParams(f"PINFOLD_CONFIG names {path}, which does not exist") from None
     except _BadSetting as error:
-        line = _line_of(text, error.location)
+        line = line_of(text, error.location)
         raise InvalidParams(f"{path}{f', line {line}' if line else ''}: {error}") from None
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
@@ -93,7 +93,7 @@ def _blaming(*location: str) -> Iterator[None]:
         raise _BadSetting(location, str(error)) from None
 
 
-def _line_of(text: str, location: Location) -> int | None:
+def line_of(text: str, location: Location) -> int | None:
     """Where the statement begins that sets the most of that location. tomllib keeps no positions."""
     lines = text.split("\n")[:_MAX_LINES_SEARCHED]
     found, deepest, start = None, 0, 1

@@ -59,7 +59,7 @@ class LiveSession:
         self.limiter = Limiter(record, self.turns, host.backends[record.plan.backend])
         self.posting = anyio.Lock(fast_acquire=True)
         self.setup_secrets: dict[str, str] = {}  # in memory alone, until the set-up has run
-        self.was_live = True  # known once it has ended
+        self.was_used = True  # by an agent or a client; a daemon that adopts it cannot know better
         self._host = host
         self._plan = record.plan
         self._state = record.state
@@ -88,6 +88,7 @@ class LiveSession:
         while self.journal.committed_phase != "live" and not self._state.ending:
             await self.journal.grown.wait()
         await self.refuse_if_ending()
+        self.was_used = True
         await self._until(lambda: self.site.sandbox is not None or self._state.ending is not None)
         return self.site.sandbox or await self.sandbox()
 
@@ -138,6 +139,8 @@ class LiveSession:
     async def refresh(self) -> None:
         """Brings the latest snapshot up to now."""
         try:
+            if not self.was_used:
+                return
             if self._state.phase == "live" and not self._state.ending:
                 await self.site.snapshot(None)
                 return
@@ -220,6 +223,9 @@ class LiveSession:
         provisioner = Provisioner(self._host, self.record, self.site, self.limiter, self._exits, self.journal)
         secrets, self.setup_secrets = self.setup_secrets, {}
         await provisioner.provide(secrets, self._connect, self._watch_limits)
+        # A job's frozen start runs nothing, and is spared its snapshots.
+        has_notes = bool(self.site.workspace.shelf.load().notes)
+        self.was_used = self._plan.kind != "none" or bool(self._plan.sandbox.setup) or self.site.is_direct or has_notes
         self._state.phase = "live"
         self.progress("ready", self._plan.backend_note)
         self.turns.changed.notify()
@@ -281,7 +287,7 @@ class LiveSession:
             await self._kill_everything(await self._let_settle(turn))
             await self._exits.settle()
             self.turns.complete(await self._save_files(turn.turn_id, final=True))
-        elif self._state.phase == "live" and not self._state.files_final and self.site.sandbox:
+        elif self._state.phase == "live" and not self._state.files_final and self.site.sandbox and self.was_used:
             await self._host.store.committed()
             await self._kill_everything(self.site.sandbox)
             await self._save_files("end", final=True)
@@ -353,7 +359,7 @@ class LiveSession:
         self.journal.emit(
             events.SessionEndedEvent(reason=state.ending.reason, error=state.ending.error, usage=session.usage)
         )
-        self.was_live = state.phase == "live"
+        self.was_used = self.was_used and state.phase == "live"
         state.phase, state.agent = "ended", None
         session.ended_at, session.end_reason = datetime.now(UTC), state.ending.reason
         log.info("ended: %s", state.ending.reason, extra={"session": self.id})

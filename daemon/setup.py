@@ -67,7 +67,7 @@ class Setup:
             if self._saved:
                 await turn.aclose()
                 for volume in self._saved_volumes() if self._mounting.marks else ():
-                    volume.add_layers(SETUP, await self._site.layers_of(*self._saved.archive(volume.name)))
+                    volume.add_layers(SETUP, await self._site.layers_of_setup(*self._saved.archive(volume.name)))
             elif self._saves:
                 setups.begin(self._key)
             yield

@@ -78,8 +78,8 @@ class Site:
             (self._box.folder / _MARKS).write_text(mounting.marks)
         return await self.backend.start(replace(spec, runtime=self._plan.sandbox.runtime, report=report))
 
-    async def layers_of(self, archive: Path, archive_id: str, sandbox: str | None = None) -> list[Path]:
-        return await layers_of(self._host.cache, archive, archive_id, self._user, sandbox or self._name)
+    async def layers_of_setup(self, archive: Path, archive_id: str) -> list[Path]:
+        return await layers_of(self._host.cache, archive, archive_id, self._user, self._name, is_ours=False)
 
     def attach(self) -> Sandbox:
         self.sandbox = Sandbox(self.backend, self._name, self._plan.token)
@@ -90,16 +90,16 @@ class Site:
         async with self._destroying:
             await self._host.destroy_sandbox(self.backend, self._name)
 
-    async def tidy(self, is_saved: bool = False, was_live: bool = True) -> None:
-        """After the end. If the last snapshot `is_saved`, the starting files need not stay in the box."""
+    async def tidy(self, is_saved: bool = False, was_used: bool = True) -> None:
+        """After the end. The box can do without the starting files if the last snapshot `is_saved`, or none was due."""
 
         def work() -> None:
             self._box.clear()
-            if self._plan.secret_names and not was_live:  # a set-up that failed may have left them anywhere
+            if self._plan.secret_names and not was_used:  # a set-up that failed may have left them anywhere
                 remove_folder(self._box.folder / WORKSPACE)
             state = self.workspace.shelf.load()
             if (
-                (not was_live or (is_saved and state.is_whole))
+                (not was_used or (is_saved and state.is_whole))
                 and state.archive_ids
                 and not self.is_direct
                 and self._box.folder.exists()
@@ -179,7 +179,9 @@ class Site:
         plan, shelf, workspace = self._plan, self.workspace.shelf, mounting.volumes[0]
         if mounting.marks and not self.is_direct:
             for archive, archive_id in reversed(shelf.load().archive_ids.items()):
-                workspace.add_layers(START, await self.layers_of(shelf.folder / archive, archive_id, name))
+                path = shelf.folder / archive
+                layers = await layers_of(self._host.cache, path, archive_id, self._user, name, is_ours=True)
+                workspace.add_layers(START, layers)
         binds = self._box.make(mounting.volumes, mounting.mounts)
         if self.is_direct and plan.cwd:
             own = direct_binds(name, Path(plan.cwd), plan.guarded, *self._user)

@@ -297,7 +297,7 @@ class Supervisor:
         async def own() -> None:
             try:
                 await live.run()
-                await live.site.tidy(live.record.state.files_final, live.was_live)
+                await live.site.tidy(live.record.state.files_final, live.was_used)
             except Exception:
                 log.exception("a fault in Pinfold while ending a session", extra={"session": live.id})
             del self.live[live.id]

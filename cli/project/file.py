@@ -66,7 +66,7 @@ class ProjectFile:
 
     def quote(self, key: str) -> str:
         """The key's line, and its whole value."""
-        return f"line {self._line_of(key)}: {key} = {json.dumps(self._written[key], ensure_ascii=False, default=str)}"
+        return f"line {self.line_of(key)}: {key} = {json.dumps(self._written[key], ensure_ascii=False, default=str)}"
 
     @contextmanager
     def blaming(self, key: str, entry: str | None = None) -> Iterator[None]:
@@ -137,17 +137,17 @@ class ProjectFile:
                 check_rules(settings.policy)
 
     def _fault(self, message: str, *location: int | str, entry: str | None = None) -> InvalidParams:
-        line = self._line_of(*location)
+        line = self.line_of(*location)
         if entry is not None:  # a list may have a line for each entry
             rest = enumerate(self._text.split("\n")[line - 1 :], line)
             quoted = (f'"{entry}"', f"'{entry}'")
             line = next((number for number, text in rest if any(each in text for each in quoted)), line)
         return InvalidParams(f"{self.path}, line {line}: {message}")
 
-    def _line_of(self, *location: int | str) -> int:
-        from pinfold.daemon.config_file import _line_of  # slow to import, and needed only for a refusal
+    def line_of(self, *location: int | str) -> int:
+        from pinfold.daemon.config_file import line_of  # slow to import, and needed only for a refusal
 
-        return _line_of(self._text, location) or 1
+        return line_of(self._text, location) or 1
 
 
 def _check_agent(kind: str) -> None:

@@ -1,5 +1,6 @@
 """Turns an archive into layers, once for all the sandboxes that start from it."""
 
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -10,17 +11,38 @@ from pinfold.contract.errors import SandboxUnavailable
 from pinfold.sandbox.cache import Cache
 from pinfold.sandbox.layers import unpacking
 
+_BYTES_FOR_A_PROCESS = 4 * 2**20
+_MOST_PROCESSES = 4
 
-async def layers_of(cache: Cache, archive: Path, archive_id: str, user: tuple[int, int], sandbox: str) -> list[Path]:
-    """Topmost first. They stay for as long as that sandbox exists."""
+
+async def layers_of(
+    cache: Cache, archive: Path, archive_id: str, user: tuple[int, int], sandbox: str, *, is_ours: bool
+) -> list[Path]:
+    """Topmost first. They stay for as long as that sandbox exists.
+
+    An archive from a guest gets one process: with two, it could have one make a link where the other makes a folder.
+    """
     async with cache.entry(f"layers-{archive_id}-{user[0]}") as entry:
         if not entry.exists():
+            most = min(len(os.sched_getaffinity(0)), _MOST_PROCESSES) if is_ours else 1
             async with cache.draft() as draft:
-                command = [sys.executable, "-P", "-m", unpacking.__name__, *map(str, (archive, draft, *user))]
-                done = await anyio.run_process(command, stdin=subprocess.DEVNULL, check=False, start_new_session=True)
-                if done.returncode:
-                    said = done.stderr.decode(errors="replace").strip()[-300:]
-                    raise SandboxUnavailable(f"cannot unpack the sandbox's files in {cache.top}: {said}")
+                await _unpack(archive, draft, user, min(archive.stat().st_size // _BYTES_FOR_A_PROCESS + 1, most))
                 draft.rename(entry)
         cache.lend(entry, sandbox)
         return [entry / name for name in (unpacking.FILES, unpacking.DELETIONS) if (entry / name).exists()]
+
+
+async def _unpack(archive: Path, folder: Path, user: tuple[int, int], shares: int) -> None:
+    failures = []
+
+    async def run(share: int) -> None:
+        command = [sys.executable, "-P", "-m", unpacking.__name__, *map(str, (archive, folder, *user, share, shares))]
+        done = await anyio.run_process(command, stdin=subprocess.DEVNULL, check=False, start_new_session=True)
+        if done.returncode:
+            failures.append(done.stderr.decode(errors="replace").strip()[-300:] or f"exit {done.returncode}")
+
+    async with anyio.create_task_group() as tasks:
+        for share in range(shares):
+            tasks.start_soon(run, share)
+    if failures:
+        raise SandboxUnavailable(f"cannot unpack the sandbox's files in {folder.parent}: {failures[0]}")

@@ -7,20 +7,22 @@ so, and the same layers suit an overlay of root's and one of an ordinary user's.
 import os
 import stat
 import sys
+import zlib
 from typing import BinaryIO
 
 from pinfold.sandbox.guest import archive
 from pinfold.sandbox.guest.tree_unpack import Unpacker
 
 FILES, DELETIONS = "files", "deletions"
+_BUFFER_BYTES = 256 * 1024
 
 
-def unpack(source: BinaryIO) -> None:
-    """Into the working directory, up to the end of the stream."""
-    os.mkdir(FILES)
+def unpack(source: BinaryIO, share: int, shares: int) -> None:
+    """Into the working directory. Of several processes, each takes the files of some folders."""
     files = Unpacker(FILES.encode())
     for record in archive.read_records(source, may_just_end=True):
-        if record.kind == archive.SECTION:
+        folder = record.path if record.kind == archive.FOLDER else record.path.rpartition(b"/")[0]
+        if record.kind == archive.SECTION or zlib.crc32(folder) % shares != share:
             source.seek(record.size, os.SEEK_CUR)
         elif not archive.is_relative(record.path):
             raise archive.BadArchive(archive.describe(record.path, "its path is not a plain relative one"))
@@ -39,8 +41,8 @@ def _mark_deleted(path: bytes) -> None:
         return
 
 
-def main(archive_path: str, folder: str, uid: str, gid: str) -> None:
-    with open(archive_path, "rb", buffering=archive.CHUNK) as source:
+def main(archive_path: str, folder: str, uid: str, gid: str, share: str, shares: str) -> None:
+    with open(archive_path, "rb", buffering=_BUFFER_BYTES) as source:
         os.chdir(folder)
         if os.geteuid() == 0:
             os.chown(".", int(uid), int(gid))
@@ -50,7 +52,8 @@ def main(archive_path: str, folder: str, uid: str, gid: str) -> None:
             os.setuid(int(uid))
         os.umask(0o022)
         try:
-            unpack(source)
+            os.makedirs(FILES, exist_ok=True)
+            unpack(source, int(share), int(shares))
         except (OSError, archive.BadArchive) as error:
             sys.exit(str(error))
 

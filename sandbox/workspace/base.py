@@ -17,7 +17,6 @@ from pinfold.sandbox.guest.tree_walk import kind_of, open_file
 from pinfold.sandbox.workspace.catalog import UNTRUSTED, Catalog, Entry, folders_above
 
 _STAMP = struct.Struct(">QqdQ")  # inode, size, mtime as a float that no date overflows, ctime
-_FOLDER: Entry = (archive.FOLDER, 0, 0, UNTRUSTED)
 _DELETED: Entry = (archive.DELETED, 0, 0, UNTRUSTED)
 _BLOCK = 4096  # what a file costs beyond its content
 _SMALL_DELTA = 2**20
@@ -51,15 +50,32 @@ class BaseWriter:
         self._began = time.time_ns()
         self._allowance = max((base_bytes + _BLOCK * len(self._base)) * _LARGEST_SHARE, _SMALL_DELTA)
         self._seen: Catalog = {}
+        self._kept: set[bytes] = set()  # folders whose files are all as in the base
         self.room = max_bytes
         self.written: Catalog = {}
         self.indexed: dict[bytes, tuple[bytes, int, int]] = {}  # kind, offset, size
 
-    def folder(self, path: bytes) -> None:
-        if self._base.get(path) != _FOLDER and path not in self._seen:
+    def folder(self, path: bytes, stamp: bytes = UNTRUSTED) -> None:
+        """A stamp is of all the files in it."""
+        entry = self._seen[path] = (archive.FOLDER, 0, 0, stamp)
+        if self._base.get(path, _DELETED)[0] != archive.FOLDER and path not in self.written:
             self._offset += self._file.write(archive.header(archive.FOLDER, path))
-            self.written[path] = _FOLDER
-        self._seen[path] = _FOLDER
+            self.written[path] = entry
+        elif path in self.written:
+            self.written[path] = entry
+
+    def has_folder(self, path: bytes, stamp: bytes) -> bool:
+        return stamp != UNTRUSTED and self._base.get(path) == (archive.FOLDER, 0, 0, stamp)
+
+    def keep_folder(self, path: bytes, size: int) -> None:
+        """With the files that the base has in it, which spares a look at each."""
+        self._seen[path] = self._base[path]
+        self._kept.add(path)
+        self.room -= size
+
+    def is_settled(self, ctime_ns: int) -> bool:
+        """Whether a file with this ctime would have another after any change that we might have missed."""
+        return settled_at(ctime_ns) <= self._began
 
     def reuse(self, path: bytes, stamp: bytes, *, indexed: bool = False) -> bool:
         """Whether the base has this file, which then needs no writing."""
@@ -94,7 +110,7 @@ class BaseWriter:
             stamp = _STAMP.pack(status.st_ino, status.st_size, status.st_mtime, status.st_ctime_ns)
             if self.reuse(path, stamp, indexed=indexed):
                 return
-            stamp = stamp if settled_at(status.st_ctime_ns) <= self._began else UNTRUSTED
+            stamp = stamp if self.is_settled(status.st_ctime_ns) else UNTRUSTED
         elif self.reuse(path, stamp, indexed=indexed):
             return
         if path in self._seen and not indexed:  # asked for twice
@@ -119,9 +135,15 @@ class BaseWriter:
 
     def finish(self) -> None:
         """Deletes what only the base has: the topmost folder that is gone, and not each file in it."""
-        if not (gone := self._base.keys() - self._seen.keys()):
+        gone = {
+            path
+            for path in self._base.keys() - self._seen.keys()
+            if path.rpartition(b"/")[0] not in self._kept or self._base[path][0] == archive.FOLDER
+        }
+        if not gone:
             return
-        folders = folders_above(iter(self._seen)) | {path for path, entry in self._seen.items() if entry is _FOLDER}
+        folders = folders_above(iter(self._seen))
+        folders.update(path for path, entry in self._seen.items() if entry[0] == archive.FOLDER)
         topmost = set()
         for path in gone - folders:
             self.written[path] = _DELETED

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from anyio.to_thread import run_sync
 
+from pinfold.contract import VERSION
 from pinfold.sandbox.cache import Cache, share
 from pinfold.sandbox.guest import archive
 from pinfold.sandbox.workspace.base import BaseWriter, Outgrown
@@ -24,7 +25,8 @@ _SHARED = (BASE, CATALOGS[BASE])
 async def freeze(source: Source, shelf: Shelf, cache: Cache, max_bytes: int) -> State:
     """Fills an empty shelf, and returns the state to commit."""
     settings = source.settings
-    kind = (check_folder(source.cwd), settings.mode, settings.ref is None, settings.include, source.lends)
+    place = (check_folder(source.cwd), sorted(source.exclude))
+    kind = (VERSION, place, settings.mode, settings.ref is None, settings.include, source.lends)
     async with cache.entry(f"base-{hashlib.sha256(ascii(kind).encode()).hexdigest()[:24]}") as entry:
         if entry.exists():
             with suppress(Outgrown):

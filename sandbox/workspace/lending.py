@@ -4,19 +4,51 @@ They are copied, not mounted, so that a build can remove and rename them. Only w
 be mounted.
 """
 
+import hashlib
 import os
 import stat
-from contextlib import suppress
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from itertools import starmap
+from operator import attrgetter
 from pathlib import Path
 
+from anyio.from_thread import check_cancelled
+
 from pinfold.sandbox.guest import archive
-from pinfold.sandbox.guest.tree_walk import Folder, Scope, Walk, open_folder
+from pinfold.sandbox.guest.tree_walk import Folder, Scope, open_folder
 from pinfold.sandbox.host_tools.project import is_lent, is_withheld
 from pinfold.sandbox.workspace.base import BaseWriter, Unreadable
+from pinfold.sandbox.workspace.catalog import UNTRUSTED
 
 MAX_COPIED_BYTES = 512 * 2**20
 
-_Listing = dict[bytes, dict[bytes, os.stat_result]]  # files by name, by their folder's prefix
+_STAMP = struct.Struct(">QqdQ")
+_STAMPED = attrgetter("st_ino", "st_size", "st_mtime", "st_ctime_ns")
+
+
+@dataclass
+class _Listed:
+    """One folder of a loan."""
+
+    path: bytes
+    stamp: bytes | None  # of all its files; None if only some of them are the loan's
+    size: int
+    files: dict[bytes, os.stat_result] | None  # by name; None if the base has them all
+
+
+@dataclass
+class _Loan:
+    top: bytes  # the lent folder or file that it is, or is part of
+    folders: list[_Listed] = field(default_factory=list)
+    hidden: list[bytes] = field(default_factory=list)
+
+    @property
+    def is_abridged(self) -> bool:
+        """Whether `hidden` may lack files, of folders that the base has."""
+        return any(folder.files is None for folder in self.folders)
 
 
 class Lending:
@@ -24,10 +56,10 @@ class Lending:
 
     def __init__(self, root: Path, scope: Scope, excluded: set[bytes]) -> None:
         self._root, self._scope = root, scope
-        self._excluded = Scope()
-        self._excluded.hidden = excluded
+        self._excluded = excluded
         self._found: list[tuple[bytes, bytes, os.stat_result]] = []  # the lent folder or file, a path at or in it
         self._lent_above: dict[bytes, bytes | None] = {b"": None}
+        self._places: dict[bytes, Path] = {}  # on the host, of the folders that hold what is lent
         self.copied: list[str] = []
         self.mounted: dict[str, list[str]] = {}
 
@@ -45,14 +77,17 @@ class Lending:
         """Comes last, so that it takes only the room that is left."""
         room = min(writer.room, MAX_COPIED_BYTES)
         for top, path, status in self._found:
-            if self._is_taken(path) or _withheld(top, path):
+            above = top.rpartition(b"/")[0]
+            self._places[above] = self._root / os.fsdecode(above)
+            if self._is_taken(path) or self._withholds(top, path):
                 continue
-            listing, hidden = self._list(top, path, status)
-            size = sum(found.st_size for files in listing.values() for found in files.values())
-            if size <= room:
+            loan = self._list(writer, top, path, status)
+            if (size := sum(folder.size for folder in loan.folders)) <= room:
                 room -= size
-                self._copy(writer, listing)
+                for folder in loan.folders:
+                    self._copy(writer, folder)
             elif stat.S_ISDIR(status.st_mode):
+                hidden = self._list(None, top, path, status).hidden if loan.is_abridged else loan.hidden
                 self.mounted[os.fsdecode(path)] = [os.fsdecode(each[len(path) + 1 :]) for each in hidden]
             else:
                 continue
@@ -65,7 +100,7 @@ class Lending:
             parent, _, name = folder.rpartition(b"/")
             self._lent_above[folder] = self._top_above(parent)
             if self._lent_above[folder] is None:
-                with suppress(OSError), _Opened(self._root, parent) as fd:
+                with suppress(OSError), self._opened(parent) as fd:
                     self._lent_above[folder] = folder if is_lent(fd, name, is_folder=True) else None
         return self._lent_above[folder]
 
@@ -73,60 +108,100 @@ class Lending:
         """By the commit that the workspace starts from."""
         return path in self._scope.folders or any(map(self._scope.has_file, [path, *archive.parents(path)]))
 
-    def _list(self, top: bytes, path: bytes, status: os.stat_result) -> tuple[_Listing, list[bytes]]:
+    def _withholds(self, top: bytes, path: bytes) -> bool:
+        above, slash, _ = top.rpartition(b"/")
+        inner = path[len(above + slash) :]
+        return path in self._excluded or (path != top and is_withheld(inner, self._places[above]))
+
+    def _list(self, writer: BaseWriter | None, top: bytes, path: bytes, status: os.stat_result) -> _Loan:
         """What may be lent at or under the path, and what may not."""
-        parent, slash, name = path.rpartition(b"/")
-        if not stat.S_ISDIR(status.st_mode):
-            return {parent + slash: {name: status}}, []
-        listing: _Listing = {}
-        hidden: list[bytes] = []
+        loan, (parent, _, name) = _Loan(top), path.rpartition(b"/")
+        if stat.S_ISDIR(status.st_mode):
+            with suppress(FileNotFoundError), self._opened(parent) as fd:
+                self._enter(writer, loan, fd, name, path)
+        else:
+            loan.folders.append(_Listed(parent, None, status.st_size, {name: status}))
+        return loan
 
-        def allows(inner: bytes) -> bool:
-            if refused := _withheld(top, inner):
-                hidden.append(inner)
-            return not refused
-
-        walk = Walk(
-            self._excluded,
-            gitignore=False,
-            on_repository=lambda prefix: hidden.append(prefix + b".git"),
-            enters=lambda prefix, _: allows(prefix[:-1]),
-        )
-        with suppress(FileNotFoundError), _Opened(self._root, parent) as fd:
-            for folder in walk.folders(fd, name, path + b"/"):
-                prefix = folder.prefix
-                listing[prefix] = {each: found for each, found in folder.files.items() if allows(prefix + each)}
-                hidden += [prefix + each for each in folder.ignored]
-        return listing, [*hidden, *walk.unseen]
-
-    def _copy(self, writer: BaseWriter, listing: _Listing) -> None:
-        for prefix, files in listing.items():
-            with suppress(FileNotFoundError), _Opened(self._root, prefix) as fd:
-                if prefix:
-                    writer.folder(prefix[:-1])
-                for name, status in files.items():
-                    try:
-                        writer.copy(fd, name, prefix + name, status)
-                    except Unreadable:  # the user's own commands cannot read it either
-                        continue
-
-
-class _Opened:
-    """A folder below the root, reached through no link."""
-
-    def __init__(self, root: Path, path: bytes) -> None:
-        top = os.open(root, os.O_RDONLY | os.O_DIRECTORY)
+    def _enter(self, writer: BaseWriter | None, loan: _Loan, parent: int, name: bytes, path: bytes) -> None:
+        """Most folders are as they were, and one stamp settles each of those."""
+        if len(loan.folders) % 256 == 0:
+            check_cancelled()
         try:
-            self._fd = open_folder(top, path)
+            if archive.path_fault(path) or self._withholds(loan.top, path):
+                raise PermissionError
+            fd = os.open(name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=parent)
+        except OSError:
+            loan.hidden.append(path)
+            return
+        try:
+            files, folders = _scan(fd)
+            stamp = _stamp_of(files)
+            size = sum(status.st_size for status in files.values())
+            if writer and writer.has_folder(path, stamp):
+                loan.folders.append(_Listed(path, stamp, size, None))
+            else:
+                if not writer or not writer.is_settled(max((each.st_ctime_ns for each in files.values()), default=1)):
+                    stamp = UNTRUSTED
+                loan.folders.append(_Listed(path, stamp, size, self._allowed(loan, path, files)))
+            for each in folders:
+                self._enter(writer, loan, fd, each, path + b"/" + each)
+        finally:
+            os.close(fd)
+
+    def _allowed(self, loan: _Loan, folder: bytes, files: dict[str, os.stat_result]) -> dict[bytes, os.stat_result]:
+        allowed = {}
+        for name, status in zip(map(os.fsencode, files), files.values(), strict=True):
+            path, is_plain = folder + b"/" + name, stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode)
+            if is_plain and len(path) <= archive.MAX_PATH and not self._withholds(loan.top, path):
+                allowed[name] = status
+            else:
+                loan.hidden.append(path)
+        return allowed
+
+    def _copy(self, writer: BaseWriter, folder: _Listed) -> None:
+        if folder.files is None:
+            writer.keep_folder(folder.path, folder.size)
+            return
+        prefix, stamp = folder.path + b"/" if folder.path else b"", folder.stamp
+        with suppress(FileNotFoundError), self._opened(folder.path) as fd:
+            for name, status in folder.files.items():
+                try:
+                    writer.copy(fd, name, prefix + name, status)
+                except Unreadable:  # the user's own commands cannot read it either
+                    stamp = stamp and UNTRUSTED
+            if stamp:
+                writer.folder(folder.path, stamp)
+
+    @contextmanager
+    def _opened(self, path: bytes) -> Iterator[int]:
+        """A folder below the root, reached through no link."""
+        top = os.open(self._root, os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            fd = open_folder(top, path)
         finally:
             os.close(top)
-
-    def __enter__(self) -> int:
-        return self._fd
-
-    def __exit__(self, *_: object) -> None:
-        os.close(self._fd)
+        try:
+            yield fd
+        finally:
+            os.close(fd)
 
 
-def _withheld(top: bytes, path: bytes) -> bool:
-    return path != top and is_withheld(path[top.rfind(b"/") + 1 :])
+def _scan(folder: int) -> tuple[dict[str, os.stat_result], list[bytes]]:
+    """All but its folders, each with its status; and its folders."""
+    files, folders = {}, []
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            if entry.is_dir(follow_symlinks=False):
+                folders.append(os.fsencode(entry.name))
+            else:
+                try:
+                    files[entry.name] = entry.stat(follow_symlinks=False)
+                except OSError:  # it has just gone
+                    continue
+    return files, folders
+
+
+def _stamp_of(files: dict[str, os.stat_result]) -> bytes:
+    stamps = b"".join(starmap(_STAMP.pack, map(_STAMPED, files.values())))
+    return hashlib.sha256(os.fsencode("/".join(files)) + b"\0" + stamps).digest()
