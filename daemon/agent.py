@@ -26,6 +26,9 @@ _LINES_AT_A_TIME = 256  # likewise, for a flood of tiny lines
 _ACKNOWLEDGE_BYTES = 256 * KIB
 _RAW_CHARS = 8 * KIB
 _MAX_WARNINGS = 20
+_OLD_GUEST = (
+    "this sandbox is older than the daemon, and gave its agent no instructions; resume the session as a new one"
+)
 
 
 @dataclass(frozen=True)
@@ -95,7 +98,7 @@ class AgentPipes:
         request["instructions"] = guest_request(plan, launch.instructions)
         started = await sandbox.call("agent.start", request, outside.payload())
         with sandbox.checking():
-            for warning in (*outside.warnings, *started.get("warnings", [])[:_MAX_WARNINGS]):
+            for warning in (*outside.warnings, *started.get("warnings", [_OLD_GUEST])[:_MAX_WARNINGS]):
                 self._turns.warn("instructions", _encodable(warning[:_RAW_CHARS]))
 
     async def run(self, sandbox: Sandbox, on_exit: Callable[[Exit], Awaitable[None]]) -> None:

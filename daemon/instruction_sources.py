@@ -69,6 +69,7 @@ class RepositoryFiles(Tree):
         for line in self._lines(*listing):
             about, _, path = line.partition("\t")
             self._entries[path] = (about[:6], about.split()[2])
+        self._targets: dict[str, str] = {}  # of a commit's links, each of which takes two runs of git to read
         self._untracked: set[str] = set()
         if not commit:
             places = [f":(literal){os.path.join(folder, place)}" for folder in folders for place in _OWN_PLACES]
@@ -131,5 +132,6 @@ class RepositoryFiles(Tree):
     def _link_target(self, path: str) -> str | None:
         if not self._commit:
             return os.readlink(self._top / path) if os.path.islink(self._top / path) else None
-        is_link = self._entries.get(path, ("",))[0] == _LINK
-        return os.fsdecode(self.read(path, _MAX_LINK_BYTES)) if is_link else None
+        if path not in self._targets and self._entries.get(path, ("",))[0] == _LINK:
+            self._targets[path] = os.fsdecode(self.read(path, _MAX_LINK_BYTES))
+        return self._targets.get(path)

@@ -158,6 +158,19 @@ async def test_the_shell_is_bounded_in_output_and_time(client):
     await client.delete_session(session_id)
 
 
+async def test_the_file_tools_take_the_host_path_and_the_workspaces(client, tmp_path):
+    repo = make_repo(tmp_path / "my project", {"a": "old\n"})
+    session_id = (await client.create_session("none", cwd=repo, sandbox=SANDBOX)).session_id
+    tools = by_name(sandbox_tools(session_id, client=client))
+    assert await tools["shell"](command="pwd") == f"{repo}\n"
+    await tools["edit_file"](path=f"{repo}/a", old="old", new="new")
+    await tools["write_file"](path="/workspace/b", content="made\n")
+    assert [await tools["read_file"](path=path) for path in ("/workspace/a", f"{repo}/b")] == ["new\n", "made\n"]
+    assert await tools["list_directory"](path=str(repo)) == ".git/\na\nb"
+    assert (repo / "a").read_text() == "old\n"
+    await client.delete_session(session_id)
+
+
 async def test_a_check_sees_the_patch_and_nothing_else_of_the_session(client, tmp_path):
     repo = make_repo(tmp_path / "repo", {".gitignore": "ignored\n"})
     session_id = (await client.create_session("none", cwd=repo, sandbox=SANDBOX)).session_id

@@ -287,6 +287,16 @@ def test_the_configuration_sets_the_default_and_a_request_overrides_it(own_daemo
     assert words(model) == []
 
 
+def test_the_flag_overrides_the_configuration(model, tmp_path):
+    config = "[providers.claude-code]\nuser_instructions = true\n"
+    home = write_files(tmp_path / "home", {".claude/CLAUDE.md": "W-mine", ".config/pinfold/config.toml": config})
+    project = make_repo(tmp_path / "project", {"a": ""})
+    model.add(*[Reply(write=("a", "1\n")), "Done."] * 2)
+    with new_user(home, model) as env:
+        run_shell("pinfold run Go --no-user-instructions; pinfold run Go", project, env)
+    assert (words(model, 0), words(model)) == ([], ["mine"])
+
+
 def test_a_home_that_is_a_repository_does_not_bring_the_users_own(own_daemon, model):
     daemon = own_daemon()
     home = make_repo(daemon.folder / "home", {"notes/AGENTS.md": "W-own"})
