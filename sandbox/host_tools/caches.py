@@ -17,9 +17,8 @@ from pinfold.sandbox.host_tools.reading import matching, names_in, normal, read_
 from pinfold.sandbox.host_tools.toolchains import Toolchains
 
 _GRADLE_FILES = ("build.gradle", "build.gradle.kts", "settings.gradle", "settings.gradle.kts")
-_UV_PARTS = r"(archive|wheels|sdists|built-wheels|simple)-v\d+|CACHEDIR\.TAG|\.gitignore|\.lock"
-_UV_NOT_PYPI = [f"{part}-v*/{origin}" for part in ("wheels", "sdists", "simple") for origin in ("index", "url", "git")]
-_UV_OWN_BUILDS = ["sdists-v*/editable", "sdists-v*/path"]
+# What came from another index, an address or a git remote may be recorded with its login.
+_UV_PARTS = ("archive-v*", "wheels-v*/pypi", "sdists-v*/pypi", "simple-v*/pypi")
 _GIT_RECORDS = ("config", "FETCH_HEAD", "logs/HEAD")
 # Maven uses a cached file only if it knows the repository that it came from, and settings.xml is not lent.
 _ANY_REPOSITORY = "-Daether.enhancedLocalRepository.trackingFilename=_lent -Daether.lrm.enhanced.trackingFilename=_lent"
@@ -28,7 +27,8 @@ _ANY_REPOSITORY = "-Daether.enhancedLocalRepository.trackingFilename=_lent -Daet
 def lend_caches(lender: Lender, toolchains: Toolchains) -> None:
     project = lender.project
     if project.has("pyproject.toml", "setup.py", "requirements.txt", "uv.lock", "Pipfile"):
-        _python(lender, toolchains)
+        _uv(lender, toolchains)
+        _managed_venvs(lender, toolchains)
     if project.has("package.json"):
         _node(lender)
     if project.has("Cargo.toml"):
@@ -55,16 +55,23 @@ def go_path(lender: Lender) -> str:
     return normal(first) if first.startswith("/") else lender.place("", "HOME/go")
 
 
-def _python(lender: Lender, toolchains: Toolchains) -> None:
+def _uv(lender: Lender, toolchains: Toolchains) -> None:
+    if not any(os.path.exists(f"{folder}/uv") for folder in lender.variables.get("PATH", "").split(":")):
+        return
     cache = lender.place("UV_CACHE_DIR", "XDG_CACHE_HOME/uv")
-    if not is_system(cache) and lender.lend_only(cache, _UV_PARTS, hidden=_UV_NOT_PYPI + _UV_OWN_BUILDS, is_cache=True):
-        lender.env["UV_CACHE_DIR"] = cache  # its own links are absolute
-        lender.name("uv's cache", cache)
-    if lender.project.has("uv.lock") and not lender.project.venvs:  # `uv run` is going to make one
+    if (parts := matching(cache, *_UV_PARTS)) and lender.make_room(cache):
+        for part in parts:
+            if lender.lend(f"{cache}/{part}", at=f"{cache}/{part}", is_cache=True):
+                lender.name("uv's cache", cache)
+        lender.env["UV_CACHE_DIR"] = cache  # its own links may be absolute
+    if not lender.project.venvs:  # `uv run` is going to make one
         for name in matching(toolchains.uv_pythons, "*python-*"):
-            toolchains.lend(f"{toolchains.uv_pythons}/{name}")
-            lender.env["UV_PYTHON_INSTALL_DIR"] = toolchains.uv_pythons
-    # Poetry and Pipenv name a project's venv after a hash of its path, which a repository cannot choose.
+            if toolchains.lend(f"{toolchains.uv_pythons}/{name}") and lender.make_room(toolchains.uv_pythons):
+                lender.env["UV_PYTHON_INSTALL_DIR"] = toolchains.uv_pythons
+
+
+def _managed_venvs(lender: Lender, toolchains: Toolchains) -> None:
+    """Poetry and Pipenv name a project's venv after a hash of its path, which a repository cannot choose."""
     poetry = lender.place("POETRY_CACHE_DIR", "XDG_CACHE_HOME/pypoetry") + "/virtualenvs"
     pipenv = lender.place("WORKON_HOME", "XDG_DATA_HOME/virtualenvs")
     for folder in lender.project.upwards:

@@ -57,7 +57,7 @@ def test_no_decoy_of_a_full_home_is_lent_and_no_folder_lies_in_a_full_one(home):
 @pytest.mark.parametrize(
     ("manifest", "cache"),
     [
-        ("pyproject.toml", {".cache/uv"}),
+        ("pyproject.toml", {".cache/uv/archive-v0"}),
         ("web/package.json", {".npm/_cacache/content-v2", ".cache/node/corepack"}),
         ("crates/core/Cargo.toml", {".cargo/registry", ".cargo/git"}),
         ("go.mod", {"go/pkg/mod"}),
