@@ -87,7 +87,7 @@ class Checker:
     ) -> Outcome:
         """On the start with that turn's patch. `make_room` is called if the daemon has no sandbox to spare."""
         tell(note("running on a clean copy with the patch"))
-        origin = {"from_session_id": session_id, "at_turn_id": turn_id}
+        origin = {"from_session_id": session_id, "at_turn_id": turn_id, "with_commits": False}
         return await self._run({**origin, "sandbox": self._plan.sandbox_without_secrets()}, tell, make_room)
 
     def _tops(self) -> tuple[str, ...]:

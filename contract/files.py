@@ -71,6 +71,8 @@ class PathParams(SessionParams):
 
 
 class ReadParams(PathParams):
+    original: bool = False
+    """Read the file as it was when the first session started. The path must be relative."""
     offset: Size = 0
     length: Size | None = None
     """An answer holds at most `limits.chunkBytes`; read on until `eof`."""
@@ -156,7 +158,68 @@ class ChangedFile(Result):
     removed: int | None
 
 
+class Start(Result):
+    """Where in the user's repository a session began."""
+
+    commit: str | None = None
+    """HEAD at the time, or the commit of `workspace.ref`. Null in a repository with no commits."""
+    branch: str | None = None
+    """Null if HEAD was detached, or with `workspace.ref`."""
+    subfolder: str = ""
+    """From the repository's top to the session's folder, with a final slash. The patch's paths are relative to it."""
+    in_progress: str | None = None
+    """`merge`, `rebase`, `cherry-pick`, `revert` or `am`, if one had stopped there."""
+
+
+class LeftOut(Result):
+    """Work that the session has saved, but that is not in its patch."""
+
+    kind: str
+    """`branch` or `stash`, which `workspace.commits` has; or `ignored`, a new file that `fs.read` gives."""
+    name: str
+
+
 class DiffChunk(Chunk):
     files: list[ChangedFile]
     patch_id: str = ""
     """The same in all chunks of one patch. If it changes, start again at offset 0."""
+    start: Start | None = None
+    """Null outside a repository."""
+    left_out: list[LeftOut] = []
+
+
+class CommitsChunk(Chunk):
+    """Part of a git pack of the objects that the session has made; empty if it has made none.
+
+    The pack and the ids are the agent's word: verify them, and trust only the patch.
+    """
+
+    base: str | None = None
+    """What `start.commit` is in the sandbox. For a subfolder that is a commit of the subfolder alone."""
+    head: str | None = None
+    """The sandbox's HEAD."""
+    refs: dict[str, str] = {}
+    """Those that the session has made or moved, by their full names. Each stash is `refs/stash@{N}`."""
+    pack_id: str = ""
+    """The same in all chunks of one pack. If it changes, start again at offset 0."""
+
+
+class OriginalsParams(SessionParams):
+    paths_base64: list[str] = Field(max_length=MAX_PAGE)
+    """Each relative to the workspace."""
+
+
+class Original(Result):
+    """A starting file."""
+
+    mode: str
+    """As git writes it: `100644`, `100755` or `120000`."""
+    object_id: str
+    """Git's id for its bytes as they were in the folder, through no filter."""
+    tracked: bool
+    """False for an untracked or ignored file of the user's."""
+
+
+class Originals(Result):
+    files: list[Original | None]
+    """In the order asked; null where the session started with no file."""

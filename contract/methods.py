@@ -104,7 +104,16 @@ WORKSPACE_DIFF = Method(
     "workspace.diff",
     files.DiffParams,
     files.DiffChunk,
-    "All changes since the start, without ignored files, as a git patch. Works after the session ends.",
+    "All changes since the start, as a git patch. Works after the session ends.",
+)
+WORKSPACE_COMMITS = Method(
+    "workspace.commits",
+    files.DiffParams,
+    files.CommitsChunk,
+    "The commits and refs that the session has made, as a git pack. Works after the session ends.",
+)
+WORKSPACE_ORIGINALS = Method(
+    "workspace.originals", files.OriginalsParams, files.Originals, "What these paths held when the session started."
 )
 
 METHODS: dict[str, Method[Any, Any]] = {

@@ -69,6 +69,8 @@ class CreateParams(Params):
     """Start from that session's files alone. Diffs stay relative to the first session's start."""
     at_turn_id: str | None = None
     """With either of the two: as of the end of that turn."""
+    with_commits: bool = True
+    """With either of the two: take its git state too. False gives the start with the patch and nothing else."""
     workspace: WorkspaceSettings | None = None
     sandbox: SandboxSettings | None = None
     model_api: ModelApi | None = None

@@ -11,10 +11,9 @@ from pydantic_core import from_json
 from pinfold.contract import PROTOCOL, VERSION, daemon, files, limits, methods, openrpc, processes, sessions
 from pinfold.contract.errors import Conflict, InvalidParams, NotFound, PinfoldError, SandboxUnavailable
 from pinfold.contract.methods import Empty, Method, NoParams, P, R
-from pinfold.daemon import binaries
+from pinfold.daemon import binaries, saved_work
 from pinfold.daemon.planning import check_prompt, resolve_model_api
 from pinfold.daemon.session import LiveSession
-from pinfold.daemon.site import Site
 from pinfold.daemon.supervisor import Supervisor
 from pinfold.providers.registry import PROVIDERS, VENDOR_OF_KIND
 from pinfold.sandbox.handle import Sandbox
@@ -209,6 +208,8 @@ async def run(supervisor: Supervisor, params: processes.RunParams) -> processes.
 
 @handles(methods.FS_READ)
 async def read(supervisor: Supervisor, params: files.ReadParams) -> files.Chunk:
+    if params.original:
+        return await saved_work.read_original(supervisor, params)
     return await supervisor.read_files(params.session_id, lambda sandbox: sandbox.read(params))
 
 
@@ -234,28 +235,17 @@ async def delete_file(supervisor: Supervisor, params: files.DeleteParams) -> Emp
 
 @handles(methods.WORKSPACE_DIFF)
 async def diff(supervisor: Supervisor, params: files.DiffParams) -> files.DiffChunk:
-    async with supervisor.files(params.session_id) as site:
-        return await _read_diff(supervisor, site, params)
+    return await saved_work.read_diff(supervisor, params)
 
 
-async def _read_diff(supervisor: Supervisor, site: Site, params: files.DiffParams) -> files.DiffChunk:
-    checkpoint = None
-    if params.turn_id is not None:
-        checkpoint, _ = await supervisor.checkpoint_of(params.session_id, params.turn_id)
-    elif params.offset == 0:
-        await supervisor.refresh(params.session_id)
-    if not site.workspace.is_restored():  # it never started, and so changed nothing
-        return files.DiffChunk(files=[], content="", encoding="utf8", size=0, eof=True)
-    patch = await site.workspace.patch(checkpoint)
-    length = limits.MAX_CHUNK_BYTES if params.length is None else min(params.length, limits.MAX_CHUNK_BYTES)
-    with patch.path.open("rb") as file:
-        size = os.fstat(file.fileno()).st_size
-        data = os.pread(file.fileno(), length, min(params.offset, size))
-    content, encoding = files.encode_content(data)
-    eof = params.offset + len(data) >= size
-    return files.DiffChunk(
-        files=patch.files, content=content, encoding=encoding, size=size, eof=eof, patch_id=patch.path.stem
-    )
+@handles(methods.WORKSPACE_COMMITS)
+async def commits(supervisor: Supervisor, params: files.DiffParams) -> files.CommitsChunk:
+    return await saved_work.read_commits(supervisor, params)
+
+
+@handles(methods.WORKSPACE_ORIGINALS)
+async def originals(supervisor: Supervisor, params: files.OriginalsParams) -> files.Originals:
+    return await saved_work.describe_originals(supervisor, params)
 
 
 @asynccontextmanager

@@ -21,6 +21,7 @@ from pinfold.sandbox.backend import Backend, Bind, Limits, Marks, SandboxSpec, s
 from pinfold.sandbox.box import Box, usual_volumes
 from pinfold.sandbox.guest.overlay import START
 from pinfold.sandbox.handle import Sandbox, no_relay
+from pinfold.sandbox.layers.unpacking import DELETIONS, FILES, FOLDER_LIST
 
 if TYPE_CHECKING:
     from pinfold.daemon.host import Host
@@ -85,11 +86,12 @@ class Overlays:
 
 
 def _make_layers(folder: Path, user: tuple[int, int]) -> list[Path]:
-    deletions, files = folder / "deletions", folder / "files"
+    deletions, files = folder / DELETIONS, folder / FILES
     for name in ("remade", "renamed", "deleted"):
         (files / name).mkdir(parents=True)
         (files / name / "file").touch()
     deletions.mkdir()
+    (folder / FOLDER_LIST).touch()
     os.mknod(deletions / "deleted", stat.S_IFCHR, 0)
     for path in folder.rglob("*"):
         os.chown(path, *user)

@@ -40,7 +40,7 @@ class Setup:
         self._name, self._plan = record.session.session_id, record.plan
         self._command = self._plan.sandbox.setup or ""
         self._files = site.workspace.shelf.load()
-        self._has_changes = self._files.start is not None
+        self._has_changes = bool(self._files.start or self._files.aside)
         self._secrets = {} if self._has_changes else secrets
         self._hidden = spellings(self._secrets.values())
         self._lacking = [name for name in self._plan.secret_names if name not in self._secrets]

@@ -100,7 +100,8 @@ def _split(session: Ended) -> tuple[Holding, Holding]:
     """What it can do without and still give its patches; and the rest."""
     names: list[str] = []
     with suppress(PinfoldError, OSError):  # a damaged one can only be deleted
-        names = Shelf(session.folder / "files").load().starting_files()
+        state = Shelf(session.folder / "files").load()
+        names = state.starting_files() if state.has_base else []
     start = _holding_of(session.folder / "files", only=names)
     if names:
         start[session.folder / "box"] = measure_folder(session.folder / "box")[0]

@@ -273,7 +273,7 @@ class Supervisor:
             conversation_id = (await self._store.record(origin_id)).state.conversation_id
         if not source.workspace.is_restored():
             raise Conflict(f"session {origin_id} never started, so it has no files to take; give 'cwd' instead")
-        await site.workspace.inherit(source.workspace, checkpoint, conversation=resuming)
+        await site.workspace.inherit(source.workspace, checkpoint, conversation=resuming, commits=params.with_commits)
         return conversation_id if resuming else None
 
     def _open(self, live: LiveSession, params: CreateParams, api: ModelApi | None) -> None:

@@ -8,8 +8,9 @@ from pathlib import Path, PurePosixPath
 
 from pinfold.contract import layout
 from pinfold.sandbox.backend import Bind, Overlay
-from pinfold.sandbox.guest.overlay import UPPER
+from pinfold.sandbox.guest.overlay import FOLDERS, SETUP, UPPER
 from pinfold.sandbox.kit import make_readable, refuse_links, remove_folder
+from pinfold.sandbox.layers.unpacking import FILES, FOLDER_LIST
 
 WORKSPACE = "workspace"
 _WORK = "work"  # of the overlays
@@ -91,7 +92,10 @@ class Box:
             overlay.work.mkdir(parents=True)
             beside.append(Bind(source, volume.written, writable=True))  # the guest may have to open a closed folder
             if volume.name == WORKSPACE:
-                beside += [Bind(path, f"{layout.LAYERS}/{WORKSPACE}/{name}") for name, path in volume.layers.items()]
+                shown = {name: path for name, path in volume.layers.items() if name.startswith(SETUP)}
+                lists = {FOLDERS + name: path for name, path in volume.layers.items() if path.name == FILES}
+                shown |= {name: path.with_name(FOLDER_LIST) for name, path in lists.items()}
+                beside += [Bind(path, f"{layout.LAYERS}/{WORKSPACE}/{name}") for name, path in shown.items()]
         return [*(Bind(source, target, True, overlay) for target in volume.targets), *beside]
 
     def _make_mount_point(self, bind: Bind, volumes: list[Volume]) -> None:

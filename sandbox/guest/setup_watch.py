@@ -99,7 +99,7 @@ async def begin(_: Channel, request: Json) -> Json:
             if time.monotonic() > pause_at:
                 await loop.sleep(0)
                 pause_at = time.monotonic() + _SLICE_SECONDS
-    from .tree import seconds_to_settle
+    from .tree_manifest import seconds_to_settle
 
     await loop.sleep(seconds_to_settle(newest))
     if reads:

@@ -14,8 +14,10 @@ import time
 
 from . import archive, tree_manifest
 from .errors import Refusal
+from .git_watch import MARKS, GitWatch
 from .overlay import Overlay
-from .tree_manifest import STAMP_BYTES, UNTRUSTED
+from .scratch import MAX_IGNORED_BYTES, IgnoredWork, is_worktree
+from .tree_manifest import STAMP_BYTES, UNTRUSTED, seconds_to_settle, settled_at
 from .tree_unpack import Unpacker
 from .tree_walk import Folder, Scope, Walk, kind_of, open_file, open_folder
 
@@ -27,19 +29,27 @@ if TYPE_CHECKING:
 MANIFEST = b"listings"
 UPDATE = b"update"  # the listings that differ from the manifest's, which a snapshot sends in its place
 MAX_FILE_BYTES = 512 * 1024 * 1024  # `git apply` refuses a patch of 1 GiB
+MAX_GIT_BYTES = 256 * 1024 * 1024  # of the agent's new objects and git's state
+GIT_FOLLOWS = b"git"  # an empty section: the answer has all of git's state
 MAX_NOTES = 100
-
-_SECOND = 10**9
 
 
 class _Tree:
     """One look at the folder that a request names. `old` and `stamps` cover the subfolders that have changed."""
 
-    def __init__(self, request: dict[str, Any], sections: dict[bytes, bytes], root: int, with_setup: bool) -> None:
+    def __init__(self, request: dict[str, Any], source: BinaryIO, job: str) -> None:
+        sections, root = _read_input(request, source, unpack=job == "restore")
         self.old: dict[bytes, bytes] = {}
         self.stamps: dict[bytes, bytes] = {}
         self.changed: dict[bytes, os.stat_result] = {}
         scope, layers = Scope.decode(sections), request.get("layers", "")
+        self.scope, self.git = scope, GitWatch(request, sections, scope)
+        self.git.update() if job == "snapshot" else self.git.accept()
+        frozen = dict(scope.files) if os.path.isdir(layers) else {}
+        scope.hidden |= self.git.ignored
+        self._known_folders = set(scope.folders)
+        scope.add_apart(self.git.tracked)
+        self.ignored_work = IgnoredWork(root, scope.hidden)
         self.walk = Walk(scope, gitignore="folder" not in request, enters=self._enters)
         self._unchanged: dict[bytes, bytes] = {}  # the other folders' listings
         self._root = root
@@ -47,10 +57,9 @@ class _Tree:
         self._started = time.time_ns()
         self._manifest = tree_manifest.decode(sections.pop(MANIFEST, b""))
         listings = {**self._manifest, **tree_manifest.decode(sections.pop(UPDATE, b""))}
-        self._overlay = Overlay(layers, with_setup=with_setup) if os.path.isdir(layers) else None
+        self._overlay = Overlay(layers, with_setup=job != "restore") if os.path.isdir(layers) else None
         self._listed = {parent for prefix in listings for parent in archive.parents(prefix)} if self._overlay else set()
         self._skipped: set[bytes] = set()  # folders that are as they were at the start
-        frozen = dict(scope.files) if self._overlay else {}
 
         def take_listing(prefix: bytes) -> bytes:
             if names := frozen.pop(prefix, ()):
@@ -58,12 +67,17 @@ class _Tree:
             return listings.pop(prefix) if prefix in listings else tree_manifest.frozen_listing(names)
 
         for folder in self._folders():
+            self.ignored_work.note(folder)
+            if job == "restamp" and request["fingerprint"]:
+                self.git.ignored.update(folder.prefix + name for name in folder.ignored)
             if folder.files:
                 self._compare(folder, take_listing(folder.prefix))
         for prefix in {*listings, *(each for each in frozen if self._skipped.isdisjoint(archive.parents(each)))}:
             self.old.update(tree_manifest.stamps_in(prefix, take_listing(prefix)))
 
     def _enters(self, prefix: bytes, status: os.stat_result) -> bool:
+        if prefix[:-1] not in self._known_folders and self.scope.refs and is_worktree(self._root, prefix):
+            return False
         if self._overlay is None or self._overlay.visit(prefix, status) or prefix[:-1] in self._listed:
             return True
         self._skipped.add(prefix[:-1])
@@ -149,20 +163,13 @@ class _Tree:
         return {prefix: listing for prefix, listing in now.items() if listing != self._manifest.get(prefix)}
 
 
-def _finish(sink: BinaryIO, section: bytes, listings: dict[bytes, bytes] | None) -> None:
+def _finish(sink: BinaryIO, tree: _Tree, section: bytes, listings: dict[bytes, bytes] | None) -> None:
     if listings is not None:
         sink.write(archive.record(archive.SECTION, section, tree_manifest.encode(listings)))
+    if (marks := tree.git.changed_marks()) is not None:
+        sink.write(archive.record(archive.SECTION, MARKS, marks))
     sink.write(archive.CLOSING)
     sink.flush()
-
-
-def settled_at(ctime_ns: int) -> int:
-    """From when on a write is sure to move the ctime. File systems keep a coarse clock, some in whole seconds."""
-    return ctime_ns + (_SECOND // 50 if ctime_ns % _SECOND else 2 * _SECOND)
-
-
-def seconds_to_settle(ctime_ns: int) -> float:
-    return min(max((settled_at(ctime_ns) - time.time_ns()) / _SECOND, 0), 2)
 
 
 def _read_input(request: dict[str, Any], source: BinaryIO, *, unpack: bool) -> tuple[dict[bytes, bytes], int]:
@@ -189,23 +196,19 @@ def _read_input(request: dict[str, Any], source: BinaryIO, *, unpack: bool) -> t
         raise Refusal("internal", f"cannot use {request['root']}: {error}") from None
 
 
-def _look(request: dict[str, Any], source: BinaryIO) -> _Tree:
-    return _Tree(request, *_read_input(request, source, unpack=False), with_setup=True)
-
-
 def _unpack(request: dict[str, Any], source: BinaryIO, sink: BinaryIO) -> None:
     _read_input(request, source, unpack=True)
 
 
 def _restore(request: dict[str, Any], source: BinaryIO, sink: BinaryIO) -> None:
-    tree = _Tree(request, *_read_input(request, source, unpack=True), with_setup=False)
+    tree = _Tree(request, source, "restore")
     tree.distrust_fresh()
     sink.write(archive.OPENING)
-    _finish(sink, MANIFEST, tree.listings())
+    _finish(sink, tree, MANIFEST, tree.listings())
 
 
 def _restamp(request: dict[str, Any], source: BinaryIO, sink: BinaryIO) -> None:
-    tree = _look(request, source)
+    tree = _Tree(request, source, "restamp")
     if request["fingerprint"]:
         # The daemon has no copy of these, so it could not tell a file written again from one that was changed.
         for path in tree.changed:
@@ -213,37 +216,90 @@ def _restamp(request: dict[str, Any], source: BinaryIO, sink: BinaryIO) -> None:
     # Every stamp must be trusted, since sending a file again would put it in the patch.
     time.sleep(max((seconds_to_settle(status.st_ctime_ns) for status in tree.changed.values()), default=0))
     sink.write(archive.OPENING)
-    _finish(sink, MANIFEST, tree.listings())
+    _finish(sink, tree, MANIFEST, tree.listings())
 
 
 def _snapshot(request: dict[str, Any], source: BinaryIO, sink: BinaryIO) -> None:
-    tree = _look(request, source)
+    tree = _Tree(request, source, "snapshot")
     sink.write(archive.OPENING)
-    unseen = tree.walk.unseen
+    try:
+        deleted = _find_deleted(tree)
+        tree.distrust_fresh()
+        same = tree.git.as_at_start([*deleted, *tree.changed])
+        for path in same & tree.scope.sparse:  # git has checked it out, and the agent has left it so
+            if tree.changed.pop(path, None):
+                deleted.append(path)
+        for kind, paths in ((archive.SAME, list(same)), (archive.DELETED, deleted)):
+            for path in paths:
+                sink.write(archive.record(kind, path))
+        room = _send_changed(tree, sink, request["max_bytes"], request["max_files"])
+        if "folder" not in request:
+            _send_aside(tree, sink, request["root"], room, {path.rpartition(b"/")[2] for path in deleted})
+    finally:
+        tree.git.scratch.remove()
+    notes = [*tree.git.notes, *tree.walk.notes]
+    if len(notes) > MAX_NOTES:
+        notes[MAX_NOTES - 1 :] = [f"{len(notes) - MAX_NOTES + 1} more paths were left out"]
+    for note in notes:
+        sink.write(archive.record(archive.NOTE, note.encode()))
+    _finish(sink, tree, UPDATE, tree.update() if tree.stamps != tree.old else None)
+
+
+def _find_deleted(tree: _Tree) -> list[bytes]:
+    deleted, unseen = [], tree.walk.unseen
     for path in tree.old.keys() - tree.stamps.keys():
         if unseen and not unseen.isdisjoint([b"", path, *archive.parents(path)]):
             tree.keep_old(path)
         elif fault := archive.path_fault(path):  # the walk lets a tracked file pass, whatever its name
             tree.walk.notes.append(archive.describe(path, fault))
         else:
-            sink.write(archive.record(archive.DELETED, path))
-    tree.distrust_fresh()
-    _send_changed(tree, sink, request["max_bytes"], request["max_files"])
-    notes = tree.walk.notes
-    if len(notes) > MAX_NOTES:
-        notes[MAX_NOTES - 1 :] = [f"{len(notes) - MAX_NOTES + 1} more paths were left out"]
-    for note in notes:
-        sink.write(archive.record(archive.NOTE, note.encode()))
-    _finish(sink, UPDATE, tree.update() if tree.stamps != tree.old else None)
+            deleted.append(path)
+    return deleted
 
 
-def _send_changed(tree: _Tree, sink: BinaryIO, room: int, slots: int) -> None:
+def _send_aside(tree: _Tree, sink: BinaryIO, root: str, room: int, deleted_names: set[bytes]) -> None:
+    """Git's state, if it has changed; and the ignored files that look like work."""
+    if tree.git.exported is not None:
+        try:
+            if sum(map(os.path.getsize, tree.git.exported.values())) > min(room, MAX_GIT_BYTES):
+                raise OSError(
+                    errno.EFBIG, f"it is larger than the {min(room, MAX_GIT_BYTES)} bytes that there is room for"
+                )
+            for path, source in tree.git.exported.items():
+                room -= _send_file(sink, path, source, room)
+        except OSError as error:
+            tree.git.give_up(str(error.strerror))
+        else:
+            sink.write(archive.record(archive.SECTION, GIT_FOLLOWS))
+    for path in tree.ignored_work.paths(deleted_names):
+        try:
+            room -= _send_file(sink, path, os.fsencode(root) + b"/" + path, min(room, MAX_IGNORED_BYTES))
+        except OSError:  # it is no part of the patch
+            continue
+
+
+def _send_file(sink: BinaryIO, path: bytes, source: bytes, limit: int) -> int:
+    fd, status = open_file(None, source)
+    try:
+        if status.st_size > limit:
+            raise OSError(errno.EFBIG, "there is no room for it")
+        sink.write(archive.header(archive.ASIDE, path, status.st_size))
+        archive.write_content(sink, fd, status.st_size)
+    finally:
+        os.close(fd)
+    return status.st_size
+
+
+def _send_changed(tree: _Tree, sink: BinaryIO, room: int, slots: int) -> int:
+    """Returns the room that is left."""
     # Small files first: one huge file must not crowd out the edits.
     for path in sorted(tree.changed, key=lambda path: tree.changed[path].st_size):
         old = tree.old.get(path, b"")
         stamp, fingerprint = old[:STAMP_BYTES], old[STAMP_BYTES:]
         if stamp == tree.stamps[path] != UNTRUSTED or (fingerprint and fingerprint == tree.fingerprint(path)):
             tree.stamps[path] += fingerprint
+            continue
+        if path.endswith(b".pyc") and b"__pycache__/" in path:  # some projects have committed theirs
             continue
         try:
             if fault := archive.path_fault(path):
@@ -268,6 +324,7 @@ def _send_changed(tree: _Tree, sink: BinaryIO, room: int, slots: int) -> None:
             sink.write(archive.record(archive.TORN, path))
             tree.walk.give_up(path, "it shrank while it was read")
             tree.keep_old(path)
+    return room
 
 
 JOBS: dict[str, Callable[[dict[str, Any], BinaryIO, BinaryIO], None]] = {

@@ -8,6 +8,7 @@ folder that is gone. On an overlay, a folder with no listing is as it was at the
 from __future__ import annotations
 
 import struct
+import time
 from itertools import starmap
 from operator import attrgetter
 
@@ -17,6 +18,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Collection
 
+_SECOND = 10**9
 _SIZES = struct.Struct(">HI")
 # The times are floats, which no date overflows. What they round away is far less than a file takes to settle.
 _STAMP = struct.Struct(">QqIdd")
@@ -82,3 +84,12 @@ def listings_of(stamps: dict[bytes, bytes]) -> dict[bytes, bytes]:
             body = b"".join(each[:STAMP_BYTES] for each in found) + b"/".join(each[STAMP_BYTES:] for each in found)
         listings[prefix] = b"/".join(names) + b"\0" + body
     return listings
+
+
+def settled_at(ctime_ns: int) -> int:
+    """From when on a write is sure to move the ctime. File systems keep a coarse clock, some in whole seconds."""
+    return ctime_ns + (_SECOND // 50 if ctime_ns % _SECOND else 2 * _SECOND)
+
+
+def seconds_to_settle(ctime_ns: int) -> float:
+    return min(max((settled_at(ctime_ns) - time.time_ns()) / _SECOND, 0), 2)

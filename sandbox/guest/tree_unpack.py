@@ -40,6 +40,9 @@ class Unpacker:
             self._remove(path)
             self._create(record, source)
 
+    def folders(self) -> set[bytes]:
+        return self._folders - {b""}
+
     def finish(self) -> None:
         """Modes come last, and a folder's after its contents', since they may shut us out."""
         for path in sorted(self._modes, reverse=True):

@@ -19,6 +19,12 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
 
+# What tools keep for themselves, wherever they run. It counts as ignored.
+CACHES = frozenset(
+    b"__pycache__ .pytest_cache .mypy_cache .ruff_cache .hypothesis .tox .nox .coverage .ipynb_checkpoints "
+    b".eslintcache .stylelintcache .parcel-cache .turbo .nyc_output .gradle .phpunit.result.cache".split()
+)
+
 _FOLDER_FLAGS = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 _FILE_FLAGS = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
 
@@ -32,6 +38,9 @@ class Scope:
         self.hidden: set[bytes] = set()  # nothing else at or under these counts
         # For each repository's folder (empty, or with a final slash): the rules from outside its tree, as (lead, text).
         self.outer_rules: dict[bytes, list[tuple[bytes, bytes]]] = {}
+        # For each repository with a copy of its `.git`: lines of an id and a name, for HEAD and then each ref.
+        self.refs: dict[bytes, bytes] = {}
+        self.sparse: set[bytes] = set()  # tracked files that a sparse checkout has left out
 
     def add(self, path: bytes) -> None:
         cut = path.rfind(b"/") + 1
@@ -39,6 +48,13 @@ class Scope:
             self.files[prefix] = set()
             self.folders.update(archive.parents(path))
         self.files[prefix].add(path[cut:])
+
+    def add_apart(self, paths: set[bytes]) -> None:
+        """Leaves the sets of names that it has handed out as they were."""
+        for prefix in {path[: path.rfind(b"/") + 1] for path in paths} & self.files.keys():
+            self.files[prefix] = set(self.files[prefix])
+        for path in paths:
+            self.add(path)
 
     def has_file(self, path: bytes) -> bool:
         cut = path.rfind(b"/") + 1
@@ -51,6 +67,8 @@ class Scope:
             b"folders": b"\0".join(self.folders),
             b"hidden": b"\0".join(self.hidden),
             b"rules": to_json(rules),
+            b"refs": b"\0".join(b"%s\0%s" % pair for pair in self.refs.items()),
+            b"sparse": b"\0".join(self.sparse),
         }
         return b"".join(archive.record(archive.SECTION, name, data) for name, data in sections.items())
 
@@ -60,6 +78,8 @@ class Scope:
         files, folders, hidden = (sections.get(name, b"").split(b"\0") for name in (b"files", b"folders", b"hidden"))
         scope.files = {prefix: set(names.split(b"/")) for prefix, names in zip(files[::2], files[1::2])}
         scope.folders, scope.hidden = set(folders), set(hidden)
+        refs = sections.get(b"refs", b"").split(b"\0")
+        scope.refs, scope.sparse = dict(zip(refs[::2], refs[1::2])), set(sections.get(b"sparse", b"").split(b"\0"))
         for key, value in from_json(sections.get(b"rules", b"{}")).items():
             scope.outer_rules[bytes.fromhex(key)] = [(bytes.fromhex(a), bytes.fromhex(b)) for a, b in value]
         return scope
@@ -155,6 +175,7 @@ class Walk:
             shut = (
                 closed or path in scope.hidden or name.startswith(DRAFT_PREFIX) or is_ignored(layers, path, is_folder)
             )
+            shut = shut or (self._gitignore and name in CACHES)
             if shut and not (path in scope.folders if is_folder else name in known):
                 ignored[name] = status
             elif fault := archive.path_fault(path, is_link=kind == stat.S_IFLNK):
@@ -180,7 +201,7 @@ class Walk:
             return file.read(MAX_RULES_BYTES).rpartition(b"\n")[0]
 
 
-def open_file(folder: int, name: bytes) -> tuple[int, os.stat_result]:
+def open_file(folder: int | None, name: bytes) -> tuple[int, os.stat_result]:
     fd = os.open(name, _FILE_FLAGS, dir_fd=folder)
     status = os.fstat(fd)
     if not stat.S_ISREG(status.st_mode):

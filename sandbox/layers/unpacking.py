@@ -11,9 +11,10 @@ import zlib
 from typing import BinaryIO
 
 from pinfold.sandbox.guest import archive
+from pinfold.sandbox.guest.overlay import folder_mark
 from pinfold.sandbox.guest.tree_unpack import Unpacker
 
-FILES, DELETIONS = "files", "deletions"
+FILES, DELETIONS, FOLDER_LIST = "files", "deletions", "folders"
 _BUFFER_BYTES = 256 * 1024
 
 
@@ -30,6 +31,10 @@ def unpack(source: BinaryIO, share: int, shares: int) -> None:
             _mark_deleted(b"%s/%s" % (DELETIONS.encode(), record.path))
         else:
             files.apply(record, source)
+    with open(FOLDER_LIST, "ab", buffering=0) as marks:
+        marks.write(
+            b"".join(folder_mark(path, os.lstat(b"%s/%s" % (FILES.encode(), path))) for path in files.folders())
+        )
     files.finish()
 
 

@@ -35,7 +35,7 @@ class Tree:
     def __init__(self, shelf: Shelf) -> None:
         self._shelf = shelf
         state = shelf.load()
-        self._changes = shelf.read_changes(state.files)
+        self._changes = shelf.read_changes(state.aside) | shelf.read_changes(state.files)
         self._catalog = shelf.catalog(state)
         self._base_bytes = shelf.base_bytes()
         self._versions: dict[bytes, object] = {}

@@ -12,7 +12,7 @@ from anyio.from_thread import check_cancelled
 
 from pinfold.contract.errors import Conflict, TooLarge
 from pinfold.sandbox.guest import archive
-from pinfold.sandbox.guest.tree import settled_at
+from pinfold.sandbox.guest.tree_manifest import settled_at
 from pinfold.sandbox.guest.tree_walk import kind_of, open_file
 from pinfold.sandbox.workspace.catalog import UNTRUSTED, Catalog, Entry, folders_above
 

@@ -17,7 +17,7 @@ from pinfold.sandbox.guest.tree_walk import Folder, Scope, Walk
 from pinfold.sandbox.workspace.base import BaseWriter, Unreadable
 from pinfold.sandbox.workspace.lending import Lending
 from pinfold.sandbox.workspace.repository import GITLINK, Repository, blaming
-from pinfold.sandbox.workspace.shelf import INDEX, SCOPE, Index, Shelf, State
+from pinfold.sandbox.workspace.shelf import INDEX, SCOPE, UNTRACKED, Index, Shelf, State
 
 
 async def check_source(cwd: Path, settings: WorkspaceSettings) -> None:
@@ -49,7 +49,9 @@ def capture_folder(source: Source, writer: BaseWriter, shelf: Shelf) -> State:
         repository = Repository.around(root)
         capture = _Capture(root, source, writer, shelf.folder)
         capture.exclude([*source.exclude, shelf.folder])
-        capture.run(repository, _find_commit(root, repository, source.settings))
+        commit = _find_commit(root, repository, source.settings)
+        capture.run(repository, commit)
+        git_start = _describe_start(repository, commit, capture.scope) if repository else None
     writer.finish()
     (shelf.folder / INDEX).write_bytes(Index.encode(writer.indexed))
     (shelf.folder / SCOPE).write_bytes(archive.OPENING + capture.scope.encode())
@@ -57,9 +59,25 @@ def capture_folder(source: Source, writer: BaseWriter, shelf: Shelf) -> State:
     if len(capture.notes) > MAX_NOTES:
         notes.append(f"{len(capture.notes) - MAX_NOTES} more starting files were left out")
     state = State(has_base=True, object_format=repository.object_format if repository else "sha1", notes=notes)
+    if git_start:
+        state.git_start = git_start
+        (shelf.folder / UNTRACKED).write_bytes(
+            b"" if commit else b"".join(path + b"\0" for path in capture.untracked())
+        )
     if capture.lending:
         state.lent, state.mounted = capture.lending.copied, capture.lending.mounted
     return state
+
+
+def _describe_start(repository: Repository, commit: str | None, scope: Scope) -> dict[str, str | None]:
+    branch = None if commit else repository.git.optional("symbolic-ref", "--quiet", "HEAD")
+    first, _, name = scope.refs.get(b"", b"").partition(b"\n")[0].partition(b" ")
+    return {
+        "commit": commit or repository.commit_of("HEAD"),
+        "branch": branch.removeprefix(b"refs/heads/").decode(errors="replace") if branch else None,
+        "subfolder": repository.lead.decode(errors="replace"),
+        "base": first.decode() if name == b"HEAD" else None,
+    }
 
 
 def check_folder(cwd: Path) -> Path:
@@ -119,9 +137,12 @@ class _Capture:
             self.scope.outer_rules = self._on_disk.outer_rules
             for prefix, each in self._repositories.items():
                 if not self._direct:
-                    each.write_git_dir(self._writer, prefix, None, self._scratch)
+                    self.scope.refs[prefix] = each.write_git_dir(self._writer, prefix, None, self._scratch)
         if self.lending:
             self.lending.write(self._writer)
+
+    def untracked(self) -> list[bytes]:
+        return [path for path in self._writer.indexed if not self._on_disk.has_file(path)]
 
     def _list_base(self) -> None:
         for path in self._writer.indexed:
@@ -162,7 +183,7 @@ class _Capture:
         submodules, notes = repository.write_commit(self._writer, prefix, commit)
         self.notes += notes
         self.scope.outer_rules[prefix] = repository.outer_rules
-        repository.write_git_dir(self._writer, prefix, commit, self._scratch)
+        self.scope.refs[prefix] = repository.write_git_dir(self._writer, prefix, commit, self._scratch)
         for name, pinned in submodules.items():
             self._writer.folder(prefix + name)
             submodule = self._nested(prefix + name + b"/")

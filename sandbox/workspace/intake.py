@@ -1,6 +1,7 @@
 """Checks a guest's answer, which may be anything, and files it on the shelf. All calls block."""
 
 import hashlib
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import BinaryIO
@@ -9,11 +10,15 @@ from anyio.from_thread import check_cancelled
 
 from pinfold.sandbox.guest import archive
 from pinfold.sandbox.guest.archive import BadArchive
-from pinfold.sandbox.guest.tree import MANIFEST, MAX_FILE_BYTES, MAX_NOTES, UPDATE
+from pinfold.sandbox.guest.git_watch import MARKS
+from pinfold.sandbox.guest.tree import GIT_FOLLOWS, MANIFEST, MAX_FILE_BYTES, MAX_NOTES, UPDATE
 from pinfold.sandbox.workspace.shelf import Changes, Content, Index, Shelf
 
 MAX_MANIFEST_BYTES = 256 * 1024 * 1024
 _MAX_DELETIONS = 1_000_000
+_MAX_ASIDE = 100_000
+_MAX_CONVERTED_BYTES = 32 * 1024 * 1024
+_IDENT = re.compile(rb"\$Id:[^$\n]*\$")
 _MAX_NOTE_BYTES = 4096
 
 
@@ -26,10 +31,14 @@ class Answer:
     files: dict[bytes, tuple[bytes, int, int]] = field(default_factory=dict)  # kind, offset, size
     deleted: set[bytes] = field(default_factory=set)
     notes: list[str] = field(default_factory=list)
+    marks: str | None = None  # None: as before
+    same: set[bytes] = field(default_factory=set)  # that git holds to be as in the starting commit
+    aside: dict[bytes, tuple[bytes, int, int]] = field(default_factory=dict)
+    has_git: bool = False  # `aside` has all of git's state; otherwise none of it counts
 
     @property
     def size(self) -> int:
-        return sum(size for _, _, size in self.files.values())
+        return sum(size for _, _, size in (*self.files.values(), *self.aside.values()))
 
 
 def read_answer(shelf: Shelf, spool: Path, max_bytes: int, max_files: int) -> Answer:
@@ -50,18 +59,26 @@ def read_answer(shelf: Shelf, spool: Path, max_bytes: int, max_files: int) -> An
                     source.seek(size, 1)
                 elif not 0 < size < 4096 or 0 in archive.read_exactly(source, size):
                     raise BadArchive("a link has an impossible target")
+            elif kind == archive.ASIDE:
+                if (max_bytes := max_bytes - size) < 0 or len(answer.aside) >= _MAX_ASIDE:
+                    raise BadArchive("it holds more than was allowed")
+                if not archive.is_relative(path) or len(path) > archive.MAX_PATH:
+                    raise BadArchive(archive.describe(path, "its path is not a plain relative one"))
+                answer.aside[path] = (archive.FILE, source.tell(), size)
+                source.seek(size, 1)
             elif kind == archive.SECTION and path in (MANIFEST, UPDATE) and not answer.manifest:
-                if size > MAX_MANIFEST_BYTES:
-                    raise BadArchive("its manifest is too large")
-                answer.manifest = shelf.new_name("manifest")
-                with open(shelf.folder / answer.manifest, "wb") as manifest:
-                    manifest.write(archive.OPENING + archive.header(kind, path, size))
-                    manifest.writelines(archive.read_chunks(source, size))
+                answer.manifest = _keep_section(shelf, record, source)
+            elif kind == archive.SECTION and path == MARKS and not answer.marks:
+                answer.marks = _keep_section(shelf, record, source)
             elif size:
                 raise BadArchive("a record has content that does not belong")
             elif kind == archive.DELETED and len(answer.deleted) < _MAX_DELETIONS:
                 _check_path(path)
                 answer.deleted.add(path)
+            elif kind == archive.SAME and len(answer.same) < _MAX_DELETIONS:
+                answer.same.add(path)
+            elif kind == archive.SECTION and path == GIT_FOLLOWS:
+                answer.has_git = True
             elif kind == archive.TORN and path in answer.files:
                 del answer.files[path]
             elif kind == archive.NOTE and len(answer.notes) < MAX_NOTES:
@@ -73,10 +90,21 @@ def read_answer(shelf: Shelf, spool: Path, max_bytes: int, max_files: int) -> An
     return answer
 
 
+def _keep_section(shelf: Shelf, record: archive.Record, source: BinaryIO) -> str:
+    """As a file that can be sent back as it is."""
+    if record.size > MAX_MANIFEST_BYTES:
+        raise BadArchive("its manifest is too large")
+    with open(shelf.folder / (name := shelf.new_name("manifest")), "wb") as file:
+        file.write(archive.OPENING + archive.header(record.kind, record.path, record.size))
+        file.writelines(archive.read_chunks(source, record.size))
+    return name
+
+
 def merge(shelf: Shelf, answer: Answer, before: Changes, index: Index) -> Changes:
     changes = dict(before)
-    for path in answer.deleted | _displaced(answer, before, index):
-        if index.get(path):
+    displaced = _displaced(answer, before, index)
+    for path in answer.deleted | displaced:
+        if index.get(path) and (path not in answer.same or path in displaced):  # or a sparse checkout took it away
             changes[path] = None
         else:
             changes.pop(path, None)
@@ -87,7 +115,11 @@ def merge(shelf: Shelf, answer: Answer, before: Changes, index: Index) -> Change
             old, original = before.get(path), index.get(path)
             source.seek(offset)
             digest, extends_old = _digest(source, size, old)
-            if original and original[:2] == (kind, size) and shelf.digest(original) == digest:
+            is_original = original and original[:2] == (kind, size) and shelf.digest(original) == digest
+            if original and path in answer.same and original.kind == kind and size <= _MAX_CONVERTED_BYTES:
+                source.seek(offset)
+                is_original = _as_stored(source.read(size)) == _as_stored(shelf.read(original, 0, 2 * size + 4096))
+            if is_original:
                 changes.pop(path, None)
                 continue
             # A conversation grows by appending, and is saved after every turn: keep only what is new.
@@ -98,6 +130,11 @@ def merge(shelf: Shelf, answer: Answer, before: Changes, index: Index) -> Change
                 pack.writelines(archive.read_chunks(source, size - kept))
             changes[path] = Content(kind, size, digest, extents)
     return changes
+
+
+def _as_stored(content: bytes) -> bytes:
+    """Without what git adds when it checks a file out."""
+    return _IDENT.sub(b"$Id$", content.replace(b"\r\n", b"\n"))
 
 
 def _check_path(path: bytes, *, is_link: bool = False) -> None:

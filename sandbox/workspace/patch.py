@@ -13,11 +13,11 @@ from pinfold.contract.files import ChangedFile, encode_path
 from pinfold.sandbox.guest import archive
 from pinfold.sandbox.workspace.apart import run_apart, serve
 from pinfold.sandbox.workspace.git import Git
+from pinfold.sandbox.workspace.history import MODES
 from pinfold.sandbox.workspace.hunks import widen
 from pinfold.sandbox.workspace.large_files import LargeFiles
 from pinfold.sandbox.workspace.shelf import Changes, Index, Shelf, sync
 
-_MODES = {archive.FILE: b"100644", archive.PROGRAM: b"100755", archive.LINK: b"120000"}
 _STATUSES = {b"A": "added", b"D": "deleted", b"M": "modified", b"T": "modified", b"R": "renamed"}
 _CONFIG = "[core]\nfsync = none\n[pack]\ncompression = 0\n[fastimport]\nunpackLimit = 0\n"
 _DIFF = ("diff-tree", "-r", "-l1000", "refs/heads/old", "refs/heads/new")
@@ -110,7 +110,7 @@ def _feed(sink: IO[bytes], large: LargeFiles, branch: bytes, files: Changes) -> 
         if content:
             quoted = re.sub(rb'[^ -~]|["\\]', lambda match: b"\\%03o" % match[0][0], path)
             size, chunks = large.for_git(path, content)
-            sink.write(b'M %s inline "%s"\ndata %d\n' % (_MODES[content.kind], quoted, size))
+            sink.write(b'M %s inline "%s"\ndata %d\n' % (MODES[content.kind].encode(), quoted, size))
             for chunk in chunks:
                 check_cancelled()
                 sink.write(chunk)

@@ -121,8 +121,8 @@ class Repository:
         paths.update(hooks, (hook for folder in hooks for hook in folder.glob("*")))
         return paths | {path.resolve() for path in paths}
 
-    def write_git_dir(self, writer: BaseWriter, prefix: bytes, commit: str | None, scratch: Path) -> None:
-        """With a commit, HEAD is detached there; else HEAD and the index are the user's."""
+    def write_git_dir(self, writer: BaseWriter, prefix: bytes, commit: str | None, scratch: Path) -> bytes:
+        """With a commit, HEAD is detached there; else HEAD and the index are the user's. Returns its `Scope.refs`."""
         target = prefix + b".git/"
         for name in (b"objects/info", b"objects/pack", b"refs/heads", b"refs/tags"):
             writer.folder(target + name)
@@ -131,9 +131,8 @@ class Repository:
         writer.data(target + b"info/exclude", b"\n".join(excludes))
         with tempfile.TemporaryDirectory(dir=scratch) as folder:
             if self.lead:
-                self._write_subtree(writer, target, commit or self.commit_of("HEAD"), Path(folder))
-                return
-            self._write_refs(writer, target, commit)
+                return self._write_subtree(writer, target, commit or self.commit_of("HEAD"), Path(folder))
+            refs = self._write_refs(writer, target, commit)
             if commit:
                 self._borrower(Path(folder)).output("read-tree", commit)
                 _copy(writer, Path(folder), rb"index", target)
@@ -145,8 +144,9 @@ class Repository:
         for objects in self._object_folders():
             for name in filter(_OBJECT_FOLDER.fullmatch, os.listdir(bytes(objects))):
                 _copy(writer, objects / name.decode(), _OBJECT_FILE.pattern, b"%sobjects/%s/" % (target, name))
+        return refs
 
-    def _write_refs(self, writer: BaseWriter, target: bytes, commit: str | None) -> None:
+    def _write_refs(self, writer: BaseWriter, target: bytes, commit: str | None) -> bytes:
         packed = []
         for line in self.git.output("for-each-ref", "--format=%(objectname) %(refname) %(symref)").splitlines():
             object_id, name, points_to = line.split(b" ")
@@ -158,13 +158,15 @@ class Repository:
         branch = None if commit else self.git.optional("symbolic-ref", "--quiet", "HEAD")
         head = b"ref: " + branch if branch else (commit or self.require("HEAD")).encode()
         writer.data(target + b"HEAD", head + b"\n")
+        tip = commit or self.commit_of("HEAD")
+        return b"".join([*([b"%s HEAD\n" % tip.encode()] if tip else []), *packed])
 
-    def _write_subtree(self, writer: BaseWriter, target: bytes, commit: str | None, scratch: Path) -> None:
+    def _write_subtree(self, writer: BaseWriter, target: bytes, commit: str | None, scratch: Path) -> bytes:
         """One commit of this folder alone, so that `git diff` works and the rest of the history stays out."""
         writer.data(target + b"HEAD", b"ref: refs/heads/main\n")
         tree = commit and self.tree_at(commit)
         if not tree:
-            return
+            return b""
         git = self._borrower(scratch)
         text = f"tree {tree}\nauthor Pinfold <> 0 +0000\ncommitter Pinfold <> 0 +0000\n\nStart\n"
         start = git.output("hash-object", "-w", "-t", "commit", "--stdin", stdin=text.encode())
@@ -173,6 +175,7 @@ class Repository:
         writer.data(target + b"refs/heads/main", start)
         _copy(writer, scratch, rb"index", target)
         _copy(writer, scratch / "objects/pack", _OBJECT_FILE.pattern, target + b"objects/pack/")
+        return b"%s HEAD\n%s refs/heads/main\n" % (start.strip(), start.strip())
 
     def write_commit(self, writer: BaseWriter, prefix: bytes, commit: str) -> tuple[dict[bytes, str], list[str]]:
         """Write the files as git stores them, through no filter. Returns the submodules' commits, and notes."""

@@ -28,6 +28,7 @@ DELTA = "delta"  # how they differ from that, where it was written for an earlie
 CATALOGS = {BASE: "catalog", DELTA: "delta-catalog"}
 INDEX = "index"  # where in those two the files lie that a patch may touch
 SCOPE = "scope"  # tells the guest which files count
+UNTRACKED = "untracked"  # the indexed files that the user's git did not track, each followed by a NUL
 _STATE = "state.json"
 
 
@@ -63,6 +64,10 @@ class State:
     capture_id: str = ""  # the same for all sessions that stem from one look at the user's folder
     lent: list[str] = field(default_factory=list)  # ignored dependencies and build output among the starting files
     mounted: dict[str, list[str]] = field(default_factory=dict)  # those too large for that, and what each must hide
+    git_start: dict[str, Any] | None = None  # the fields of `files.Start`, and `base`; with it comes UNTRACKED
+    aside: str | None = None  # what forks get beside the changes: git's state, and new ignored source files
+    asides: dict[str, str | None] = field(default_factory=dict)  # by checkpoint
+    marks: str | None = None  # the guest's own notes on git
     is_whole: bool = False  # the latest snapshot left nothing out
     start_given_up: bool = False
     originals: str | None = None  # what is then left of the starting files: those that a patch needs
@@ -71,15 +76,16 @@ class State:
         return list(self.archive_ids or [BASE]) if self.has_base else []
 
     def starting_files(self) -> list[str]:
-        return [SCOPE, INDEX, *self.archives(), *map(CATALOGS.__getitem__, self.archive_ids)] if self.has_base else []
+        names = [SCOPE, INDEX, *self.archives(), *map(CATALOGS.__getitem__, self.archive_ids)] if self.has_base else []
+        return [*names, UNTRACKED] if self.git_start else names
 
     def known_files(self) -> list[str | None]:
         """What the guest needs to tell what has changed in the workspace."""
-        return [SCOPE if self.has_base else None, self.files_manifest, self.files_update]
+        return [SCOPE if self.has_base else None, self.files_manifest, self.files_update, self.marks]
 
     def saved_files(self) -> set[str]:
         manifests = (self.files_manifest, self.conversation_manifest, self.files_update, self.conversation_update)
-        return set(self.packs).union(*self.packs.values(), filter(None, manifests))
+        return set(self.packs).union(*self.packs.values(), filter(None, (*manifests, self.marks)))
 
     def at(self, checkpoint: str | None) -> tuple[str | None, str | None]:
         if checkpoint is None:
@@ -87,6 +93,10 @@ class State:
         if checkpoint not in self.checkpoints:
             raise NotFound(f"no files were saved for turn {checkpoint!r}; name a turn of this session that has ended")
         return self.checkpoints[checkpoint]
+
+    def aside_at(self, checkpoint: str | None) -> str | None:
+        self.at(checkpoint)
+        return self.aside if checkpoint is None else self.asides.get(checkpoint)
 
 
 def starting_content(kind: bytes, offset: int, size: int, base_bytes: float) -> Content:
@@ -125,7 +135,8 @@ class Shelf:
             return State()
 
     def commit(self, state: State) -> None:
-        trees = {state.start, state.files, state.conversation, state.originals}.union(*state.checkpoints.values())
+        trees = {state.start, state.files, state.conversation, state.originals, state.aside, *state.asides.values()}
+        trees = trees.union(*state.checkpoints.values())
         state.packs = {tree: packs for tree, packs in state.packs.items() if tree in trees}
         if state.packs or state.checkpoints:
             self._commit_durably(state)

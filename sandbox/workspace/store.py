@@ -9,7 +9,7 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppres
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 import anyio
 from anyio.abc import ByteStream
@@ -21,14 +21,18 @@ from pinfold.contract.errors import Conflict, InternalError, PinfoldError, TooLa
 from pinfold.contract.files import encode_path
 from pinfold.sandbox.cache import Cache, share
 from pinfold.sandbox.guest import archive
+from pinfold.sandbox.guest.git_watch import INHERITED
 from pinfold.sandbox.workspace.capture import Source
 from pinfold.sandbox.workspace.freezing import freeze
+from pinfold.sandbox.workspace.history import is_gits, replacing_git
 from pinfold.sandbox.workspace.intake import MAX_MANIFEST_BYTES, Answer, merge, read_answer
 from pinfold.sandbox.workspace.patch import Patch, make_patch
 from pinfold.sandbox.workspace.shelf import SCOPE, Changes, Index, Shelf, State
 from pinfold.sandbox.workspace.thinning import give_up_start
 
 MAX_CHANGED_FILES = 100_000  # in one snapshot
+
+T = TypeVar("T")
 
 _Ask = Callable[[int], Awaitable[Answer]]  # given the room
 
@@ -85,7 +89,9 @@ class Workspace:
             state = await freeze(source, self.shelf, cache, self._max_bytes) if source else State()
             await run_sync(self._commit, replace(state, capture_id=secrets.token_hex(8)))
 
-    async def inherit(self, other: "Workspace", checkpoint: str | None, *, conversation: bool) -> None:
+    async def inherit(
+        self, other: "Workspace", checkpoint: str | None, *, conversation: bool, commits: bool = True
+    ) -> None:
         """Start from another's files, and keep them when it is deleted. Patches stay relative to its start."""
 
         def work() -> None:
@@ -94,8 +100,9 @@ class Workspace:
             state = State(theirs.has_base, theirs.object_format, start=files, files=files)
             state.archive_ids, state.capture_id = theirs.archive_ids, theirs.capture_id
             state.lent, state.mounted = theirs.lent, theirs.mounted
+            state.git_start, state.aside = theirs.git_start, theirs.aside_at(checkpoint) if commits else None
             state.conversation = talk if conversation else None
-            state.packs = {name: theirs.packs[name] for name in (files, state.conversation) if name}
+            state.packs = {name: theirs.packs[name] for name in (files, state.conversation, state.aside) if name}
             self.shelf.reset()
             for name in set(state.packs).union(*state.packs.values(), state.starting_files()):
                 share(other.shelf.folder / name, self.shelf.folder / name)
@@ -115,11 +122,12 @@ class Workspace:
             state = self.require_start()
             state.files_manifest = state.conversation_manifest = state.files_update = state.conversation_update = None
             archives = [] if is_overlaid else state.archives()
-            if archives or state.files:
-                stream = self._stream([SCOPE, *archives] if state.has_base else [], state.files)
-                state.files_manifest = (await self._run(jobs, "restore", self._files, stream)).manifest
+            if archives or state.files or state.aside:
+                stream = self._stream([SCOPE, *archives] if state.has_base else [], self._inheritance(state))
+                answer = await self._run(jobs, "restore", self._files, stream)
+                state.files_manifest, state.marks = answer.manifest, answer.marks
             if self._conversation and state.conversation:
-                stream = self._stream([], state.conversation)
+                stream = self._stream([], self._records(self.shelf.read_changes(state.conversation)))
                 state.conversation_manifest = (await self._run(jobs, "restore", self._conversation, stream)).manifest
             state.restored = True
             await run_sync(self._commit, state)
@@ -130,7 +138,7 @@ class Workspace:
             state = self.shelf.load()
             request = {**self._files, "fingerprint": state.restored}
             answer = await self._run(jobs, "restamp", request, self._stream(state.known_files()))
-            state.files_manifest, state.files_update = answer.manifest, None
+            state.files_manifest, state.files_update, state.marks = answer.manifest, None, answer.marks or state.marks
             state.restored = True
             await run_sync(self._commit, state)
 
@@ -154,6 +162,11 @@ class Workspace:
             if on_fetched:
                 on_fetched()
             return await run_sync(self._save, state, checkpoint, files, talk)
+
+    async def look(self, read: Callable[[Shelf], T]) -> T:
+        """Runs a function that blocks, while nothing on the shelf changes."""
+        async with self._exclusive():
+            return await run_sync(read, self.shelf)
 
     async def patch(self, checkpoint: str | None) -> Patch:
         """From the first start to that checkpoint, or to the latest snapshot. It needs no sandbox."""
@@ -179,20 +192,33 @@ class Workspace:
         check_cancelled()
         self.shelf.commit(state)
 
-    def _stream(self, names: Iterable[str | None], changes: str | None = None) -> Iterator[bytes]:
-        """A job's input: files of the shelf as they are, then changes to make."""
+    def _stream(self, names: Iterable[str | None], records: Iterable[bytes] = ()) -> Iterator[bytes]:
+        """A job's input: files of the shelf as they are, then more records."""
         yield archive.OPENING
         for name in filter(None, names):
             with open(self.shelf.folder / name, "rb", buffering=0) as file:
                 while chunk := file.read(archive.CHUNK):
                     yield chunk
-        for path, content in sorted(self.shelf.read_changes(changes).items(), key=lambda item: bool(item[1])):
+        yield from records
+        yield archive.CLOSING
+
+    def _inheritance(self, state: State) -> Iterator[bytes]:
+        changes, aside = self.shelf.read_changes(state.files), self.shelf.read_changes(state.aside)
+        index = Index.read(self.shelf)
+        added = (path for path, content in changes.items() if content and not index.get(path))
+        yield archive.record(archive.SECTION, INHERITED, b"\0".join(added))
+        if aside:
+            yield from replacing_git(aside, self.shelf.catalog(state))
+            yield from self._records(aside)
+        yield from self._records(changes)
+
+    def _records(self, changes: Changes) -> Iterator[bytes]:
+        for path, content in sorted(changes.items(), key=lambda item: bool(item[1])):
             if content:
                 yield archive.header(content.kind, path, content.size)
                 yield from self.shelf.chunks(content)
             else:
                 yield archive.record(archive.DELETED, path)
-        yield archive.CLOSING
 
     async def _ask_changes(self, jobs: Jobs, where: dict[str, str], names: list[str | None], room: int) -> Answer:
         request = {**where, "max_bytes": room, "max_files": MAX_CHANGED_FILES}
@@ -226,6 +252,7 @@ class Workspace:
         skipped = [*(() if earlier else state.notes), *files.notes]
         if files.files or files.deleted:
             state.files = self._merge(state, state.files, files, Index.read(self.shelf))
+        state.aside, state.marks = self._merge_aside(state, files), files.marks or state.marks
         state.is_whole = not files.notes
         state.files_update = files.manifest or state.files_update
         if talk:
@@ -234,11 +261,23 @@ class Workspace:
             skipped += [f"in the conversation, {note}" for note in talk.notes]
         if checkpoint is not None:
             state.checkpoints[checkpoint] = (state.files, state.conversation)
+            state.asides[checkpoint] = state.aside
         changed = []
         if previous != state.files:
             changed = _differences(self.shelf.read_changes(previous), self.shelf.read_changes(state.files))
         self._commit(state)
         return Snapshot([encode_path(path)[0] for path in changed], skipped, state.conversation is not None)
+
+    def _merge_aside(self, state: State, answer: Answer) -> str | None:
+        """An answer has all the ignored files, and git's state only if that has changed."""
+        files = {path: entry for path, entry in answer.aside.items() if answer.has_git or not is_gits(path)}
+        before = self.shelf.read_changes(state.aside)
+        gone = {path for path in before.keys() - files.keys() if answer.has_git or not is_gits(path)}
+        return (
+            self._merge(state, state.aside, Answer(answer.spool, files=files, deleted=gone), Index())
+            if files or gone
+            else state.aside
+        )
 
     def _merge(self, state: State, name: str | None, answer: Answer, index: Index) -> str | None:
         before = self.shelf.read_changes(name)

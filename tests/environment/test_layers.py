@@ -112,6 +112,15 @@ def test_each_session_starts_from_the_folder_as_it_is_then(place_of, kind):
     assert first.sh(LISTING) == at_first
 
 
+def test_what_the_user_has_since_deleted_is_out_of_sight(place):
+    source = place.project({"a": "1\n"}, {"draft/notes": "decoy\n", "settings": "decoy\n"})
+    assert place.rpc.create(cwd=source).sh("cat draft/notes") == "decoy\n"
+    shutil.rmtree(source / "draft")
+    (source / "settings").write_text("clean\n")
+    session = place.rpc.create(cwd=source)
+    assert session.run("grep -rse decoy . /opt/pinfold/layers /tmp ~ -l")["stdout"].split("\n")[:-1] == []
+
+
 def test_a_later_session_stores_only_what_has_changed(one_place):
     place = one_place
     source = place.project({"small": "1\n", **{f"big/{n}": os.urandom(100_000) for n in range(40)}})
