@@ -54,7 +54,7 @@ class IgnoredWork:
     def note(self, folder: Folder) -> None:
         self._ignored += ((folder.prefix + name, status) for name, status in folder.ignored.items())
 
-    def paths(self, deleted_names: Container[bytes]) -> list[bytes]:
+    def paths(self, moved_names: Container[bytes]) -> list[bytes]:
         found = []
         pending = [entry for entry in self._ignored if entry[0] not in self._old]
         for path, status in pending:
@@ -65,7 +65,7 @@ class IgnoredWork:
                 pending += [] if name in _DEPENDENCIES or name.startswith(b".") else self._inside(path)
             elif stat.S_ISREG(status.st_mode) and status.st_size <= MAX_IGNORED_BYTES:
                 is_source = name.rpartition(b".")[2] in _SOURCE_ENDINGS and _OUTPUT.isdisjoint(folders)
-                if name in deleted_names or is_source:
+                if name in moved_names or is_source:
                     found.append(path)
         return sorted(found)[:_MOST_NAMED]
 

@@ -234,7 +234,8 @@ def _snapshot(request: dict[str, Any], source: BinaryIO, sink: BinaryIO) -> None
                 sink.write(archive.record(kind, path))
         room = _send_changed(tree, sink, request["max_bytes"], request["max_files"])
         if "folder" not in request:
-            _send_aside(tree, sink, request["root"], room, {path.rpartition(b"/")[2] for path in deleted})
+            moved = [*deleted, *(path.encode("latin-1") for path in request.get("ignored", ()))]
+            _send_aside(tree, sink, request["root"], room, {path.rpartition(b"/")[2] for path in moved})
     finally:
         tree.git.scratch.remove()
     notes = [*tree.git.notes, *tree.walk.notes]
@@ -257,7 +258,7 @@ def _find_deleted(tree: _Tree) -> list[bytes]:
     return deleted
 
 
-def _send_aside(tree: _Tree, sink: BinaryIO, root: str, room: int, deleted_names: set[bytes]) -> None:
+def _send_aside(tree: _Tree, sink: BinaryIO, root: str, room: int, moved_names: set[bytes]) -> None:
     """Git's state, if it has changed; and the ignored files that look like work."""
     if tree.git.exported is not None:
         try:
@@ -271,7 +272,7 @@ def _send_aside(tree: _Tree, sink: BinaryIO, root: str, room: int, deleted_names
             tree.git.give_up(str(error.strerror))
         else:
             sink.write(archive.record(archive.SECTION, GIT_FOLLOWS))
-    for path in tree.ignored_work.paths(deleted_names):
+    for path in tree.ignored_work.paths(moved_names):
         try:
             room -= _send_file(sink, path, os.fsencode(root) + b"/" + path, min(room, MAX_IGNORED_BYTES))
         except OSError:  # it is no part of the patch

@@ -151,7 +151,9 @@ class Workspace:
             if not state.restored:
                 raise Conflict("the workspace is not ready yet; wait until the session has started")
             room = max(self._max_bytes - await run_sync(self.shelf.stored_bytes, state), 0)
-            ask_files = partial(self._ask_changes, jobs, self._files, state.known_files())
+            # The guest knows a moved file by its deletion, which only one snapshot sees.
+            ignored = [path.decode("latin-1") for path in self.shelf.read_changes(state.aside) if not is_gits(path)]
+            ask_files = partial(self._ask_changes, jobs, {**self._files, "ignored": ignored}, state.known_files())
             if checkpoint is not None and self._conversation:
                 known = [state.conversation_manifest, state.conversation_update]
                 files, talk = await _ask_both(
@@ -220,7 +222,7 @@ class Workspace:
             else:
                 yield archive.record(archive.DELETED, path)
 
-    async def _ask_changes(self, jobs: Jobs, where: dict[str, str], names: list[str | None], room: int) -> Answer:
+    async def _ask_changes(self, jobs: Jobs, where: dict[str, Any], names: list[str | None], room: int) -> Answer:
         request = {**where, "max_bytes": room, "max_files": MAX_CHANGED_FILES}
         return await self._run(jobs, "snapshot", request, self._stream(names))
 
