@@ -10,10 +10,10 @@ from pathlib import Path
 from harness import Row, Wire, at_most, expect, interleave
 
 from pinfold.contract import layout
-from pinfold.daemon import binaries
-from pinfold.daemon.base_variables import PROXY_ENVIRONMENT
+from pinfold.daemon.admission import binaries
+from pinfold.daemon.sandboxes.base_variables import PROXY_ENVIRONMENT
 from pinfold.providers.base import AgentSetup, Ready, Send, ToolCall, ToolResult, TurnEnd
-from pinfold.providers.claude import ClaudeProvider
+from pinfold.providers.claude.provider import ClaudeProvider
 from pinfold.testing import Reply, ScriptedModel
 
 KIND, PROMPT = "claude-code", "Run a command."

@@ -13,7 +13,7 @@ from pathlib import Path
 from harness import Row, Wire, at_most, command, expect, interleave, under
 from workspace import FILES, repository
 
-from pinfold.daemon.disk_use import measure_folder
+from pinfold.daemon.ops.disk_use import measure_folder
 
 DEPENDENCY_FILES = 30_000
 ROUNDS = 5

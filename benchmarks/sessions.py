@@ -12,7 +12,7 @@ from pathlib import Path
 import peers
 from harness import IMAGE, Row, Samples, Wire, at_most, command, expect, faster, interleave
 
-from pinfold.sandbox import unix
+from pinfold.common import unix
 
 BARE_BWRAP = shlex.split(
     "bwrap --unshare-all --ro-bind /usr /usr --symlink usr/lib /lib --symlink usr/lib64 /lib64 --proc /proc --dev /dev "

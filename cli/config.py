@@ -57,7 +57,7 @@ async def _in_force() -> DaemonConfig:
         running = await ask_running_daemon(methods.DAEMON_CONFIG)
         if may_serve(running):
             return running
-    from pinfold.daemon.config_file import load_config
+    from pinfold.daemon.config.file import load_config
 
     return DaemonConfig(path=str(path), settings=load_config(path, required=named).shown(), error=None)
 

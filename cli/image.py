@@ -9,7 +9,7 @@ from pinfold.cli import exits
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from pinfold.sandbox.backend import Bind
+    from pinfold.sandbox.backends.base import Bind
 
 
 def add_parser(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
@@ -30,7 +30,7 @@ def add_parser(commands: argparse._SubParsersAction[argparse.ArgumentParser]) ->
 
 def _build(args: argparse.Namespace) -> int:
     from pinfold.cli.output import print_text, say
-    from pinfold.sandbox.image import DEFAULT_BASE, DEFAULT_IMAGE, build_image
+    from pinfold.sandbox.backends.docker.image import DEFAULT_BASE, DEFAULT_IMAGE, build_image
 
     base = DEFAULT_BASE if args.base is None else args.base
     tag = DEFAULT_IMAGE if args.tag is None else args.tag
@@ -44,8 +44,8 @@ def _find_agents() -> list[Bind]:
     from pinfold.cli.output import say
     from pinfold.contract import locations
     from pinfold.contract.errors import ProviderUnavailable
-    from pinfold.daemon import binaries
-    from pinfold.daemon.config_file import load_config
+    from pinfold.daemon.admission import binaries
+    from pinfold.daemon.config.file import load_config
     from pinfold.providers.registry import PROVIDERS
 
     config = load_config(locations.config_path(), required=bool(os.environ.get("PINFOLD_CONFIG")))

@@ -17,19 +17,19 @@ import anyio
 from pinfold.contract import VERSION, locations
 from pinfold.contract.errors import Conflict, InternalError, PinfoldError, first_cause
 from pinfold.contract.settings import MODEL_API_VARIABLES
-from pinfold.daemon import systemd
-from pinfold.daemon.config import Config
-from pinfold.daemon.config_watch import ConfigWatch
-from pinfold.daemon.handlers import HANDLERS
-from pinfold.daemon.host import Host
-from pinfold.daemon.logs import start_logging
-from pinfold.daemon.operations import Operations, end_everything
-from pinfold.daemon.retention import keep_tidy
-from pinfold.daemon.server import Server, listening
-from pinfold.daemon.store import Store
-from pinfold.daemon.supervisor import Supervisor
-from pinfold.gateway.prices import Prices
-from pinfold.gateway.upstream import Upstream
+from pinfold.daemon.config.settings import Config
+from pinfold.daemon.config.watch import ConfigWatch
+from pinfold.daemon.context import Host
+from pinfold.daemon.methods.handlers import HANDLERS
+from pinfold.daemon.methods.operations import Operations, end_everything
+from pinfold.daemon.ops import systemd
+from pinfold.daemon.ops.logs import start_logging
+from pinfold.daemon.ops.retention import keep_tidy
+from pinfold.daemon.rpc.server import Server, listening
+from pinfold.daemon.sessions.supervisor import Supervisor
+from pinfold.daemon.store.store import Store
+from pinfold.gateway.model.prices import Prices
+from pinfold.gateway.model.upstream import Upstream
 
 log = logging.getLogger(__name__)
 

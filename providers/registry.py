@@ -1,8 +1,8 @@
 """The providers, by a session's `kind`. Nothing else lists the kinds."""
 
 from pinfold.providers.base import Provider
-from pinfold.providers.claude import ClaudeProvider
-from pinfold.providers.codex import CodexProvider
+from pinfold.providers.claude.provider import ClaudeProvider
+from pinfold.providers.codex.provider import CodexProvider
 from pinfold.providers.mock import MockProvider
 
 PROVIDERS: dict[str, type[Provider]] = {

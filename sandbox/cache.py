@@ -16,7 +16,7 @@ from weakref import WeakValueDictionary
 import anyio
 from anyio.to_thread import run_sync
 
-from pinfold.sandbox.kit import remove_folder
+from pinfold.sandbox.guest_bundle import remove_folder
 
 _BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 _USERS = "users"  # in an entry: an empty file for each sandbox that has mounted it

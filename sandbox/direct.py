@@ -8,8 +8,8 @@ from pathlib import Path, PurePosixPath
 
 from pinfold.contract import layout
 from pinfold.contract.errors import SandboxUnavailable
-from pinfold.sandbox.backend import Bind, sandbox_user
-from pinfold.sandbox.kit import refuse_links
+from pinfold.sandbox.backends.base import Bind, sandbox_user
+from pinfold.sandbox.guest_bundle import refuse_links
 from pinfold.sandbox.layers.mounting import IdMap
 from pinfold.sandbox.workspace.controls import git_control_paths
 

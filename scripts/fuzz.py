@@ -16,12 +16,12 @@ import atheris
 with atheris.instrument_imports(include=["pinfold"]):
     from pinfold.contract.errors import PinfoldError
     from pinfold.contract.methods import METHODS
-    from pinfold.daemon import messages
-    from pinfold.daemon.agent import translate
-    from pinfold.daemon.lines import Dropped, LineSplitter
-    from pinfold.daemon.quota import Quotas
-    from pinfold.daemon.state import AgentProcess
-    from pinfold.gateway import http1
+    from pinfold.daemon.rpc import messages
+    from pinfold.daemon.rpc.lines import Dropped, LineSplitter
+    from pinfold.daemon.rpc.quota import Quotas
+    from pinfold.daemon.sessions.agent import translate
+    from pinfold.daemon.store.records import AgentProcess
+    from pinfold.gateway.http import http1
     from pinfold.providers.base import Send, ToolCall
     from pinfold.providers.registry import PROVIDERS
     from pinfold.sandbox.guest import frames

@@ -23,7 +23,7 @@ from pinfold.contract.errors import InvalidParams, PinfoldError
 from pinfold.contract.limits import KIB
 from pinfold.contract.model import explain, suggest
 from pinfold.contract.options import Options
-from pinfold.gateway.hosts import AllowList
+from pinfold.gateway.egress.hosts import AllowList
 from pinfold.providers.registry import PROVIDERS
 
 _MAX_BYTES = 64 * KIB
@@ -126,12 +126,12 @@ class ProjectFile:
         if settings.attempts and settings.attempts < len(settings.agent):
             raise self._fault(f"'attempts' must be at least {len(settings.agent)}, one for each agent", "attempts")
         if settings.backend:
-            from pinfold.daemon.config import check_backend_name
+            from pinfold.daemon.config.settings import check_backend_name
 
             with self.blaming("backend"):
                 check_backend_name(settings.backend)
         if settings.policy:
-            from pinfold.daemon.policy import check_rules
+            from pinfold.daemon.sessions.policy import check_rules
 
             with self.blaming("policy"):
                 check_rules(settings.policy)
@@ -145,7 +145,7 @@ class ProjectFile:
         return InvalidParams(f"{self.path}, line {line}: {message}")
 
     def line_of(self, *location: int | str) -> int:
-        from pinfold.daemon.config_file import line_of  # slow to import, and needed only for a refusal
+        from pinfold.daemon.config.file import line_of  # slow to import, and needed only for a refusal
 
         return line_of(self._text, location) or 1
 

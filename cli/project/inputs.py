@@ -72,7 +72,7 @@ def parse_mount(text: str) -> Mount:
 
 def read_mount(text: str, base: str, replaced: Collection[str | None] = ()) -> Mount:
     """A relative source starts at the folder `base`. It need not exist if its target is among `replaced`."""
-    from pinfold.daemon.mounts import binds_for
+    from pinfold.daemon.admission.mounts import binds_for
 
     written = parse_mount(text)
     source = os.path.abspath(os.path.join(base, os.path.expanduser(written.source)))

@@ -1,6 +1,6 @@
 """A whole backend: containers, through the `docker` command alone. A start for any engine that has such a command.
 
-To add one like it, put the file in sandbox/ and its class in `BACKENDS`, in sandbox/registry.py.
+To add one like it, put the file in sandbox/ and its class in `BACKENDS`, in sandbox/backends/registry.py.
 """
 
 import os
@@ -13,9 +13,9 @@ from anyio.abc import ByteStream, UNIXSocketStream
 from pinfold.contract import layout
 from pinfold.contract.errors import SandboxUnavailable, Unsupported
 from pinfold.contract.sessions import Limit
-from pinfold.sandbox.backend import Backend, Bind, SandboxGone, SandboxSpec, guest_command
+from pinfold.sandbox.backends.base import Backend, Bind, SandboxGone, SandboxSpec, guest_command
+from pinfold.sandbox.backends.docker.image import DEFAULT_IMAGE
 from pinfold.sandbox.guest.frames import TOKEN_VARIABLE
-from pinfold.sandbox.image import DEFAULT_IMAGE
 
 _PROGRAM = "docker"
 _CONFINED = ("--network=none", "--cap-drop=ALL", "--security-opt=no-new-privileges", "--read-only", "--init=false")

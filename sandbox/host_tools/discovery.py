@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
 from pinfold.contract import layout
-from pinfold.sandbox.backend import DEFAULT_PATH
+from pinfold.sandbox.backends.base import DEFAULT_PATH
 from pinfold.sandbox.host_tools import caches, programs, shims
 from pinfold.sandbox.host_tools.lender import Lender, is_system
 from pinfold.sandbox.host_tools.loan import Loan

@@ -8,7 +8,7 @@ import anyio
 from anyio.to_thread import run_sync
 
 from pinfold.sandbox.guest import archive, setup_export
-from pinfold.sandbox.handle import Sandbox
+from pinfold.sandbox.link.client import Sandbox
 from pinfold.sandbox.setup.inputs import Inputs
 
 # Its stderr carries the variables as they are before and after the command, which may also end by `exit`.

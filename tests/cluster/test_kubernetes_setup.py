@@ -5,8 +5,8 @@ import subprocess
 from pathlib import Path
 
 from pinfold.contract import layout
+from pinfold.sandbox.backends.upload import archive
 from pinfold.sandbox.guest import pod_setup
-from pinfold.sandbox.upload import archive
 
 
 def test_only_an_agent_that_the_image_lacks_is_asked_for(tmp_path):

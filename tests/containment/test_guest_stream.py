@@ -8,7 +8,7 @@ from contextlib import closing, suppress
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pinfold.sandbox import unix
+from pinfold.common import unix
 from pinfold.sandbox.guest import frames
 from support.grammar import check_grammar
 

@@ -6,10 +6,10 @@ import subprocess
 import pytest
 
 from pinfold.contract.errors import SandboxUnavailable
-from pinfold.sandbox import cgroups
-from pinfold.sandbox.backend import Limits, Owner, SandboxSpec, sandbox_user
-from pinfold.sandbox.bubblewrap import Bubblewrap
-from pinfold.sandbox.docker import _resources
+from pinfold.sandbox.backends.base import Limits, Owner, SandboxSpec, sandbox_user
+from pinfold.sandbox.backends.bubblewrap import cgroups
+from pinfold.sandbox.backends.bubblewrap.backend import Bubblewrap
+from pinfold.sandbox.backends.docker.backend import _resources
 
 LIMITS = Limits(memory_mb=64, cpus=1.5, pids=20)
 

@@ -248,7 +248,7 @@ def test_only_the_workspace_is_kept_of_a_session_that_is_read_as_it_ends(rpc, da
 # A daemon that is told to exit while a thread stores a session's files, and closes its links before that is done.
 TOLD_TO_EXIT = """
 import os, signal, threading
-from pinfold.sandbox.handle import Sandbox
+from pinfold.sandbox.link.client import Sandbox
 from pinfold.sandbox.workspace.shelf import Shelf
 
 closed, commit, stay_connected = threading.Event(), Shelf.commit, Sandbox.stay_connected

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 
 import pytest
 
-from pinfold.daemon.database import MIGRATIONS
+from pinfold.daemon.store.database import MIGRATIONS
 from support.grammar import check_grammar
 from support.rpc import of_type, refused
 

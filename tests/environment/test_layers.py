@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from pinfold.daemon.disk_use import measure_folder
+from pinfold.daemon.ops.disk_use import measure_folder
 from support.guests import guest
 from support.repos import fingerprint, patched_copy, write_files
 from support.rpc import eventually, refused

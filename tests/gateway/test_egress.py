@@ -9,10 +9,10 @@ import anyio
 import pytest
 
 from pinfold.contract.errors import InvalidParams
-from pinfold.gateway.decisions import MAX_DESTINATIONS
-from pinfold.gateway.egress import EgressProxy
-from pinfold.gateway.host_network import proxy_for
-from pinfold.gateway.hosts import AllowList, Destination
+from pinfold.gateway.egress.decisions import MAX_DESTINATIONS
+from pinfold.gateway.egress.hosts import AllowList, Destination
+from pinfold.gateway.egress.proxy import EgressProxy
+from pinfold.gateway.http.host_network import proxy_for
 from support.gateway import Origin, Replay, eventually, exchange, http, listening, private_authority, read_until
 
 PUBLIC = "93.184.216.34"

@@ -10,12 +10,12 @@ from hypothesis import strategies as st
 
 from pinfold.contract.errors import InvalidParams
 from pinfold.contract.settings import ModelApi
-from pinfold.gateway.egress import EgressProxy
-from pinfold.gateway.hosts import AllowList
-from pinfold.gateway.http1 import Head
-from pinfold.gateway.model import ModelGateway
-from pinfold.gateway.prices import Prices
-from pinfold.gateway.upstream import Response
+from pinfold.gateway.egress.hosts import AllowList
+from pinfold.gateway.egress.proxy import EgressProxy
+from pinfold.gateway.http.http1 import Head
+from pinfold.gateway.model.prices import Prices
+from pinfold.gateway.model.proxy import ModelGateway
+from pinfold.gateway.model.upstream import Response
 from support.gateway import KEY, Ledger, Replay, http, sse
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=300)

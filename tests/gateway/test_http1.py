@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pinfold.gateway.dialing import Server
-from pinfold.gateway.http1 import MAX_HEAD_BYTES, NotHttp, Reader, encode_head
-from pinfold.gateway.serving import MAX_CONNECTIONS, HttpServer, Refusal
+from pinfold.gateway.http.dialing import Server
+from pinfold.gateway.http.http1 import MAX_HEAD_BYTES, NotHttp, Reader, encode_head
+from pinfold.gateway.http.serving import MAX_CONNECTIONS, HttpServer, Refusal
 from support.gateway import Replay
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=150)

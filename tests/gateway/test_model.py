@@ -13,11 +13,13 @@ import pytest
 
 from pinfold.contract.settings import ModelApi
 from pinfold.contract.usage import Usage
-from pinfold.gateway import model, model_request, serving
-from pinfold.gateway.meter import Meter
-from pinfold.gateway.model import ModelGateway
-from pinfold.gateway.prices import ModelPrice, Prices
-from pinfold.gateway.upstream import Upstream
+from pinfold.gateway.http import serving
+from pinfold.gateway.model import proxy as model
+from pinfold.gateway.model import request as model_request
+from pinfold.gateway.model.meter import Meter
+from pinfold.gateway.model.prices import ModelPrice, Prices
+from pinfold.gateway.model.proxy import ModelGateway
+from pinfold.gateway.model.upstream import Upstream
 from pinfold.testing import ScriptedModel
 from support.gateway import (
     KEY,
@@ -153,9 +155,8 @@ def test_configured_prices_win_and_unknown_ones_are_null():
 
 
 def test_importing_the_gateway_leaves_the_heavy_libraries_alone():
-    code = (
-        "import sys, pinfold.gateway.model, pinfold.gateway.egress; print({'httpx', 'genai_prices'} & {*sys.modules})"
-    )
+    code = "import sys, pinfold.gateway.model.proxy, pinfold.gateway.egress.proxy\n"
+    code += "print({'httpx', 'genai_prices'} & {*sys.modules})"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
 
 

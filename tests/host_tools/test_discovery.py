@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from pinfold.sandbox.backend import DEFAULT_PATH
+from pinfold.sandbox.backends.base import DEFAULT_PATH
 from pinfold.sandbox.host_tools.discovery import discover
 from support.host_tools import DECOY, compiled, conda, decoys, furnish, jdk, link, node, program, python, venv_on
 from support.repos import make_repo, write_files

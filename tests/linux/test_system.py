@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from pinfold.sandbox.host_settings import without_secrets
+from pinfold.sandbox.backends.bubblewrap.host_settings import without_secrets
 from support.repos import make_repo, write_files
 
 HELLO = 'class A { public static void main(String[] a) { System.out.print("ran"); } }'

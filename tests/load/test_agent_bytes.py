@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pinfold.daemon.agent import AgentPipes
-from pinfold.daemon.state import AgentProcess
+from pinfold.daemon.sessions.agent import AgentPipes
+from pinfold.daemon.store.records import AgentProcess
 from pinfold.providers.registry import PROVIDERS
 from support.agent_lines import SETUP, TASK
 

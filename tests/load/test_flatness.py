@@ -6,7 +6,7 @@ from contextlib import closing
 
 import psutil
 
-from pinfold.daemon.store import Store
+from pinfold.daemon.store.store import Store
 from support.rpc import eventually
 
 # Runs the daemon with a signal that makes it count its objects.

@@ -38,7 +38,12 @@ def test_sessions_queue_in_order_up_to_a_bound(make_daemon):
     assert fourth.wait_for("turn.completed")["response"] == "at last"
 
 
-NEVER_TIDY = "import anyio; from pinfold.daemon.site import Site; Site.tidy = lambda _: anyio.sleep_forever()"
+NEVER_TIDY = """
+import anyio
+from pinfold.daemon.sandboxes.session_sandbox import Site
+
+Site.tidy = lambda *_: anyio.sleep_forever()
+"""
 
 
 def test_a_session_whose_end_was_announced_counts_no_more(make_daemon):

@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from pinfold.contract.errors import TooLarge
 from pinfold.contract.limits import MAX_LINE_VALUES
 from pinfold.contract.methods import METHODS
-from pinfold.daemon import messages
-from pinfold.daemon.lines import Dropped, LineSplitter
-from pinfold.daemon.quota import Quotas
+from pinfold.daemon.rpc import messages
+from pinfold.daemon.rpc.lines import Dropped, LineSplitter
+from pinfold.daemon.rpc.quota import Quotas
 from support.daemon import Daemon
 from support.rpc import RpcError
 

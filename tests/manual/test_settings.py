@@ -2,8 +2,8 @@
 
 from functools import partial
 
-from pinfold.daemon.config import Config
-from pinfold.daemon.config_file import load_config
+from pinfold.daemon.config.file import load_config
+from pinfold.daemon.config.settings import Config
 from support.manual import load, runs, runs_each
 from support.repos import write_files
 

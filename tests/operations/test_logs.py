@@ -19,7 +19,7 @@ def entries(text):
 
 def logged(state, code, journal=None):
     """What the code logs, with stderr on the state folder's log."""
-    opening = """import logging, pathlib, sys; from pinfold.daemon.logs import start_logging
+    opening = """import logging, pathlib, sys; from pinfold.daemon.ops.logs import start_logging
 start_logging(pathlib.Path(sys.argv[1]), lambda: ["own-0123456789"]); log = logging.getLogger("pinfold.test")\n"""
     with (state / "daemon.log").open("ab") as log:
         stream = os.stat(journal or "/")

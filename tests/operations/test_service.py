@@ -14,7 +14,7 @@ import psutil
 import pytest
 
 from pinfold.contract import locations
-from pinfold.daemon import systemd
+from pinfold.daemon.ops import systemd
 from pinfold.systemd.units import write_units
 from support.rpc import PATIENCE, Rpc, eventually
 from support.users import ORDINARY_ID

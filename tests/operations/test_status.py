@@ -6,7 +6,7 @@ from contextlib import closing
 
 import pytest
 
-from pinfold.daemon.disk_use import measure_folder
+from pinfold.daemon.ops.disk_use import measure_folder
 from support.rpc import eventually
 
 MIB = 1024 * 1024

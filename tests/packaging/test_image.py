@@ -10,7 +10,7 @@ import pytest
 
 from pinfold.cli.image import add_parser
 from pinfold.contract.errors import InvalidParams, SandboxUnavailable
-from pinfold.sandbox.image import DEFAULT_BASE, DEFAULT_IMAGE, build_image
+from pinfold.sandbox.backends.docker.image import DEFAULT_BASE, DEFAULT_IMAGE, build_image
 
 COMPLETE = os.environ.get("PINFOLD_TEST_IMAGE", "pinfold-test:latest")
 NO_APT_SOURCES = "rm -f /etc/apt/sources.list /etc/apt/sources.list.d/*"

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from pinfold.sandbox.kit import remove_folder
+from pinfold.sandbox.guest_bundle import remove_folder
 from projects.catalogue import PROJECTS
 from support.users import USERS, as_ordinary_user, give, uid_of
 

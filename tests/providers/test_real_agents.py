@@ -2,7 +2,7 @@
 
 import subprocess
 
-from pinfold.daemon import binaries
+from pinfold.daemon.admission import binaries
 from pinfold.providers.registry import PROVIDERS
 from pinfold.testing import Reply
 from support.rpc import of_type

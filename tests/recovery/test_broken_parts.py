@@ -204,7 +204,7 @@ def test_a_restart_of_the_docker_engine(make_daemon):
 
 FAILS_TO_DESTROY = """
 from pathlib import Path
-from pinfold.sandbox.bubblewrap import Bubblewrap
+from pinfold.sandbox.backends.bubblewrap.backend import Bubblewrap
 async def destroy_if_allowed(self, name, destroy=Bubblewrap.destroy):
     if not Path.home().joinpath("allowed").exists():
         raise OSError("the kernel says no")

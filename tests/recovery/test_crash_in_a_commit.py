@@ -7,20 +7,20 @@ from contextlib import closing
 
 import pytest
 
-from pinfold.daemon.agent import _ACKNOWLEDGE_BYTES
+from pinfold.daemon.sessions.agent import _ACKNOWLEDGE_BYTES
 from pinfold.testing import Reply
 from support.grammar import check_grammar
 from support.repos import write_files
 from support.rpc import of_type
 
 # Its files are then taken to go with its sandbox.
-REMOTE = "from pinfold.sandbox.bubblewrap import Bubblewrap; Bubblewrap.remote = True\n"
+REMOTE = "from pinfold.sandbox.backends.bubblewrap.backend import Bubblewrap; Bubblewrap.remote = True\n"
 
 
 def dies_storing(text):
     return f"""
 import os, signal, time
-from pinfold.daemon.store import Batch
+from pinfold.daemon.store.store import Batch
 
 def commit_or_die(batch, connection, commit=Batch.commit):
     if {text!r} in repr(batch):
@@ -110,7 +110,7 @@ def test_nobody_hears_that_a_session_has_ended_if_it_will_live_on(make_daemon):
 
 DIES_ONCE_THE_GUEST_FORGETS = """
 import os, signal
-from pinfold.sandbox.handle import Sandbox
+from pinfold.sandbox.link.client import Sandbox
 
 async def call_and_die(sandbox, name, *rest, call=Sandbox.call):
     answer = await call(sandbox, name, *rest)

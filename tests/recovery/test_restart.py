@@ -58,7 +58,7 @@ def test_a_real_agent_carries_on_through_a_crash_that_cuts_its_model_call(make_d
 # A daemon that never gets to commit the start of its second model call.
 STUCK_AT_SECOND_CALL = """
 import threading
-from pinfold.daemon.store import Batch
+from pinfold.daemon.store.store import Batch
 
 commit, calls = Batch.commit, []
 

@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from pinfold.contract.errors import SandboxUnavailable
-from pinfold.sandbox.docker_engine import Engine
+from pinfold.sandbox.backends.docker.engine import Engine
 
 
 def refusal(env, **changes):

@@ -9,9 +9,9 @@ import docker
 import pytest
 from anyio.abc import UNIXSocketStream
 
-from pinfold.sandbox.backend import Bind
-from pinfold.sandbox.docker_attach import Attachment
-from pinfold.sandbox.system_view import open_copies
+from pinfold.sandbox.backends.base import Bind
+from pinfold.sandbox.backends.bubblewrap.system_view import open_copies
+from pinfold.sandbox.backends.docker.attach import Attachment
 from support.daemon import docker_image
 from support.grammar import check_grammar
 from support.guests import guest, guests, save_from_pod

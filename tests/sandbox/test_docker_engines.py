@@ -10,12 +10,12 @@ from types import SimpleNamespace
 import anyio
 import pytest
 
+from pinfold.common import unix
 from pinfold.contract.errors import SandboxUnavailable
-from pinfold.sandbox import unix
-from pinfold.sandbox.backend import Owner, SandboxGone
-from pinfold.sandbox.docker import Docker, _ended_by_oom
-from pinfold.sandbox.docker_engine import Engine
-from pinfold.sandbox.image import _follow
+from pinfold.sandbox.backends.base import Owner, SandboxGone
+from pinfold.sandbox.backends.docker.backend import Docker, _ended_by_oom
+from pinfold.sandbox.backends.docker.engine import Engine
+from pinfold.sandbox.backends.docker.image import _follow
 
 
 class Answers(BaseHTTPRequestHandler):

@@ -14,12 +14,12 @@ import pytest
 from aiohttp import web
 
 from pinfold.contract.errors import SandboxUnavailable
-from pinfold.sandbox.backend import Limits, SandboxSpec
-from pinfold.sandbox.handle import Unreachable
-from pinfold.sandbox.kubernetes import credentials, manifests
-from pinfold.sandbox.kubernetes.api import Pods, Refused
-from pinfold.sandbox.kubernetes.isolation import Witnesses
-from pinfold.sandbox.kubernetes.settings import KubernetesSettings
+from pinfold.sandbox.backends.base import Limits, SandboxSpec
+from pinfold.sandbox.backends.kubernetes import credentials, manifests
+from pinfold.sandbox.backends.kubernetes.api import Pods, Refused
+from pinfold.sandbox.backends.kubernetes.isolation import Witnesses
+from pinfold.sandbox.backends.kubernetes.settings import KubernetesSettings
+from pinfold.sandbox.link.client import Unreachable
 
 UNAUTHORIZED = {"message": "Unauthorized", "reason": "Unauthorized"}
 

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from pinfold.contract.errors import InvalidParams
-from pinfold.daemon.config_file import load_config
-from pinfold.sandbox.registry import BACKENDS
+from pinfold.daemon.config.file import load_config
+from pinfold.sandbox.backends.registry import BACKENDS
 from support.grammar import check_grammar
 from support.repos import make_repo, write_files
 from support.rpc import refused
@@ -16,7 +16,7 @@ ROOT = Path(__file__).parents[2]
 NAME = "container-command"
 REGISTER = f"""
 import runpy
-from pinfold.sandbox.registry import BACKENDS
+from pinfold.sandbox.backends.registry import BACKENDS
 example = runpy.run_path({str(ROOT / "examples/extending/backend.py")!r})["ContainerCommand"]
 BACKENDS[example.name] = example
 """

@@ -7,10 +7,10 @@ from contextlib import asynccontextmanager
 import anyio
 import pytest
 
-from pinfold._stream import SocketStream
-from pinfold.sandbox import handle
+from pinfold.common.stream import SocketStream
 from pinfold.sandbox.guest import frames
-from pinfold.sandbox.link import GuestMisbehaved
+from pinfold.sandbox.link import client as handle
+from pinfold.sandbox.link.channels import GuestMisbehaved
 
 TOKEN = "ab" * 32
 PATIENCE = 0.5

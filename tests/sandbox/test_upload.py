@@ -7,8 +7,8 @@ import tarfile
 import pytest
 
 from pinfold.contract.errors import SandboxUnavailable
-from pinfold.sandbox.backend import Bind
-from pinfold.sandbox.upload import archive
+from pinfold.sandbox.backends.base import Bind
+from pinfold.sandbox.backends.upload import archive
 from support.repos import write_files
 from support.users import give, uid_of, with_file_rights_of
 

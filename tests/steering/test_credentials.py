@@ -8,7 +8,7 @@ import pytest
 from anyio.streams.tls import TLSStream
 
 from pinfold.contract.errors import InvalidParams
-from pinfold.daemon.config_file import load_config
+from pinfold.daemon.config.file import load_config
 from pinfold.testing import ScriptedModel
 from support.gateway import CLOSED, Origin, listening, private_authority, tunnel_to
 from support.repos import write_files

@@ -6,7 +6,7 @@ from functools import partial
 
 import pytest
 
-from pinfold.daemon.config_file import load_config
+from pinfold.daemon.config.file import load_config
 from pinfold.testing import Reply
 from support.manual import load, new_user, run_shell, runs
 from support.repos import git, make_repo, write_files

@@ -7,7 +7,7 @@ import tomllib
 import pytest
 
 from pinfold.contract.errors import InvalidParams
-from pinfold.daemon.config_file import load_config
+from pinfold.daemon.config.file import load_config
 from support.rpc import eventually, refused
 
 CLEAN = "[sandbox]\nmemory_mb = 2048\ndisk_mb = 512\n[budget]\ntimeout = 600\n"

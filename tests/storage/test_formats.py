@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from pinfold.daemon.database import MIGRATIONS
+from pinfold.daemon.store.database import MIGRATIONS
 from support.daemon import Daemon
 from support.grammar import check_grammar
 from support.repos import write_files

@@ -7,7 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from pinfold.sandbox.kit import remove_folder
+from pinfold.sandbox.guest_bundle import remove_folder
 from support import cluster
 from support.rpc import Rpc, eventually
 from support.users import EngineRelay, as_ordinary_user, give, uid_of

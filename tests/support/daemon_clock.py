@@ -5,7 +5,8 @@ from support.rpc import eventually
 _STANDS_STILL = """
 import time, types
 from pathlib import Path
-from pinfold.daemon import session, turns
+from pinfold.daemon.sessions import owner as session
+from pinfold.daemon.sessions import turns
 
 def now(began=time.time()):
     step = max(Path.home().glob("clock-*.asked"), key=lambda path: float(path.stem[6:]), default=None)

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from pinfold.sandbox import unix
+from pinfold.common import unix
 from support.users import acting_as
 
 PATIENCE = 240 if "PINFOLD_TEST_CLUSTER" in os.environ else 90  # one small node starts every pod

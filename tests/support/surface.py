@@ -21,12 +21,12 @@ from pinfold.contract.events import EVENT_CLASSES, Reason
 from pinfold.contract.openrpc import _WireSchema, document
 from pinfold.contract.sessions import CreateParams
 from pinfold.contract.settings import MODEL_API_VARIABLES
-from pinfold.daemon.config import Config
+from pinfold.daemon.config.settings import Config
 from pinfold.patterns.definitions import pattern_json_schema
 from pinfold.patterns.outcome import Failure
 from pinfold.providers.registry import PROVIDERS
 from pinfold.runtime import AnthropicLLM, GeminiLLM, OpenAILLM
-from pinfold.sandbox.registry import AUTOMATIC, BACKENDS
+from pinfold.sandbox.backends.registry import AUTOMATIC, BACKENDS
 from support.surface_defaults import of_fallbacks
 from support.surface_formats import of_openrpc, of_parser, of_schema
 from support.surface_python import of_modules

@@ -20,7 +20,7 @@ from pinfold.contract.settings import WorkspaceSettings
 from pinfold.sandbox.cache import Cache
 from pinfold.sandbox.guest.errors import Refusal
 from pinfold.sandbox.guest.tree import JOBS
-from pinfold.sandbox.kit import remove_folder
+from pinfold.sandbox.guest_bundle import remove_folder
 from pinfold.sandbox.workspace.capture import Source
 from pinfold.sandbox.workspace.store import Workspace
 

@@ -1,0 +1,1 @@
+"""Plumbing that several parts need, and that knows nothing of sessions."""

@@ -1,0 +1,1 @@
+"""Turns a request for a session into a plan, or refuses it."""

@@ -1,0 +1,278 @@
+"""Turns a request into a plan, or refuses it with the cause and the cure. Nothing is started here."""
+
+import os
+import secrets
+from pathlib import Path
+
+import anyio
+
+from pinfold.contract.errors import InvalidParams, ProviderUnavailable, SandboxUnavailable, TooLarge, Unsupported
+from pinfold.contract.host_tools import tool_variables
+from pinfold.contract.limits import MAX_PROMPT_CHARS
+from pinfold.contract.model import suggest
+from pinfold.contract.options import Options
+from pinfold.contract.sessions import CreateParams
+from pinfold.contract.settings import (
+    MODEL_API_VARIABLES,
+    ClientTool,
+    ModelApi,
+    SandboxSettings,
+    WorkspaceSettings,
+)
+from pinfold.daemon.admission import binaries
+from pinfold.daemon.admission.mounts import binds_for, exposure_test, refuse_exposure, refuse_exposure_by
+from pinfold.daemon.config.ceilings import Ceilings
+from pinfold.daemon.config.settings import DEFAULT_BUDGET, DEFAULT_SANDBOX, Config, check_backend_name, layered
+from pinfold.daemon.context import Host
+from pinfold.daemon.sandboxes.volumes import root_for
+from pinfold.daemon.sessions.account import no_price
+from pinfold.daemon.sessions.output_schema import check_schema
+from pinfold.daemon.sessions.policy import check_rules
+from pinfold.daemon.store.records import Plan
+from pinfold.providers import client_tools
+from pinfold.providers.registry import PROVIDERS, VENDOR_OF_KIND
+from pinfold.sandbox.backends.base import Backend, Bind, sandbox_user
+from pinfold.sandbox.backends.bubblewrap.backend import Bubblewrap
+from pinfold.sandbox.backends.registry import AUTOMATIC
+from pinfold.sandbox.direct import direct_user, guarded_paths
+from pinfold.sandbox.host_tools.discovery import discover
+from pinfold.sandbox.host_tools.loan import Loan
+from pinfold.sandbox.workspace.capture import check_source
+
+
+async def make_plan(host: Host, params: CreateParams, origin: Plan | None) -> Plan:
+    config, provider = host.config, PROVIDERS.get(params.kind)
+    _check_fit(params, origin)
+    resumed = origin if params.resume_session_id else None
+    policy = layered(config.policy, params.policy)
+    check_rules(policy, [tool.name for tool in params.client_tools or ()])
+    if params.output_schema is not None:
+        check_schema(params.output_schema)
+    budget = layered(DEFAULT_BUDGET, config.budget, params.budget)
+    asked = _asked_sandbox(params, origin)
+    sandbox = layered(DEFAULT_SANDBOX, config.sandbox, asked)
+    secret_names = sorted(sandbox.setup_secrets or (origin.secret_names if origin else ()))
+    sandbox.setup_secrets = None
+    if sandbox.host_tools:
+        sandbox.host_tools = tool_variables(os.environ if sandbox.host_tools is True else sandbox.host_tools)
+    sandbox.env = {**(config.sandbox.env or {}), **(sandbox.env or {})}
+    sandbox.allow_hosts = config.expand_hosts(sandbox.allow_hosts or [])
+    sandbox.setup_allow_hosts = config.expand_hosts(sandbox.setup_allow_hosts or [])
+    workspace = params.workspace or WorkspaceSettings()
+    config.ceilings.lower(budget, params.budget, "budget")
+    config.ceilings.lower(sandbox, params.sandbox, "sandbox")
+    reachable = config.expand_hosts(config.ceilings.allow_hosts or [])
+    config.ceilings.check_reach(sandbox, reachable, direct=workspace.mode == "direct")
+    (uid, gid), guarded = sandbox_user(), []
+    cwd, private = params.cwd and os.path.normpath(params.cwd), host.private_paths()
+    if params.cwd is not None and origin is None:
+        await check_source(Path(params.cwd), workspace)
+        if workspace.mode == "direct":
+            folder = Path(params.cwd).resolve()
+            cwd = str(folder)  # what is checked is what is mounted
+            refuse_exposure(folder, private, f"direct mode in {params.cwd!r}")
+            (uid, gid), guarded = direct_user(folder), await anyio.to_thread.run_sync(guarded_paths, folder)
+
+    binds, program = binds_for(sandbox.mounts or [], private), ""
+    if provider and provider.binary:
+        found = binaries.locate(params.kind, provider.binary, config.binary(params.kind))
+        bind, program = binaries.mount(provider.binary, found)
+        binds.append(bind)
+    model = params.model or (resumed.model if resumed else None)
+    api = resolve_model_api(config, params.kind, params.model_api)
+    if api and any(api.secret in value for value in sandbox.env.values() if api.secret and len(api.secret) >= 16):
+        raise InvalidParams("'sandbox.env' holds the model key, which must stay outside; the gateway adds it to calls")
+    if provider and api and model and (budget.usd or budget.pool) and not provider.is_model_alias(model):
+        await host.upstream.prices.load()
+        if not host.upstream.prices.knows(VENDOR_OF_KIND[params.kind], model):
+            raise InvalidParams(no_price(model))
+    backend, note = await _choose_backend(host, sandbox, asked)
+    refuse_exposure_by(backend, private)
+    if backend.remote and workspace.mode == "direct":
+        raise Unsupported(
+            f"direct mode needs a sandbox that can write to this machine's files, and this {backend.name} one cannot; "
+            "use 'copy'"
+        )
+    cwd, loan = origin.cwd if origin else cwd, None
+    if backend.name == Bubblewrap.name and isinstance(variables := sandbox.host_tools, dict) and variables:
+        loan = await anyio.to_thread.run_sync(_find_loan, variables, cwd, sandbox, binds, private, config.ceilings)
+    return Plan(
+        kind=params.kind,
+        backend=backend.name,
+        backend_note=note,
+        remote=backend.remote,
+        cwd=cwd,
+        inherited=origin is not None,
+        model=model,
+        system_prompt=params.system_prompt or (resumed.system_prompt if resumed else None),
+        output_schema=params.output_schema,
+        workspace=workspace,
+        sandbox=sandbox,
+        policy=policy,
+        budget=budget,
+        options=layered(config.options(params.kind), params.options),
+        instructions_ref=origin.instructions_ref if origin else workspace.ref,
+        program=program,
+        binds=sorted(binds, key=lambda bind: bind.target),
+        guarded=guarded,
+        oauth=bool(api and not api.api_key),
+        token=secrets.token_hex(32),
+        uid=uid,
+        gid=gid,
+        client_tools=params.client_tools or [],
+        loan=loan,
+        secret_names=secret_names,
+        root=root_for(origin.cwd if origin else cwd, binds, remote=backend.remote),
+    )
+
+
+def _find_loan(
+    variables: dict[str, str],
+    cwd: str | None,
+    sandbox: SandboxSettings,
+    binds: list[Bind],
+    private: dict[Path, str],
+    ceilings: Ceilings,
+) -> Loan:
+    exposes = exposure_test(private)
+    return discover(
+        variables,
+        cwd,
+        lambda path: ceilings.may_mount(path) and not exposes(path),
+        taken=[bind.target for bind in binds],
+        agent_has_hosts=bool(sandbox.allow_hosts),
+        setup_has_hosts=bool(sandbox.setup_allow_hosts),
+    )
+
+
+def _asked_sandbox(params: CreateParams, origin: Plan | None) -> SandboxSettings:
+    """Files that come from another session need what was around them there: its set-up, tools and variables."""
+    given = params.sandbox or SandboxSettings()
+    if origin is None:
+        return given
+    names = ["setup", "setup_allow_hosts", "env", "mounts"]
+    if given.backend is None and given.image is None and given.runtime is None:
+        names += ["backend", "image", "runtime"]
+    inherited = SandboxSettings().model_copy(update={name: getattr(origin.sandbox, name) or None for name in names})
+    inherited = inherited.model_copy(update={"host_tools": origin.sandbox.host_tools})  # a False counts too
+    return layered(inherited, given)
+
+
+def resolve_model_api(config: Config, kind: str, offered: ModelApi | None) -> ModelApi | None:
+    """None for a kind that calls no model."""
+    vendor = VENDOR_OF_KIND.get(kind)
+    if vendor is None:
+        return None
+    if offered and offered.secret:
+        api = (
+            offered if offered.base_url else offered.model_copy(update={"base_url": config.model_api(vendor).base_url})
+        )
+    else:
+        api = config.model_api(vendor)
+        if offered and offered.base_url not in (None, api.base_url):
+            raise ProviderUnavailable(
+                f"there is no key for {offered.base_url}; set {MODEL_API_VARIABLES[vendor]['api_key'][0]} or give "
+                "'modelApi.apiKey' (any word, if it needs none)"
+                + (". The daemon's own key goes to no other address" if api.secret else "")
+            )
+    if not api.secret:
+        raise ProviderUnavailable(
+            f"{kind} needs a key: set {MODEL_API_VARIABLES[vendor]['api_key'][0]} for the command, the runner "
+            "or `pinfold daemon`, give 'modelApi.apiKey', "
+            f"or set 'api_key_file' under [model_apis.{vendor}] in the daemon's configuration"
+        )
+    if not api.api_key and vendor != "anthropic":
+        raise Unsupported(f"{kind} takes no OAuth token; give 'modelApi.apiKey'")
+    return api
+
+
+def check_prompt(kind: str, text: str) -> None:
+    if kind == "none":
+        raise Unsupported("a session of kind 'none' has no agent to take a message; choose another kind")
+    if len(text) > MAX_PROMPT_CHARS:
+        raise TooLarge(f"a prompt may have {MAX_PROMPT_CHARS} characters, not {len(text)}; put the bulk in a file")
+
+
+def _check_fit(params: CreateParams, origin: Plan | None) -> None:
+    """Refuses what would otherwise have no effect."""
+    kind, provider = params.kind, PROVIDERS.get(params.kind)
+    if provider is None and kind != "none":
+        raise InvalidParams(f"there is no kind {kind[:100]!r}; {suggest(kind, [*PROVIDERS, 'none'])}")
+    check_backend_name(params.sandbox.backend if params.sandbox else None)
+    if params.prompt is not None:
+        check_prompt(kind, params.prompt)
+    if len(params.system_prompt or "") > MAX_PROMPT_CHARS:
+        raise TooLarge(f"'systemPrompt' may have {MAX_PROMPT_CHARS} characters; put the bulk in a file")
+    if params.client_tools:
+        able = [name for name, each in PROVIDERS.items() if "mcp_servers" in each.option_names]
+        if kind not in able:
+            raise Unsupported(f"a session of kind '{kind}' cannot call 'clientTools'; use {' or '.join(able)}")
+        _check_client_tools(params.client_tools, params.options or Options())
+    for name in sorted(params.options.model_fields_set if params.options else ()):
+        if not provider or name not in provider.option_names:
+            raise InvalidParams(f"'options.{Options.model_fields[name].alias}' is not an option of kind '{kind}'")
+    if kind == "none" and params.output_schema is not None:
+        raise Unsupported("a session of kind 'none' has no agent to meet an 'outputSchema'")
+    if params.sandbox and params.sandbox.setup_secrets and params.workspace and params.workspace.mode == "direct":
+        raise InvalidParams(
+            "'sandbox.setupSecrets' need a copy, since a folder in direct mode may hold an agent's changes"
+        )
+    uses_source = params.workspace is not None and params.workspace != WorkspaceSettings()
+    if origin is None:
+        if uses_source and params.cwd is None:
+            raise InvalidParams("'workspace' says how to take the folder 'cwd', which is missing")
+    elif uses_source or (params.cwd and origin.cwd not in (os.path.normpath(params.cwd), os.path.realpath(params.cwd))):
+        raise InvalidParams("the files come from the earlier session; leave out 'cwd' and 'workspace'")
+    elif params.resume_session_id and origin.kind != kind:
+        raise InvalidParams(
+            f"a {origin.kind} session cannot be resumed as {kind}; keep its kind, or take its files with fromSessionId"
+        )
+
+
+def _check_client_tools(tools: list[ClientTool], options: Options) -> None:
+    # Codex spells a hyphen as an underscore. A server named like ours would have its calls pass as ours, unjudged.
+    for name in options.mcp_servers:
+        if f"{name.replace('-', '_')}__".startswith(f"{client_tools.SERVER}__"):
+            raise InvalidParams(f"the name '{name}' in 'options.mcpServers' is taken by 'clientTools'; choose another")
+    if sum(len(tool.model_dump_json()) for tool in tools) > MAX_PROMPT_CHARS:
+        raise TooLarge(f"'clientTools' may have {MAX_PROMPT_CHARS} characters in all; shorten the descriptions")
+    seen: dict[str, str] = {}
+    for number, tool in enumerate(tools):
+        if (spelling := tool.name.replace("-", "_")) in seen:
+            raise InvalidParams(
+                f"an agent cannot tell the client tools '{seen[spelling]}' and '{tool.name}' apart; rename one"
+            )
+        seen[spelling], where = tool.name, f"'clientTools.{number}.inputSchema'"
+        try:
+            check_schema(tool.input_schema)
+        except InvalidParams as error:
+            raise InvalidParams(str(error).replace("'outputSchema'", where, 1)) from None
+        if tool.input_schema.get("type") != "object":
+            raise InvalidParams(f'{where} must have "type": "object", since arguments go by name')
+
+
+async def _choose_backend(host: Host, settings: SandboxSettings, asked: SandboxSettings) -> tuple[Backend, str]:
+    """Never no sandbox; and never a weaker one than was asked for by naming an image or a runtime.
+
+    Leaves in `settings` the image and the runtime that the chosen backend is to use.
+    """
+    names = AUTOMATIC if settings.backend in (None, "auto") else (str(settings.backend),)
+    if asked.image or settings.runtime:
+        names = names[:1]
+    passed_over: dict[str, str] = {}
+    for backend in (host.backends[name] for name in names):
+        default = backend.default_image(host.config.sandbox.image)
+        # The configuration's runtime, like its image, is for the backends that have such things.
+        image, runtime = asked.image or default, settings.runtime if default else asked.runtime
+        try:
+            found = await backend.check(image, runtime)
+        except SandboxUnavailable as error:
+            if backend.name != names[-1]:
+                passed_over[backend.name.capitalize()] = str(error)
+                continue
+            others = "".join(f". {name} is no way out: {why}" for name, why in passed_over.items())
+            raise SandboxUnavailable(f"{error}{others}") from None
+        break
+    settings.image, settings.runtime = image, runtime
+    others = "".join(f" (not {name}: {why.partition(';')[0]})" for name, why in passed_over.items())
+    return backend, f"{backend.name}: {found}{others}"

@@ -1,0 +1,1 @@
+"""The daemon's settings: their shape, their file, and edits while it runs."""

@@ -1,0 +1,1 @@
+"""Housekeeping: retention, disk use, the log, and notices to systemd."""

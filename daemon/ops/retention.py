@@ -1,0 +1,76 @@
+"""Gives up caches, starting files and ended sessions by age and size, and gives their space back."""
+
+import logging
+import time
+from contextlib import suppress
+from datetime import datetime
+
+import anyio
+
+from pinfold.contract.daemon import GcResult
+from pinfold.contract.errors import PinfoldError, SessionNotFound
+from pinfold.contract.limits import MIB
+from pinfold.daemon.ops.space import Ended, choose
+from pinfold.daemon.sessions.supervisor import Supervisor
+from pinfold.sandbox.guest_bundle import remove_folder
+
+log = logging.getLogger(__name__)
+
+_FIRST_SECONDS = 10  # a daemon that a command has started may not live long
+_REAP_SECONDS = 60
+_SWEEP_SECONDS = 3600
+_GRACE_SECONDS = 600  # for a client to fetch the patch before size alone takes it
+
+
+async def keep_tidy(supervisor: Supervisor) -> None:
+    await anyio.sleep(_FIRST_SECONDS)
+    while True:
+        try:
+            if deleted := (await collect(supervisor, grace=_GRACE_SECONDS)).deleted:
+                log.info("retention deleted %d sessions", len(deleted))
+        except (PinfoldError, OSError) as error:
+            log.warning("retention will try again later: %s", error)
+        for _ in range(_SWEEP_SECONDS // _REAP_SECONDS):
+            await anyio.sleep(_REAP_SECONDS)
+            await supervisor.reap()  # an engine may have come back with sandboxes that we could not remove
+
+
+async def collect(
+    supervisor: Supervisor, *, older_than: float | None = None, dry_run: bool = False, grace: float = 0
+) -> GcResult:
+    """`older_than` takes the place of the configured retention. A live session is never touched."""
+    host, retention = supervisor.host, supervisor.host.config.retention
+    max_age, max_mb = (retention.max_age, retention.max_size_mb) if older_than is None else (older_than, None)
+    rows = await host.store.query(
+        """SELECT id, json_extract(session, '$.ended_at') AS ended_at, json_extract(state, '$.log_bytes')
+           FROM sessions WHERE ended AND NOT deleting ORDER BY julianday(ended_at)"""
+    )
+    sessions = [
+        Ended(session_id, host.session_dir(session_id), time.time() - datetime.fromisoformat(ended_at).timestamp(), log)
+        for session_id, ended_at, log in rows
+    ]
+    unused = [entry for entry in host.cache.entries() if not host.cache.is_used(entry, host.sandboxes_in_use)]
+    choice = await anyio.to_thread.run_sync(choose, sessions, unused, max_age, max_mb and max_mb * MIB, grace)
+    if not dry_run:
+        for entry in {*choice.evicted, *(entry for entry in unused if entry.parent != host.cache.folder)}:
+            await host.cache.evict(entry, host.sandboxes_in_use)
+        for session_id in choice.deleted:
+            with suppress(SessionNotFound):
+                await supervisor.delete(session_id)
+        for session_id in choice.thinned:
+            with suppress(SessionNotFound):
+                async with supervisor.files(session_id) as site:
+                    await site.give_up_start()
+        await supervisor.reap()
+        with suppress(OSError):  # on a full volume the current kit cannot be staged
+            await _remove_old_kits(supervisor)
+        await host.store.shrink()
+    return GcResult(deleted=choice.deleted, thinned=choice.thinned, freed_bytes=choice.freed_bytes)
+
+
+async def _remove_old_kits(supervisor: Supervisor) -> None:
+    current = await supervisor.host.kit()
+    if not supervisor.live:  # a session that we adopted may run on an older one
+        for kit in current.parent.iterdir():
+            if kit != current:
+                await anyio.to_thread.run_sync(remove_folder, kit)

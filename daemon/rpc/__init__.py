@@ -1,0 +1,1 @@
+"""JSON-RPC on the daemon's socket: connections, framing, quotas and streams."""

@@ -1,0 +1,1 @@
+"""Which session has which sandbox, and what is put into it."""

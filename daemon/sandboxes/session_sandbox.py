@@ -1,0 +1,194 @@
+"""Where a session's files are: its own sandbox while that lasts, and afterwards a short-lived one over what it left."""
+
+import os
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import TypeVar
+
+import anyio
+from anyio.to_thread import run_sync
+
+from pinfold.contract import layout
+from pinfold.contract.errors import SandboxUnavailable
+from pinfold.contract.limits import MIB
+from pinfold.contract.sessions import Limit
+from pinfold.daemon.context import Host
+from pinfold.daemon.sandboxes.viewer import Viewer
+from pinfold.daemon.sandboxes.volumes import Mounting
+from pinfold.daemon.store.records import Plan
+from pinfold.providers.registry import PROVIDERS
+from pinfold.sandbox.backends.base import Backend, Bind, Limits, Marks, SandboxSpec, sandbox_user
+from pinfold.sandbox.backends.registry import QUICKEST
+from pinfold.sandbox.direct import direct_binds
+from pinfold.sandbox.guest.overlay import START
+from pinfold.sandbox.guest_bundle import remove_folder
+from pinfold.sandbox.layers.trees import layers_of
+from pinfold.sandbox.link.client import Sandbox
+from pinfold.sandbox.sandbox_dirs import WORKSPACE, Box, in_order, usual_volumes
+from pinfold.sandbox.workspace.store import Snapshot, Workspace
+from pinfold.sandbox.workspace.thinning import remove_copy
+
+T = TypeVar("T")
+
+_SNAPSHOT_SECONDS = 600
+# Files in the box.
+_MARKS = "marks"  # its workspace is the upper layer of an overlay with these marks
+_THINNED = "thinned"  # the shelf has all that counts, and the workspace may hold no more than the rest
+
+
+class Site:
+    def __init__(self, host: Host, session_id: str, plan: Plan) -> None:
+        self._host = host
+        self._plan = plan
+        self._name = session_id
+        self._folder = host.session_dir(session_id)
+        self._destroying = anyio.Lock(fast_acquire=True)
+        self.is_direct = plan.workspace.mode == "direct"
+        self.backend = host.backends[plan.backend]
+        self.sandbox: Sandbox | None = None  # the session's own
+        provider = PROVIDERS.get(plan.kind)
+        self.workspace = Workspace(
+            self._folder / "files",
+            conversation_folder=provider.conversation_folder if provider else None,
+            max_bytes=(plan.sandbox.disk_mb or 0) * MIB,
+        )
+        # The folder may have been restored by another user than made it.
+        self._user = (plan.uid, plan.gid) if os.geteuid() == 0 else sandbox_user()
+        self._box = Box(self._folder / "box", self._user)
+        self._viewer = Viewer(host, session_id, plan, self)
+        self._viewer_marks: Marks | None = None
+
+    async def reset(self) -> None:
+        """Takes away what an interrupted start has left. From here on, the cache keeps what is lent to our name."""
+        if self._box.folder.exists():
+            await self.destroy()
+            await run_sync(remove_folder, self._box.folder)
+            async with self._host.reaping:  # the old one may be being reaped, by this same name
+                pass
+        self._host.sandboxes_in_use.add(self._name)
+
+    async def start(self, mounting: Mounting, report: Callable[[str, str], None]) -> dict[str, Limit]:
+        """Comes after `reset`, once the shelf has the starting files."""
+        if not self._plan.remote and self.backend.remote:
+            raise SandboxUnavailable("DOCKER_HOST became remote while this session waited; start it again")
+        spec = await self._spec(self._name, mounting, self._plan.limits)
+        if mounting.marks and mounting.volumes[0].is_overlay:
+            (self._box.folder / _MARKS).write_text(mounting.marks)
+        return await self.backend.start(replace(spec, runtime=self._plan.sandbox.runtime, report=report))
+
+    async def layers_of_setup(self, archive: Path, archive_id: str) -> list[Path]:
+        return await layers_of(self._host.cache, archive, archive_id, self._user, self._name, is_ours=False)
+
+    def attach(self) -> Sandbox:
+        self.sandbox = Sandbox(self.backend, self._name, self._plan.token)
+        return self.sandbox
+
+    async def destroy(self) -> None:
+        self.sandbox = None
+        async with self._destroying:
+            await self._host.destroy_sandbox(self.backend, self._name)
+
+    async def tidy(self, is_saved: bool = False, was_used: bool = True) -> None:
+        """After the end. The box can do without the starting files if the last snapshot `is_saved`, or none was due."""
+
+        def work() -> None:
+            self._box.clear()
+            if self._plan.secret_names and not was_used:  # a set-up that failed may have left them anywhere
+                remove_folder(self._box.folder / WORKSPACE)
+            state = self.workspace.shelf.load()
+            if (
+                (not was_used or (is_saved and state.is_whole))
+                and state.archive_ids
+                and not self.is_direct
+                and self._box.folder.exists()
+            ):
+                (self._box.folder / _THINNED).touch()
+            if (self._box.folder / _THINNED).exists() and not (self._box.folder / _MARKS).exists():
+                remove_copy(self._box.folder / WORKSPACE, self.workspace.shelf.catalog(state))
+
+        async with self._viewer.at_rest():
+            with suppress(OSError):  # on a full volume it stays as it is, until retention takes it
+                await run_sync(work)
+
+    async def give_up_start(self) -> None:
+        """Leaves an ended session its patches and nothing else."""
+        async with self._viewer.at_rest():
+            await run_sync(remove_folder, self._box.folder / WORKSPACE)  # first, for on a full volume it makes room
+            if self._box.folder.exists() and self.workspace.shelf.load().has_base:
+                (self._box.folder / _THINNED).touch()
+            await self.workspace.give_up_start()
+
+    async def remove(self) -> None:
+        """Once no call uses its files any more."""
+        await self._viewer.close()
+        await run_sync(remove_folder, self._folder)
+
+    async def snapshot(self, checkpoint: str | None, on_fetched: Callable[[], object] | None = None) -> Snapshot:
+        with anyio.move_on_after(_SNAPSHOT_SECONDS):
+            return await self.on_files(lambda sandbox: self.workspace.snapshot(sandbox, checkpoint, on_fetched))
+        raise SandboxUnavailable(f"saving the workspace took over {_SNAPSHOT_SECONDS} s")
+
+    async def on_files(self, work: Callable[[Sandbox], Awaitable[T]]) -> T:
+        """For work that is safe to repeat, since the session's sandbox may go in the middle of it."""
+        while (sandbox := self.sandbox) and not sandbox.loss:
+            try:
+                return await work(sandbox)
+            except SandboxUnavailable:
+                await anyio.sleep(0.01)
+        async with self._viewer.use() as viewer:
+            return await work(viewer)
+
+    async def viewer_backend(self) -> Backend:
+        """Only our guest runs in a viewer, so the quickest backend will do; it also works with the engine down."""
+        quickest = self._host.backends[QUICKEST]
+        with suppress(SandboxUnavailable):
+            await quickest.check(None, None)
+            if self._needed_marks() in (None, quickest.overlay_marks(None)):
+                return quickest
+        return self.backend
+
+    async def viewer_spec(self, backend: Backend, name: str, limits: Limits) -> SandboxSpec:
+        self.workspace.require_start()
+        marks = self._needed_marks()
+        if self._plan.remote:
+            await run_sync(remove_folder, self._box.folder)
+        elif self._is_thinned():
+            marks = await self._host.overlays.marks(backend, backend.default_image(self._plan.sandbox.image), None)
+            (self._box.folder / _MARKS).write_text(marks) if marks else (self._box.folder / _MARKS).unlink(True)
+        self._viewer_marks = marks
+        return await self._spec(name, Mounting(marks, usual_volumes()), limits)
+
+    async def furnish_viewer(self, sandbox: Sandbox) -> None:
+        """A remote sandbox took its disk with it, and a thinned box lacks files: those get what was last saved."""
+        await sandbox.configure(root=self._plan.root)  # once it answers, its folders are mounted
+        if (self._plan.remote or self._is_thinned()) and self.workspace.is_restored():
+            await self.workspace.restore(sandbox, is_overlaid=bool(self._viewer_marks))
+
+    def _is_thinned(self) -> bool:
+        return (self._box.folder / _THINNED).exists()
+
+    def _needed_marks(self) -> Marks | None:
+        """Of an overlay that is to show the box exactly as its sandbox left it."""
+        if self._is_thinned() or not (self._box.folder / _MARKS).exists():
+            return None
+        return "user" if (self._box.folder / _MARKS).read_text() == "user" else "trusted"
+
+    async def _spec(self, name: str, mounting: Mounting, limits: Limits) -> SandboxSpec:
+        plan, shelf, workspace = self._plan, self.workspace.shelf, mounting.volumes[0]
+        if mounting.marks and not self.is_direct:
+            for archive, archive_id in reversed(shelf.load().archive_ids.items()):
+                path = shelf.folder / archive
+                layers = await layers_of(self._host.cache, path, archive_id, self._user, name, is_ours=True)
+                workspace.add_layers(START, layers)
+        binds = self._box.make(mounting.volumes, mounting.mounts)
+        if self.is_direct and plan.cwd:
+            own = direct_binds(name, Path(plan.cwd), plan.guarded, *self._user)
+            binds = [bind for bind in binds if bind.target not in workspace.targets]
+            for root in workspace.targets:
+                binds += [replace(bind, target=root + bind.target.removeprefix(layout.WORKSPACE)) for bind in own]
+        for lent in mounting.lent:
+            binds += self._box.cover(lent.source, lent.target, lent.hidden) if lent.source and lent.hidden else []
+        binds.append(Bind(await self._host.kit(), layout.KIT))
+        return SandboxSpec(name, plan.token, *self._user, limits, in_order(binds), plan.sandbox.image)

@@ -1,0 +1,1 @@
+"""Live sessions: their state, their owners, their agents and what they spend."""

@@ -1,0 +1,108 @@
+"""A session's resource limits as the daemon keeps them: sets them up, watches them, and names the one that struck."""
+
+import anyio
+from pydantic import Field
+
+from pinfold.contract.limits import MIB
+from pinfold.contract.model import Result
+from pinfold.contract.sessions import Limit, SessionStats
+from pinfold.daemon.sandboxes.volumes import Mounting
+from pinfold.daemon.sessions.turns import Turns
+from pinfold.daemon.store.records import Outcome, Record
+from pinfold.sandbox.backends.base import Backend, SandboxGone
+from pinfold.sandbox.link.client import Sandbox
+
+# Between two rounds of the watchdog.
+_LEAST_SECONDS = 0.02
+_BUSY_SECONDS = 0.1
+_QUIET_SECONDS = 60  # a leak that takes no CPU to speak of is slow
+
+
+class _Facts(Result):
+    disk_full: bool = False
+    oom_kills: int = Field(default=0, ge=0, lt=2**53)
+    busy: bool = False
+    agent_pid: int | None = None
+    agent_out_of_memory: bool = False
+
+
+class Limiter:
+    def __init__(self, record: Record, turns: Turns, backend: Backend) -> None:
+        self._name = record.session.session_id
+        self._state = record.state
+        self._turns = turns
+        self._backend = backend
+        self._disk_mb, self._memory_mb = record.plan.sandbox.disk_mb or 0, record.plan.limits.memory_mb
+
+    async def apply(self, sandbox: Sandbox, enforced: dict[str, Limit], mounting: Mounting) -> None:
+        """Has the guest take on what the backend has left to it."""
+        self._state.limits = {**enforced, "diskMb": Limit(value=self._disk_mb, enforced_by="watchdog")}
+        pids, cpus = enforced["pids"], enforced["cpus"]
+        request = {
+            "folders": [volume.written for volume in mounting.volumes],
+            "mounts": [target for volume in mounting.volumes for target in volume.targets],
+            "diskBytes": self._disk_mb * MIB,
+            "pids": int(pids.value) if pids.enforced_by == "rlimit" else None,
+            "cpus": int(cpus.value) if cpus.enforced_by == "affinity" else None,
+        }
+        await sandbox.wait_for("limits.apply", request)
+
+    async def watch(self, sandbox: Sandbox) -> None:
+        """Until a limit ends the session. Does nothing while the sandbox does nothing."""
+        by_watchdog = self._state.limits["memoryMb"].enforced_by == "watchdog"
+        of_interest = {"disk_full", "oom_kills", *(("busy", "agent_pid") if by_watchdog else ())}
+        facts = _Facts(oom_kills=self._state.oom_kills)
+        while not facts.disk_full:
+            with anyio.move_on_after((_BUSY_SECONDS if facts.busy else _QUIET_SECONDS) if by_watchdog else None):
+                known = facts.model_dump(include=of_interest, by_alias=True)
+                facts = _read(sandbox, await sandbox.wait_for("limits.watch", {"known": known}))
+            if facts.oom_kills != self._state.oom_kills:
+                self._state.oom_kills = facts.oom_kills
+                self._turns.journal.save()
+            if by_watchdog and not await self._backend.shed_memory(self._name, facts.agent_pid, self._memory_mb * MIB):
+                self._end(self._out_of_memory("the agent"))
+                return
+            await anyio.sleep(0 if facts.disk_full else _LEAST_SECONDS)
+        self._end(self._disk_full())
+
+    async def check(self, sandbox: Sandbox) -> None:
+        """Ends the session if a limit has struck. For when the agent, a turn or the setup has ended."""
+        facts = _read(sandbox, await sandbox.wait_for("limits.check", {}))
+        if facts.disk_full:
+            self._end(self._disk_full())
+        elif facts.agent_out_of_memory:
+            self._end(self._out_of_memory("the agent"))
+
+    def explain(self, loss: BaseException | None) -> None:
+        """Ends the session if that is how its sandbox went."""
+        if isinstance(loss, SandboxGone) and loss.oom_kills > self._state.oom_kills:
+            self._end(self._out_of_memory("the sandbox"))
+
+    async def stats(self, sandbox: Sandbox) -> SessionStats:
+        used = await sandbox.wait_for("limits.stats", {})
+        with sandbox.checking():
+            figures = {name: used[name] for name in ("cpuSeconds", "memoryBytes", "diskBytes", "processCount")}
+            return SessionStats.from_wire({**figures, "limits": self._state.limits})
+
+    def _end(self, outcome: Outcome) -> None:
+        # A turn that has just completed, and the session that ends with it, have not been announced yet.
+        state = self._state
+        if state.turn and state.turn.outcome and state.turn.outcome.reason == "completed":
+            state.turn.outcome = outcome
+            if state.ending and state.ending.reason == "completed":
+                state.ending = outcome
+            self._turns.journal.save()
+        self._turns.end_session(outcome.reason, outcome.error)
+
+    def _disk_full(self) -> Outcome:
+        return Outcome(reason="disk", error=f"the session has added over {self._disk_mb} MB; raise 'sandbox.diskMb'")
+
+    def _out_of_memory(self, who: str) -> Outcome:
+        return Outcome(
+            reason="oom", error=f"{who} ran out of its {self._memory_mb} MB of memory; raise 'sandbox.memoryMb'"
+        )
+
+
+def _read(sandbox: Sandbox, answer: object) -> _Facts:
+    with sandbox.checking():
+        return _Facts.from_wire(answer)

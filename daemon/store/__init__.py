@@ -1,0 +1,1 @@
+"""The database, and each session's way into it."""

@@ -1,0 +1,147 @@
+"""All that is stored of a session besides its events and files: enough for another daemon to carry on.
+
+These models are a stored format. Add fields with defaults; anything else needs a migration.
+"""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, Field, SerializeAsAny, model_validator
+
+from pinfold.contract import layout
+from pinfold.contract.events import Reason
+from pinfold.contract.options import Options
+from pinfold.contract.sessions import Limit, Session
+from pinfold.contract.settings import Budget, ClientTool, Policy, SandboxSettings, WorkspaceSettings
+from pinfold.contract.usage import Usage
+from pinfold.providers.base import Provider
+from pinfold.providers.registry import PROVIDERS
+from pinfold.sandbox.backends.base import Bind, Limits
+from pinfold.sandbox.host_tools.loan import Loan
+
+
+class Plan(BaseModel):
+    """A request with every default resolved. It never changes, and holds no key."""
+
+    kind: str
+    backend: str
+    backend_note: str  # why that one
+    remote: bool = False  # its sandbox shares no disk with us
+    cwd: str | None
+    inherited: bool  # its files come from another session
+    model: str | None
+    system_prompt: str | None
+    output_schema: dict[str, Any] | None
+    workspace: WorkspaceSettings
+    sandbox: SandboxSettings
+    policy: Policy
+    budget: Budget
+    options: Options
+    program: str  # the agent's binary, inside the sandbox
+    binds: list[Bind]
+    guarded: list[str]  # in direct mode, what of the workspace is read-only
+    oauth: bool
+    token: str
+    uid: int
+    gid: int
+    client_tools: list[ClientTool] = []
+    root: str = layout.WORKSPACE  # where processes start; the same files as `layout.WORKSPACE`
+    instructions_ref: str | None = None  # `workspace.ref`, also in a fork, for the instructions above the folder
+    loan: Loan | None = None
+    secret_names: list[str] = []  # of the set-up's secrets, whose values are never stored
+
+    @property
+    def limits(self) -> Limits:
+        assert self.sandbox.memory_mb and self.sandbox.cpus and self.sandbox.pids
+        return Limits(self.sandbox.memory_mb, self.sandbox.cpus, self.sandbox.pids)
+
+
+class Outcome(BaseModel):
+    reason: Reason
+    error: str | None = None
+
+
+class Message(BaseModel):
+    turn_id: str
+    text: str
+
+
+class OpenTool(BaseModel):
+    name: str
+    kind: str
+    arguments: dict[str, Any]
+    size: int  # of the arguments, in bytes
+    since: float
+    approval_id: str | None = None  # set while it waits for one
+    ask_id: int | None = None  # set for a client's tool
+
+
+class Turn(BaseModel):
+    turn_id: str
+    number: int
+    unsent: str | None  # the prompt, until the agent has it
+    started_at: float
+    usage: Usage = Field(default_factory=Usage)
+    tools: dict[str, OpenTool] = {}
+    response: str = ""
+    structured_output: Any = None
+    outcome: Outcome | None = None  # set once; the turn is then wound up
+    cut: bool = False  # we ended it, so the agent and its commands must die
+    agent_done: bool = False  # with no outcome yet, its output is still to be held to the schema
+    output_json: str | None = None  # until then
+
+
+class AgentProcess(BaseModel):
+    kind: str
+    generation: int
+    provider: SerializeAsAny[Provider]
+    ready: bool = False
+    stdout_offset: int = 0  # of the first byte that is not yet accounted for
+    skipping: bool = False  # inside a line that is too long
+    stdin_offset: int = 0  # of the first byte of `stdin_owed`
+    stdin_owed: str = ""  # ASCII
+
+    @model_validator(mode="before")
+    @classmethod
+    def _load_provider(cls, data: Any) -> Any:
+        return {**data, "provider": PROVIDERS[data["kind"]].model_validate(data["provider"])}
+
+
+class OpenModelCall(BaseModel):
+    model: str
+    estimate: Usage
+    since: float
+    turn_id: str | None
+    number: int = 0  # within its session, from 1
+
+
+class SessionState(BaseModel):
+    phase: Literal["queued", "starting", "live", "ended"] = "queued"
+    ending: Outcome | None = None  # set once; the session is then wound up
+    ends_with_turn: bool = False
+    deadline: float | None = None
+    queue: list[Message] = []
+    turn: Turn | None = None
+    turns_begun: int = 0
+    last_checkpoint: str | None = None
+    files_touched: bool = False  # by a client, since the last checkpoint
+    files_final: bool = False  # nothing has run since the last checkpoint, and nothing will
+    agent: AgentProcess | None = None
+    generations: int = 0
+    python: str = "python3"  # the guest's own, since the first on PATH may be the project's
+    conversation_id: str | None = None  # of the conversation in the last checkpoint
+    base_url: str | None = None
+    key_source: Literal["request", "daemon"] = "daemon"
+    model_calls_begun: int = 0
+    model_calls: dict[str, OpenModelCall] = {}
+    recent_tool_calls: list[float] = []  # for `callsPerMinute`
+    limits: dict[str, Limit] = {}  # as they are enforced
+    oom_kills: int = 0  # that the guest has outlived
+    log_bytes: int = 0
+    log_full: bool = False
+    dropped_bytes: int = 0  # of the events that a full log has left out
+
+
+class Record(BaseModel):
+    session: Session
+    plan: Plan
+    state: SessionState

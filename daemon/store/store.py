@@ -1,0 +1,334 @@
+"""Commit, then tell: one writer groups what all sessions have changed, and readers see only what is committed."""
+
+import asyncio
+import json
+import logging
+import os
+import sqlite3
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass, field
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+from pinfold.common.wakeup import Signal
+from pinfold.contract.errors import InternalError, NotFound, SessionEnded, SessionNotFound
+from pinfold.contract.limits import MIB
+from pinfold.contract.sessions import ListSessionsParams, Session, SessionPage
+from pinfold.daemon.store.database import Database, lacks_room, open_database, storage_error
+from pinfold.daemon.store.records import Plan, Record, SessionState
+from pinfold.daemon.store.reserve import Reserve
+
+log = logging.getLogger(__name__)
+
+Statement = tuple[str, Sequence[object]]
+StoredEvent = tuple[str, int, str, bytes]  # session id, seq, type, body
+_ROWS_TO_A_STATEMENT = 32
+_PAGE_BYTES = MIB
+_RETRY_SECONDS = 0.5
+# The log needs as much room as a transaction frees, and on a full volume it has only the reserve.
+_PAGES_FREED_AT_A_TIME = 250
+_DELETE_LAST_EVENTS = f"""
+    DELETE FROM events WHERE session_id = ?1 AND seq >= (
+        SELECT min(seq) FROM (
+            SELECT seq, SUM(size) OVER (ORDER BY seq DESC) - size AS after FROM (
+                SELECT seq, length(body) AS size FROM events WHERE session_id = ?1 ORDER BY seq DESC LIMIT 4000)
+        ) WHERE after < {MIB})"""
+_CHECKPOINT = "PRAGMA wal_checkpoint(PASSIVE)"
+_DELETING = "deleting-"  # with a session's id, the name of an empty file beside the database
+
+
+@dataclass
+class Batch:
+    """One transaction."""
+
+    statements: list[Statement] = field(default_factory=list)
+    sessions: list[tuple[str, str, bool, str]] = field(default_factory=list)  # session, state, ended, id
+    events: list[StoredEvent] = field(default_factory=list)
+    afterwards: list[Callable[[], None]] = field(default_factory=list)
+    pages_to_free: int = 0
+
+    def commit(self, connection: sqlite3.Connection) -> None:
+        with connection:
+            if self.pages_to_free:  # as a script, since `execute` would stop after the first page
+                connection.executescript(f"PRAGMA incremental_vacuum({self.pages_to_free})")
+            for sql, values in self.statements:
+                connection.execute(sql, values)
+            if self.sessions:
+                update = "UPDATE sessions SET session = ?, state = ?, ended = ? WHERE id = ?"
+                connection.executemany(update, self.sessions)
+            for sql, rows in _inserts(self.events):
+                connection.executemany(sql, rows)
+
+
+@dataclass(frozen=True)
+class StoredTurn:
+    completed: bool
+    checkpoint: str | None
+    conversation_id: str | None
+
+
+class Store:
+    def __init__(self, path: Path, writer: Database, reader: Database) -> None:
+        self._path = path
+        self._writer = writer
+        self._reader = reader
+        self._open = Batch()
+        self._contributors: dict[Callable[[Batch], None], None] = {}
+        self._wanted = self._begun = self._committed = 0  # numbers of batches
+        self._has_work = Signal()
+        self._settled = Signal()
+        self._retry = Signal()
+        self._tries = 0  # of commits, counted as they begin
+        self._tried = 0
+        self._reserve = Reserve(path.parent)
+        self.failure: InternalError | None = None
+        self.is_full = False  # whether the failure may be for lack of room
+        self.hidden = {mark.name.removeprefix(_DELETING) for mark in path.parent.glob(f"{_DELETING}*")}
+
+    @classmethod
+    @asynccontextmanager
+    async def open(cls, path: Path) -> AsyncIterator["Store"]:
+        async with open_database(path) as writer, open_database(path) as reader:
+            store = cls(path, writer, reader)
+            store._reserve.refill()
+            yield store
+
+    def include(self, contributor: Callable[[Batch], None]) -> int:
+        """It is called once as the next transaction begins, however often it was included. Returns its number."""
+        self._contributors[contributor] = None
+        self._want_commit()
+        return self._wanted
+
+    def execute(self, sql: str, *values: object) -> None:
+        self._open.statements.append((sql, values))
+        self._want_commit()
+
+    async def committed(self) -> None:
+        """Waits until all changes so far are stored, however long the database is out of order."""
+        wanted = self._wanted
+        while self._committed < wanted:
+            await self._settled.wait()
+
+    async def confirm(self) -> None:
+        """The same for a client, who would rather hear what is wrong."""
+        wanted = self._wanted
+        while self._committed < wanted:
+            if self.failure:
+                raise InternalError(f"{self.failure}. This call takes effect once it can be stored")
+            await self._settled.wait()
+
+    def require_healthy(self) -> None:
+        if self.failure:
+            raise InternalError(str(self.failure))
+
+    async def write_forever(self) -> None:
+        while True:
+            while self._begun == self._wanted:
+                await self._has_work.wait()
+                await asyncio.sleep(0)  # tasks that the same change has woken add theirs, and need no second commit
+            batch, self._open = self._open, Batch()
+            contributors, self._contributors = self._contributors, {}
+            self._begun = self._wanted
+            for contribute in contributors:
+                contribute(batch)
+            while not await self._try(batch):
+                await self._retry.wait_at_most(_RETRY_SECONDS)
+            self._committed = self._begun
+            for callback in batch.afterwards:
+                callback()
+            self._settled.notify()
+
+    async def failed(self) -> None:
+        """Waits until the database is out of order."""
+        while not self.failure:
+            await self._settled.wait()
+
+    async def retry_with_reserve(self) -> bool:
+        """For a deletion on a full volume. Says whether the commit that was stuck has gone through."""
+        self._reserve.give_all()
+        for _ in range(2):  # a failed try makes the log reusable for the next
+            begun = self._tries
+            while self.failure and self._tried <= begun:
+                self._retry.notify()
+                await self._settled.wait()
+        return not self.failure
+
+    def hide(self, session_id: str) -> None:
+        """Marks a session as being deleted, for this daemon and the next, with no commit and no block of the disk."""
+        mark = self._path.with_name(_DELETING + session_id)
+        try:
+            mark.touch()
+        except OSError:
+            self._reserve.give_all()
+            mark.touch()
+        self.hidden.add(session_id)
+        folder = os.open(mark.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)  # or a power cut could bring the session back without its files
+        finally:
+            os.close(folder)
+
+    async def delete_rows(self, session_id: str) -> None:
+        """In parts, so that other sessions go on."""
+        while await self.query("SELECT 1 FROM events WHERE session_id = ? LIMIT 1", session_id):
+            self.execute(_DELETE_LAST_EVENTS, session_id)
+            await self.committed()
+        for table, column in (("turns", "session_id"), ("plans", "session_id"), ("sessions", "id")):
+            self.execute(f"DELETE FROM {table} WHERE {column} = ?", session_id)
+        await self.committed()
+        if session_id in self.hidden:
+            await self.shrink()
+            self._path.with_name(_DELETING + session_id).unlink(missing_ok=True)
+            self.hidden.discard(session_id)
+        self._reserve.refill()
+
+    async def shrink(self) -> None:
+        """Gives the space of deleted rows back to the disk; in parts, so that sessions go on."""
+        [(free_pages,)] = await self.query("PRAGMA freelist_count")
+        if self.is_full and not await self.retry_with_reserve():
+            return
+        try:
+            for _ in range(0, free_pages, _PAGES_FREED_AT_A_TIME):
+                self._open.pages_to_free = _PAGES_FREED_AT_A_TIME
+                self._want_commit()
+                await self.confirm()
+        except InternalError:
+            if not self.is_full:
+                raise
+        if free_pages:
+            with suppress(InternalError):  # a later checkpoint does the same
+                await self.query(_CHECKPOINT)
+        self._reserve.refill()
+
+    async def wait_for_commit(self) -> None:
+        await self._settled.wait()
+
+    @property
+    def commits(self) -> int:
+        return self._committed
+
+    def _want_commit(self) -> None:
+        self._wanted = self._begun + 1
+        self._has_work.notify()
+
+    async def _try(self, batch: Batch) -> bool:
+        self._tries += 1
+        try:
+            await self._writer.run(batch.commit)
+        except sqlite3.Error as error:
+            if lacks_room(error):
+                with suppress(sqlite3.Error):  # the next try can then write over the log, and need not lengthen it
+                    await self._writer.run(lambda connection: connection.execute(_CHECKPOINT).fetchall())
+                if batch.pages_to_free:  # which is not worth holding up the rest for
+                    batch.pages_to_free = 0
+                    return await self._try(batch)
+            if not self.failure:
+                log.error("sessions wait, and lose nothing: %s", storage_error(self._path, error))
+            self.failure, self.is_full, self._tried = storage_error(self._path, error), lacks_room(error), self._tries
+            self._settled.notify()
+            return False
+        if self.failure:
+            log.warning("the database works again")
+        self.failure, self.is_full = None, False
+        return True
+
+    async def query(self, sql: str, *values: object) -> list[Any]:
+        try:
+            return await self._reader.run(lambda connection: connection.execute(sql, values).fetchall())
+        except sqlite3.Error as error:
+            raise storage_error(self._path, error) from None
+
+    async def session(self, session_id: str) -> Session:
+        rows = await self.query("SELECT session FROM sessions WHERE id = ? AND NOT deleting", session_id)
+        if not rows or session_id in self.hidden:
+            raise no_such_session(session_id)
+        return Session.model_validate_json(rows[0][0])
+
+    async def record(self, session_id: str) -> Record:
+        rows = await self.query(
+            "SELECT session, plan, state FROM sessions JOIN plans ON session_id = id WHERE id = ? AND NOT deleting",
+            session_id,
+        )
+        if not rows or session_id in self.hidden:
+            raise no_such_session(session_id)
+        session, plan, state = rows[0]
+        return Record(
+            session=Session.model_validate_json(session),
+            plan=Plan.model_validate_json(plan),
+            state=SessionState.model_validate_json(state),
+        )
+
+    async def sessions(self, params: ListSessionsParams) -> SessionPage:
+        conditions = ["NOT deleting", "id NOT IN (SELECT value FROM json_each(?))", "number > ?"]
+        values: list[object] = [json.dumps(list(self.hidden)), int(params.cursor or 0)]
+        for name in ("state", "kind", "company_id", "agent_id", "issue_id"):
+            if (wanted := getattr(params, name)) is not None:
+                conditions.append(f"json_extract(session, '$.{name}') = ?")
+                values.append(wanted)
+        for label in (params.labels or {}).items():
+            conditions.append("EXISTS (SELECT 1 FROM json_each(session, '$.labels') WHERE key = ? AND value IS ?)")
+            values += label
+        where = " AND ".join(conditions)
+        sql = f"""SELECT number, session, more FROM (
+                      SELECT *, SUM(length(session)) OVER by_age - length(session) AS before,
+                          lead(1) OVER by_age AS more
+                      FROM (SELECT number, session FROM sessions WHERE {where} ORDER BY number LIMIT ?)
+                      WINDOW by_age AS (ORDER BY number)
+                  ) WHERE before < {8 * _PAGE_BYTES} ORDER BY number LIMIT ?"""
+        rows = await self.query(sql, *values, params.limit + 1, params.limit)
+        return SessionPage(
+            sessions=[Session.model_validate_json(session) for _, session, _ in rows],
+            next_cursor=str(rows[-1][0]) if rows and rows[-1][2] else None,
+        )
+
+    async def turn(self, session_id: str, turn_id: str) -> StoredTurn:
+        sql = "SELECT completed, checkpoint, conversation_id FROM turns WHERE session_id = ? AND id = ?"
+        rows = await self.query(sql, session_id, turn_id)
+        if not rows:
+            raise NotFound(
+                f"session {session_id} has no turn {turn_id[:80]!r}; its agent.turn.started events have them"
+            )
+        return StoredTurn(*rows[0])
+
+    async def events(self, session_id: str | None, after: int, limit: int) -> list[tuple[int, str, bytes]]:
+        """(cursor, type, JSON), fewer than `limit` when they are large. A session's cursor is its `seq`."""
+        cursor, where, values = ("seq", "session_id = ? AND", [session_id]) if session_id else ("number", "", [])
+        return await self.query(
+            f"""SELECT cursor, type, body FROM (
+                    SELECT number, cursor, SUM(size) OVER (ORDER BY cursor) - size AS before FROM (
+                        SELECT number, {cursor} AS cursor, length(body) AS size FROM events
+                        WHERE {where} {cursor} > ? ORDER BY {cursor} LIMIT ?)
+                ) CROSS JOIN events USING (number) WHERE before < {_PAGE_BYTES} ORDER BY cursor""",
+            *values,
+            after,
+            limit,
+        )
+
+    async def last_event_number(self) -> int:
+        return int((await self.query("SELECT coalesce(max(number), 0) FROM events"))[0][0])
+
+
+def _inserts(events: list[StoredEvent]) -> Iterator[tuple[str, Sequence[Sequence[object]]]]:
+    """Many rows to a statement, since each statement contends for the interpreter's lock; the rest one by one."""
+    insert, size = "INSERT INTO events (session_id, seq, type, body) VALUES ", _ROWS_TO_A_STATEMENT
+    whole = len(events) - len(events) % size
+    if whole:
+        groups = [list(chain.from_iterable(events[at : at + size])) for at in range(0, whole, size)]
+        yield insert + ", ".join(["(?, ?, ?, ?)"] * size), groups
+    if events[whole:]:
+        yield insert + "(?, ?, ?, ?)", events[whole:]
+
+
+def no_such_session(session_id: str) -> SessionNotFound:
+    return SessionNotFound(f"there is no session {json.dumps(session_id[:80])}; sessions.list shows those that exist")
+
+
+def has_ended(record: Record) -> SessionEnded:
+    state, ending = record.state, record.state.ending
+    assert ending
+    cause = f"{ending.reason}: {ending.error}" if ending.error else ending.reason
+    has_started = state.phase == "live" or state.last_checkpoint is not None
+    cure = "create a new one" + (" with resumeSessionId or fromSessionId" if has_started else "")
+    return SessionEnded(f"session {record.session.session_id} has ended ({cause}); {cure}")

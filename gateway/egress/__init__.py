@@ -1,0 +1,1 @@
+"""The proxy for the hosts that a sandbox may reach."""

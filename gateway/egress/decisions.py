@@ -1,0 +1,45 @@
+"""Turns the egress proxy's decisions into a bounded number of events."""
+
+from collections.abc import Callable
+
+from pinfold.contract.events import NetworkAllowedEvent, NetworkBlockedEvent
+from pinfold.gateway.egress.hosts import Destination
+
+MAX_DESTINATIONS = 100  # of each verdict, between two flushes
+
+Report = Callable[[NetworkAllowedEvent | NetworkBlockedEvent], None]
+_OTHERS = Destination("*", 0)
+_OTHERS_MESSAGE = f"more than {MAX_DESTINATIONS} hosts were blocked; the rest are only counted"
+
+
+class Decisions:
+    """Reports the first of like decisions at once, and the number of the others on `flush`."""
+
+    def __init__(self, report: Report) -> None:
+        self._report = report
+        # Apart, so that a flood of blocked hosts cannot hide where data really went.
+        self._allowed: dict[tuple[Destination, str | None], int] = {}
+        self._blocked: dict[tuple[Destination, str | None], int] = {}
+
+    def record(self, destination: Destination, blocked_because: str | None) -> None:
+        repeats = self._blocked if blocked_because else self._allowed
+        key = (destination, blocked_because)
+        if key not in repeats and len(repeats) >= MAX_DESTINATIONS:
+            key = (_OTHERS, blocked_because and _OTHERS_MESSAGE)
+        if key in repeats:
+            repeats[key] += 1
+        else:
+            repeats[key] = 0
+            self._emit(*key, count=1)
+
+    def flush(self) -> None:
+        repeats, self._allowed, self._blocked = self._allowed | self._blocked, {}, {}
+        for key, count in repeats.items():
+            if count:
+                self._emit(*key, count=count)
+
+    def _emit(self, to: Destination, message: str | None, *, count: int) -> None:
+        if message:
+            self._report(NetworkBlockedEvent(host=to.host, port=to.port, count=count, message=message))
+        else:
+            self._report(NetworkAllowedEvent(host=to.host, port=to.port, count=count))

@@ -1,0 +1,1 @@
+"""HTTP for both proxies: serving a sandbox's requests, and dialling out."""

@@ -1,0 +1,1 @@
+"""The proxy for model calls, which adds the key and counts tokens."""

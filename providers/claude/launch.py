@@ -1,0 +1,104 @@
+"""How Claude Code is started: headless, with nothing that waits for a person or works behind a turn's back."""
+
+import json
+import re
+
+from pinfold.contract import layout
+from pinfold.providers import client_tools
+from pinfold.providers.base import AgentSetup, Instructions, Json, Launch
+from pinfold.providers.claude.tools import BUILT_IN_TOOLS
+from pinfold.providers.common import FOREVER_SECONDS, instruction_hooks, instructions
+
+# Claude's own choices are newer than our price list, so a run on them would have no cost and could take no dollar cap.
+# The aliases are set too, since the model may name one for a subagent.
+_DEFAULT_MODEL = "claude-opus-5-5"
+_ALIASES = {"ANTHROPIC_DEFAULT_OPUS_MODEL": _DEFAULT_MODEL, "ANTHROPIC_DEFAULT_SONNET_MODEL": "claude-sonnet-5-5"}
+_MCP_FILE = ".pinfold/mcp.json"
+_NOTES_FOLDER = ".pinfold/notes"
+_PLUGIN_FOLDER = ".pinfold/local"  # with no setting source, skills come only from a plugin
+_FOREVER_MS = str(FOREVER_SECONDS * 1000)
+
+_FLAGS = (
+    "-p",
+    "--input-format=stream-json",
+    "--output-format=stream-json",
+    "--verbose",
+    "--include-partial-messages",
+    "--permission-mode=manual",
+    "--permission-prompt-tool=stdio",
+    "--system-prompt-snapshot=off",  # a fork may have another system prompt
+    "--thinking-display=summarized",  # or the API sends no reasoning
+    f"--tools={','.join(BUILT_IN_TOOLS)}",
+)
+_ENVIRONMENT = {
+    "CLAUDE_CODE_ADDITIONAL_DIRECTORIES_CLAUDE_MD": "1",
+    "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+    "CLAUDE_CODE_DISABLE_BACKGROUND_TASKS": "1",
+    "CLAUDE_CODE_DISABLE_AUTO_MEMORY": "1",
+    "CLAUDE_CODE_NO_MODEL_FALLBACK": "1",
+    "CLAUDE_CODE_PROVIDER_MANAGED_BY_HOST": "1",  # not even trusted settings take model calls past the gateway
+    "CLAUDE_CODE_EAGER_FLUSH": "1",  # the transcript is on disk before the result is printed
+    "CLAUDE_CODE_MAX_RETRIES": "8",  # about 100 s of back-off
+    "API_TIMEOUT_MS": _FOREVER_MS,
+    "MCP_TOOL_TIMEOUT": _FOREVER_MS,
+    "CLAUDE_CODE_MCP_TOOL_IDLE_TIMEOUT": "0",
+    "API_FORCE_IDLE_TIMEOUT": "0",  # its HTTP client's own five minutes
+    "CLAUDE_STREAM_FIRST_BYTE_TIMEOUT_MS": _FOREVER_MS,
+    "CLAUDE_ENABLE_BYTE_WATCHDOG": "0",
+    "CLAUDE_ENABLE_STREAM_WATCHDOG": "0",
+}
+
+
+def launch(setup: AgentSetup, conversation_id: str | None) -> Launch:
+    key_name = "CLAUDE_CODE_OAUTH_TOKEN" if setup.oauth else "ANTHROPIC_API_KEY"
+    env = _ENVIRONMENT | _ALIASES | {"ANTHROPIC_BASE_URL": layout.MODEL_URL, key_name: layout.PLACEHOLDER_KEY}
+    argv = [setup.program, *_FLAGS, f"--mcp-config={layout.HOME}/{_MCP_FILE}"]
+    servers = {name: server.model_dump() for name, server in client_tools.mcp_servers(setup).items()}
+    home_files = {
+        **client_tools.home_files(setup),
+        _MCP_FILE: json.dumps({"mcpServers": servers}),
+        f"{_PLUGIN_FOLDER}/.claude-plugin/plugin.json": json.dumps({"name": "local"}),
+    }
+    # With no setting source, CLAUDE.md is read only from added folders.
+    argv += [f"--add-dir={layout.HOME}/{_NOTES_FOLDER}", f"--plugin-dir={layout.HOME}/{_PLUGIN_FOLDER}"]
+    argv += [f"--settings={json.dumps(_settings(setup))}", f"--model={setup.model or _DEFAULT_MODEL}"]
+    if not setup.options.trust_workspace:
+        argv += ["--setting-sources=", "--strict-mcp-config"]
+    if conversation_id:
+        argv.append(f"--resume={conversation_id}")
+    wanted = Instructions(
+        names=[["AGENTS.md"], ["CLAUDE.md"], [".claude/CLAUDE.md"], ["CLAUDE.local.md"]],
+        user_names=[[".claude/CLAUDE.md", ".codex/AGENTS.override.md", ".codex/AGENTS.md"]],
+        notes_file=f"{_NOTES_FOLDER}/CLAUDE.md",
+        skills_folder=_PLUGIN_FOLDER,
+        native_skills=[".claude/skills", ".claude/commands"] if setup.options.trust_workspace else [],
+        hook_chars=10_000,
+    )
+    return Launch(argv, env, home_files, wanted)
+
+
+def _settings(setup: AgentSetup) -> Json:
+    root_glob = re.sub(r"[^\w /.-]+", "*", setup.root)  # it has no character that a glob takes as special
+    return {
+        # WebFetch would first ask api.anthropic.com about the host, and fail as it cannot. Our allowed hosts decide.
+        "skipWebFetchPreflight": True,
+        "permissions": {"additionalDirectories": [layout.WORKSPACE]},  # or a `cd` there is undone after each command
+        "hooks": instruction_hooks(setup),
+        "claudeMdExcludes": [f"{root_glob}/**"],  # when trusted, it would read the notes and rules a second time
+        "disableSkillShellExecution": not setup.options.trust_workspace,
+    }
+
+
+def initialize_request(setup: AgentSetup) -> Json:
+    hook = {"matcher": None, "hookCallbackIds": ["policy"], "onFailure": "block", "timeout": FOREVER_SECONDS}
+    request: Json = {"subtype": "initialize", "hooks": {"PreToolUse": [hook]}}
+    if enforces_schema(setup):
+        request["jsonSchema"] = setup.output_schema
+    if appended := instructions(setup, schema_is_enforced=enforces_schema(setup)):
+        request["appendSystemPrompt"] = appended
+    return request
+
+
+def enforces_schema(setup: AgentSetup) -> bool:
+    """Claude takes the schema as that of a tool's input, which is always an object."""
+    return setup.output_schema is not None and setup.output_schema.get("type") == "object"

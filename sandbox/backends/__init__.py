@@ -1,0 +1,1 @@
+"""The ways to start, reach, list and destroy a sandbox."""

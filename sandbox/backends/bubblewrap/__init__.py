@@ -1,0 +1,1 @@
+"""Sandboxes made of namespaces, on the host's own system."""

@@ -1,0 +1,65 @@
+"""The files that Pinfold puts in every sandbox."""
+
+import hashlib
+import os
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+
+from pinfold.contract import layout
+from pinfold.contract.errors import SandboxUnavailable
+from pinfold.sandbox import guest
+from pinfold.sandbox.backends.base import DEFAULT_PATH
+from pinfold.sandbox.guest.walk import remove_tree
+
+ACCOUNT_FILES = ("/etc/passwd", "/etc/group", "/etc/hosts")
+
+
+def stage_kit(kits: Path, programs: Path) -> Path:
+    """A copy named by its content, so that an upgrade changes nothing under a running guest."""
+    folders = {"guest": Path(guest.__file__).parent, "programs": programs}
+    paths = {f"{name}/{path.name}": path for name, of in folders.items() for path in of.iterdir()}
+    files = {name: path.read_bytes() for name, path in paths.items() if path.suffix in (".py", ".cjs")}
+    kit = kits / hashlib.sha256(repr(sorted(files.items())).encode()).hexdigest()[:16]
+    if kit.is_dir():
+        return kit
+    kits.mkdir(parents=True, exist_ok=True)
+    draft = Path(tempfile.mkdtemp(dir=kits))
+    for name, content in files.items():
+        (draft / name).parent.mkdir(exist_ok=True)
+        (draft / name).write_bytes(content)
+    # The kit is read-only inside, so bytecode is made now, by the Python that bubblewrap's guests run on.
+    if python := shutil.which("python3", path=DEFAULT_PATH):
+        options = ["-q", "--invalidation-mode", "unchecked-hash", "-d", f"{layout.KIT}/guest"]
+        subprocess.run([python, "-ISm", "compileall", *options, draft / "guest"], env={}, capture_output=True)
+    make_readable([draft, *draft.rglob("*")])
+    draft.rename(kit)
+    return kit
+
+
+def refuse_links(sources: Iterable[Path]) -> None:
+    """These were real paths when they were checked. Since then a session in direct mode may have swapped one."""
+    for path in sources:
+        if os.path.realpath(path) != str(path):
+            raise SandboxUnavailable(f"{path} now leads elsewhere through a link; put it back, or start a new session")
+
+
+def remove_folder(folder: Path) -> None:
+    """For what an agent has written in, once its sandbox is gone. Follows no link."""
+    try:
+        parent = os.open(folder.parent, os.O_PATH | os.O_DIRECTORY)
+    except FileNotFoundError:
+        return
+    try:
+        for _ in remove_tree(parent, os.fsencode(folder.name)):
+            pass
+    finally:
+        os.close(parent)
+
+
+def make_readable(paths: Iterable[Path]) -> None:
+    """Whatever our umask: the sandbox may run as another user."""
+    for path in paths:
+        path.chmod(0o755 if path.is_dir() else 0o644)

@@ -1,0 +1,1 @@
+"""The daemon's end of the stream to a guest."""
