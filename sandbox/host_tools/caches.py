@@ -98,7 +98,9 @@ def _node(lender: Lender) -> None:
             lender.env["npm_config_store_dir"] = lender.env["pnpm_config_store_dir"] = store
             lender.name("pnpm's store", store)
     if lender.project.has("yarn.lock"):
-        _in_home(lender, "yarn's cache", lender.place("YARN_CACHE_FOLDER", "XDG_CACHE_HOME/yarn"), ".cache/yarn", "v6")
+        cache = lender.place("YARN_CACHE_FOLDER", "XDG_CACHE_HOME/yarn")
+        if not _may_record_login(lender, "yarn's cache", lender.place("", "HOME"), ".npmrc", ".yarnrc"):
+            _in_home(lender, "yarn's cache", cache, ".cache/yarn", "v6")
         berry = lender.place("", "HOME/.yarn/berry")
         if lender.lend(f"{berry}/cache", is_cache=True) and lender.make_room(berry):  # .pnp.cjs has this path
             lender.env["YARN_GLOBAL_FOLDER"] = berry
@@ -144,6 +146,8 @@ def _go(lender: Lender) -> None:
 
 def _maven(lender: Lender) -> None:
     home = lender.place("", "HOME/.m2")
+    if _may_record_login(lender, "Maven's repository", home, "settings.xml"):
+        return
     settings = re.sub(r"<!--.*?-->", "", read_text(f"{home}/settings.xml") or "", flags=re.DOTALL)
     named = re.search(r"<localRepository>\s*(.*?)\s*</localRepository>", settings)
     chosen = re.sub(r"\$\{(user\.home|env\.HOME)\}", lambda _: lender.home or "", named[1]) if named else ""
@@ -157,7 +161,18 @@ def _maven(lender: Lender) -> None:
 
 def _gradle(lender: Lender) -> None:
     home = lender.place("GRADLE_USER_HOME", "HOME/.gradle")
-    _in_home(lender, "Gradle's cache", home, ".gradle", "caches/modules-2", "wrapper/dists", "jdks")
+    if not _may_record_login(lender, "Gradle's cache", home, "gradle.properties", "init.gradle*", "init.d/*"):
+        _in_home(lender, "Gradle's cache", home, ".gradle", "caches/modules-2", "wrapper/dists", "jdks")
+
+
+def _may_record_login(lender: Lender, what: str, folder: str, *settings: str) -> bool:
+    """These caches note the address of each download, in too many files to read, so their settings must tell."""
+    links_too = {*matching(folder, *settings), *settings}
+    for name in sorted(links_too):
+        if has_login(read_text(f"{folder}/{name}") or ""):
+            lender.name(f"not {what}", f"{folder}/{name} has a login in an address")
+            return True
+    return False
 
 
 def _in_home(lender: Lender, what: str, folder: str, inside: str, *parts: str) -> None:

@@ -15,7 +15,8 @@ _ACTIVATION_VARIABLE = re.compile(
 _ACTIVATION_END = re.compile(r"\bhash -r[^\n]*\s*(fi\s*)?\Z")
 
 _ENTRY_POINT = re.compile(
-    r"#!(?P<python>/\S+)\n(# -\*- coding: utf-8 -\*-\n)?(import re\n)?import sys\n+(from [\w.]+ import \w+\n+)?"
+    r"#!(?P<python>/\S+)( -[EIPs]+)?\n(# -\*- coding: utf-8 -\*-\n)?"
+    r"(import re\n)?import sys\n+(from [\w.]+ import \w+\n+)?"
     r"if __name__ == .__main__.:\n( +from [\w.]+ import \w+\n)?"
     r"( +(el)?if sys\.argv\[0\]\.endswith\(.[\w.-]{1,12}.\):\n| +sys\.argv\[0\] = [^\n]{1,70}\n)*"
     r" +sys\.exit\([\w.]+\(\)\)\n"

@@ -38,6 +38,8 @@ def discover(
     path = [folder for entry in variables.get("PATH", "").split(":") for folder in _entry(entry, lender, toolchains)]
     for name in _PREFIXES:
         if prefix := lender.setting(name):
+            if (real := lender.real(prefix)) and lender.project.holds(real):  # the shell reached it by a link
+                prefix = real
             if not lender.shows(prefix):
                 toolchains.lend(prefix)
             if lender.shows(prefix) or lender.shows(f"{prefix}/bin"):
@@ -168,4 +170,4 @@ def _name_what_stays(lender: Lender) -> None:
     for name in programs.RUNTIMES:
         first = next((entry for entry in entries if os.path.isfile(f"{entry}/{name}")), None)
         if first and not lender.shows(f"{first}/{name}") and not lender.project.holds(first):
-            lender.name(f"but not {name}", first)
+            lender.name(f"not {name}", first)

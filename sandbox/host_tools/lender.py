@@ -34,7 +34,6 @@ class Lender:
         self.env: dict[str, str] = {}
         self._may_lend = may_lend
         self._taken = list(taken)
-        self._workspace = [normal(path) for path in (cwd, self.project.folder) if path]
         self._folders: dict[str, Lent] = {}
         self._links: dict[str, str] = {}
         self._names: dict[str, list[str]] = {}
@@ -64,7 +63,7 @@ class Lender:
         return os.path.dirname(real) == "/home" or any(is_within(folder, real) for folder in self._shared)
 
     def in_workspace(self, path: str) -> bool:
-        return any(is_within(path, folder) for folder in self._workspace)
+        return self.project.folder is not None and is_within(path, self.project.folder)
 
     def shows(self, path: str) -> bool:
         """Whether the sandbox will have something at this path."""
@@ -123,7 +122,7 @@ class Lender:
         return Loan(folders, self.env, names, links)
 
     def _meets_workspace(self, path: str) -> bool:
-        return any(is_within(path, folder) or is_within(folder, path) for folder in self._workspace)
+        return self.in_workspace(path) or (self.project.folder is not None and is_within(self.project.folder, path))
 
     def _is_free(self, target: str) -> bool:
         if any(is_within(target, closed) or is_within(closed, target) for closed in (*_CLOSED, *self._taken)):

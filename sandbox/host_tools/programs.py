@@ -1,6 +1,7 @@
 """Lends the programs of a folder on PATH that is no toolchain's. Its other files, such as scripts, can hold tokens."""
 
 import os
+import re
 
 from pinfold.sandbox.host_tools.contents import entry_point_python
 from pinfold.sandbox.host_tools.lender import Lender, is_system
@@ -32,8 +33,8 @@ def lend_linked_from_system(folder: str, lender: Lender, toolchains: Toolchains)
 
 def lend_compiled(folder: str, lender: Lender) -> bool:
     """For a folder that `cargo install` or `go install` fills: whatever else is in it, its user put there."""
-    scripts = [name for name in names_in(folder, every=True) if not _is_compiled(f"{folder}/{name}")]
-    return all(name.isprintable() for name in scripts) and lender.lend(folder, hidden=scripts)
+    compiled = [name for name in names_in(folder) if _is_compiled(f"{folder}/{name}")]
+    return bool(compiled) and lender.lend_only(folder, "|".join(map(re.escape, compiled)))
 
 
 def _lend_program(path: str, lender: Lender, toolchains: Toolchains) -> bool:

@@ -40,7 +40,7 @@ def _matching(folder: str, parts: list[str]) -> Iterator[str]:
         kind = kind_of(f"{folder}/{name}")
         if rest and kind == stat.S_IFDIR:
             yield from (f"{name}/{inner}" for inner in _matching(f"{folder}/{name}", rest))
-        elif not rest and kind in (stat.S_IFDIR, stat.S_IFREG):
+        elif not rest and kind not in (None, stat.S_IFLNK):
             yield name
 
 

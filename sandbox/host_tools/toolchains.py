@@ -47,7 +47,7 @@ _KINDS = (
 class Toolchains:
     def __init__(self, lender: Lender) -> None:
         self._lender = lender
-        self._tried: dict[str, bool] = {}
+        self._kinds: dict[str, str | None] = {}  # of each prefix that was tried; None if it was not lent
         self.pyenv = lender.place("PYENV_ROOT", "HOME/.pyenv")
         self.mise = lender.place("MISE_DATA_DIR", "XDG_DATA_HOME/mise")
         self.asdf = lender.place("ASDF_DATA_DIR", "HOME/.asdf")
@@ -56,10 +56,16 @@ class Toolchains:
 
     def lend(self, prefix: str, *, named: bool = True) -> bool:
         """False if it is no toolchain, or may not be lent. The shell must have named it, not the project."""
-        if prefix not in self._tried:
-            self._tried[prefix] = False  # venvs can name each other
-            self._tried[prefix] = self._lend(prefix, named)
-        return self._tried[prefix]
+        real = self._lender.real(prefix)
+        if real is None or (is_system(real) and is_system(prefix)):
+            return real is not None
+        if prefix not in self._kinds:
+            self._kinds[prefix] = self._lend(prefix, real)
+            if self._kinds[prefix] == "venv":
+                self.lend_interpreter_of(prefix, trusted=True)
+        if (kind := self._kinds[prefix]) and named:
+            self._lender.name(kind, real)
+        return kind is not None
 
     def lend_around(self, path: str, *, named: bool = True) -> bool:
         """The toolchain that a folder on PATH, or a program's folder, is part of."""
@@ -109,24 +115,18 @@ class Toolchains:
             if named:
                 lender.name("python", real)
 
-    def _lend(self, prefix: str, named: bool) -> bool:
-        lender, real = self._lender, self._lender.real(prefix)
-        if real is None or lender.project.holds(real) or lender.is_shared(real):
-            return False
-        if is_system(real) and is_system(prefix):
-            return True
+    def _lend(self, prefix: str, real: str) -> str | None:
+        lender = self._lender
+        if lender.project.holds(real) or lender.is_shared(real):
+            return None
         kind = next((kind for kind in _KINDS if all(os.path.exists(f"{real}/{mark}") for mark in kind.marks)), None)
         if kind is None:
-            return False
+            return None
         if kind.name == "maven":  # it refuses an empty settings.xml, so that must be absent and not just hidden
             lent = any([lender.lend(f"{prefix}/{part}") for part in kind.parts.split("|")])  # noqa: C419
         else:
             lent = lender.lend_only(prefix, kind.parts, hidden=[*kind.hidden, *_edited_files(real, kind)])
-        if lent and named:
-            lender.name(kind.name, real)
-        if lent and kind.name == "venv":
-            self.lend_interpreter_of(prefix, trusted=True)
-        return lent
+        return kind.name if lent else None
 
     def _lend_managed(self, path: str) -> bool:
         """A tool of a kind that we do not know, in a folder that holds nothing but installed tools."""

@@ -9,7 +9,20 @@ import pytest
 
 from pinfold.sandbox.backends.base import DEFAULT_PATH
 from pinfold.sandbox.host_tools.discovery import discover
-from support.host_tools import DECOY, compiled, conda, decoys, furnish, jdk, link, node, program, python, venv_on
+from support.host_tools import (
+    DECOY,
+    compiled,
+    conda,
+    decoys,
+    entry_point,
+    furnish,
+    jdk,
+    link,
+    node,
+    program,
+    python,
+    venv_on,
+)
 from support.repos import make_repo, write_files
 
 
@@ -77,7 +90,7 @@ def test_the_path_keeps_its_order_and_the_projects_entries_and_loses_what_is_not
     program(home / "bin/go")
     loan = borrow(home, project / ".venv/bin", home / "bin", "/usr/bin", nvm / "bin", "/gone", "./bin", cwd=project)
     assert loan.env["PATH"].startswith(f"{project}/.venv/bin:/usr/bin:{nvm}/bin:./bin:/usr/local/sbin:")
-    assert loan.names == ["node (~/.nvm/versions/node/v22.1.0)", "but not go (~/bin)"]
+    assert loan.names == ["node (~/.nvm/versions/node/v22.1.0)", "not go (~/bin)"]
 
 
 @pytest.mark.parametrize("prefix", ["", ".local"])
@@ -264,3 +277,32 @@ def test_caches_are_found_where_the_tools_settings_put_them(home):
     loan = borrow(write_files(home, files | {"p/pom.xml": "", "p/go.mod": ""}), cwd=home / "p")
     assert shown(loan)[Path("/home/agent/.m2/repository/a.jar")] == home / "jars/a.jar"
     assert (loan.env["GOMODCACHE"], loan.env["GOFLAGS"]) == (f"{home}/modules", "-mod=mod")
+
+
+@pytest.mark.parametrize(
+    ("settings", "cache", "name"),
+    [
+        (".m2/settings.xml", ".m2/repository", "Maven's repository"),
+        (".gradle/init.d/mirror.gradle", ".gradle/caches/modules-2", "Gradle's cache"),
+        (".npmrc", ".cache/yarn/v6", "yarn's cache"),
+    ],
+)
+def test_a_cache_that_may_have_recorded_a_login_stays_and_is_named(home, settings, cache, name):
+    address = f"https://me:{DECOY}@mirror.example.invalid/"
+    project = write_files(home / "p", dict.fromkeys(("pom.xml", "build.gradle", "package.json", "yarn.lock"), ""))
+    loan = borrow(write_files(home, {settings: address, f"{cache}/a/record": address}), cwd=project)
+    assert (loan.folders, loan.names) == ([], [f"not {name} (~/{settings} has a login in an address)"])
+
+
+def test_a_toolchain_is_named_though_a_program_earlier_on_the_path_brought_it(home):
+    prefix = python(home / ".pyenv/versions/3.12.1")
+    entry_point(home / ".local/bin/tester", prefix / "bin/python3", prefix / "lib/python3.12/site-packages")
+    loan = borrow(home, home / ".local/bin", prefix / "bin")
+    assert loan.names == ["tester (~/.local/bin)", "python (~/.pyenv/versions/3.12.1)"]
+
+
+def test_a_project_that_the_shell_reached_by_a_link_is_at_its_real_path(home):
+    venv = venv_on(home / "disk/project/.venv", Path("/usr"))
+    alias = link(home / "project", venv.parent)
+    loan = borrow(home, alias / ".venv/bin", cwd=alias, VIRTUAL_ENV=alias / ".venv")
+    assert (own_path(loan), loan.env["VIRTUAL_ENV"]) == ([venv / "bin"], str(venv))

@@ -95,7 +95,7 @@ def furnish(home):
     with (active / "bin/activate").open("a") as script:
         script.write(f"export API_KEY={DECOY}\n")
     decoys(active, "pip.conf", "bin/postactivate", "bin/activate.fish", ".env", "src/dep/.git/config")
-    link(home / ".local/bin/linter", entry_point(tool / "bin/linter", tool / "bin/python", tool / site))
+    link(home / ".local/bin/linter", entry_point(tool / "bin/linter", f"{tool}/bin/python -E", tool / site))
     decoys(tool, "pipx_metadata.json")
     entry_point(home / ".local/bin/formatter", "/usr/bin/python3", home / ".local" / site)
     compiled(home / ".local/bin/uv")
