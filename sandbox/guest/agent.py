@@ -9,12 +9,12 @@ stdout, and the answer is picked out of the agent's stdin. Questions thus last a
 
 from __future__ import annotations
 
+import json
 import os
 
 from . import children, jobs, loop, oom, processes, sockets
 from .commands import Capture
 from .errors import Refusal
-from .lean import from_json
 from .renames import rename
 
 TYPE_CHECKING = False
@@ -72,7 +72,7 @@ class Agent:
         self._stdin_offset += len(unseen)
         for line in unseen.split(b"\n")[:-1]:
             if line.startswith(_ANSWER):
-                self._answers[from_json(line)["pinfoldAnswer"]] = line + b"\n"
+                self._answers[json.loads(line)["pinfoldAnswer"]] = line + b"\n"
             else:
                 self._unwritten.append(line + b"\n")
         self._changed.notify()

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import errno
+import json
 import os
 
 from . import frames, loop
 from .errors import Refusal
-from .lean import from_json, to_json
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -144,7 +144,7 @@ class Link:
 
     def open(self, request: Json, handler: Handler) -> None:
         self._last_relay += 2
-        self.put(frames.encode(frames.OPEN, self._last_relay, to_json(request)))
+        self.put(frames.encode(frames.OPEN, self._last_relay, json.dumps(request).encode()))
         self._start(self._last_relay, handler, request)
 
     def _take(self, kind: int, number: int, payload: bytes) -> None:
@@ -154,7 +154,7 @@ class Link:
             self._connected = True
             self._room.notify()
         elif kind == frames.OPEN:
-            self._start(number, self._dispatch, from_json(payload))
+            self._start(number, self._dispatch, json.loads(payload))
         elif number in self._channels:
             # A relayed connection is not cancelled: it first passes on what it has.
             if kind == frames.CLOSE and number % 2:
@@ -174,7 +174,7 @@ class Link:
             except Exception as error:
                 outcome = describe(error)
             del self._channels[number]
-            self.put(frames.encode(frames.CLOSE, number, to_json(outcome)))
+            self.put(frames.encode(frames.CLOSE, number, json.dumps(outcome).encode()))
             self._room.notify()
 
         channel = self._channels[number] = Channel(self, number)

@@ -9,9 +9,9 @@ from __future__ import annotations
 import errno
 import os
 import resource
+import signal
 
 from . import loop
-from .lean import signal
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

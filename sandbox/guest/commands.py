@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import errno
 import os
+import signal
 
 from . import children, loop, processes
 from .errors import Refusal
-from .lean import signal
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import os
+import signal
 import stat
 import time
 
 from . import children, loop, processes
-from .lean import signal
 from .walk import bottom_up
 
 TYPE_CHECKING = False

@@ -7,11 +7,12 @@ from __future__ import annotations
 
 import errno
 import os
+import signal
 import stat
 import struct
 import sys
 
-from .lean import pointer_to, prctl, signal
+from . import libc
 from .seccomp import MACHINES, build, deny, equals, has_any
 
 TYPE_CHECKING = False
@@ -80,10 +81,12 @@ def _install(rules: list[Rule]) -> None:
     if machine not in MACHINES or bits != 64:
         sys.exit(f"a sandbox needs a 64-bit Python on {' or '.join(MACHINES)}, not a {bits}-bit one on {machine}")
     code = build(rules, machine)
-    program = struct.pack("HP", len(code) // 8, pointer_to(code))
-    _prctl("install its seccomp filter", _PR_SET_SECCOMP, _SECCOMP_MODE_FILTER, pointer_to(program))
+    program = struct.pack("HP", len(code) // 8, libc.address_of(code))
+    _prctl("install its seccomp filter", _PR_SET_SECCOMP, _SECCOMP_MODE_FILTER, program)
 
 
-def _prctl(purpose: str, option: int, first: int, second: int = 0) -> None:
-    if error := prctl(option, first, second):
-        raise OSError(error, f"the guest cannot {purpose}: {os.strerror(error)}")
+def _prctl(purpose: str, option: int, first: int, second: int | bytes = 0) -> None:
+    try:
+        libc.call("prctl", option, first, second, 0, 0)
+    except OSError as error:
+        raise OSError(error.errno, f"the guest cannot {purpose}: {error.strerror}") from None

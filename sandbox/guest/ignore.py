@@ -7,10 +7,10 @@ after it takes the earliest match and never gives it back.
 from __future__ import annotations
 
 import itertools
+import re
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    import re
     from collections.abc import Iterator, Sequence
 
 MAX_RULES_BYTES = 256 * 1024
@@ -52,8 +52,6 @@ class Rules:
         return self._ignores[max(numbers)] if numbers else None
 
     def _compile(self) -> tuple[re.Pattern[bytes], re.Pattern[bytes]]:
-        import re  # slow to import, and an empty workspace has no rules
-
         by_name, by_path = [b"(?!)"], [b"(?!)"]
         groups = itertools.count()
         for line in _lines(self._text):

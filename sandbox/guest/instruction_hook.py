@@ -5,12 +5,12 @@ It is a process of its own, which both agents start as a PostToolUse hook, and a
 
 from __future__ import annotations
 
+import json
 import os
 import sys
 
 from .instruction_search import Search
 from .instructions import STATE, Workspace, render
-from .lean import from_json, to_json
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ _POINTER_CHARS = 300  # kept free for naming the file with the notes that do not
 
 def main() -> None:
     folder = os.path.join(sys.argv[1], STATE)
-    event = from_json(sys.stdin.buffer.read())
+    event = json.loads(sys.stdin.buffer.read())
     # A subagent has a conversation of its own.
     told = os.path.join(folder, "told-" + "".join(filter(str.isalnum, event.get("agent_id") or "")))
     with open(told, "a+b") as record:
@@ -33,7 +33,7 @@ def main() -> None:
             record.truncate(0)
             return
         with open(os.path.join(folder, "state.json"), "rb") as file:
-            state = from_json(file.read())
+            state = json.loads(file.read())
         notes = _notes_for(state, event)
         os.lockf(record.fileno(), os.F_LOCK, 0)  # calls run in parallel
         record.seek(0)
@@ -42,7 +42,7 @@ def main() -> None:
         record.write(b"".join(os.fsencode(note["name"]) + b"\n" for note in news))
     if news:
         context = {"hookEventName": event["hook_event_name"], "additionalContext": _fitted(news, state, told)}
-        sys.stdout.buffer.write(to_json({"hookSpecificOutput": context}))
+        sys.stdout.buffer.write(json.dumps({"hookSpecificOutput": context}).encode())
 
 
 def _notes_for(state: Json, event: Json) -> list[Json]:

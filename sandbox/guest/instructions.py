@@ -7,10 +7,10 @@ some files once the agent touches one.
 
 from __future__ import annotations
 
+import json
 import os
 
 from .instruction_search import COMMANDS, MAX_TEXT_BYTES, SKILL_FOLDERS, Search, Tree, list_folder, read_regular
-from .lean import from_json, to_json
 from .walk import remove_tree
 
 TYPE_CHECKING = False
@@ -60,7 +60,7 @@ class Workspace(Tree):
 def prepare(home: str, request: Json, payload: bytes) -> list[str]:
     """Gives warnings. The payload has what the daemon found outside the workspace, and then its skills' files."""
     header, _, contents = payload.partition(b"\n")
-    outside = from_json(header)
+    outside = json.loads(header)
     workspace = Workspace(request["roots"], request["readRules"])
     search = Search(workspace)
     # An earlier process of the agent may have left hooks in these.
@@ -71,7 +71,7 @@ def prepare(home: str, request: Json, payload: bytes) -> list[str]:
     general = list({note["text"].strip(): note for note in notes if "globs" not in note}.values())
     scoped = [note for note in notes if "globs" in note]
     kept = {key: request[key] for key in ("roots", "readRules", "names", "hookChars")}
-    _write(os.path.join(home, STATE, "state.json"), to_json({**kept, "scoped": scoped}))
+    _write(os.path.join(home, STATE, "state.json"), json.dumps({**kept, "scoped": scoped}).encode())
     if request["alsoNotes"] and os.path.isfile(own := os.path.join(home, request["alsoNotes"])):
         text = read_regular(os.path.realpath(own), MAX_TEXT_BYTES).decode(errors="replace")
         general.insert(0, {"name": own, "text": text})

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import json
 import os
+import signal
 
 from . import children, loop
 from .channels import describe
 from .errors import Refusal
-from .lean import from_json, signal, to_json
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -29,8 +30,6 @@ def load(name: str = "snapshot") -> Any:
 
 async def run(channel: Channel, request: Json) -> Json:
     job = load(request["name"])
-    if request["name"] != "snapshot":  # so there are starting files, whose ignore rules each later fork compiles
-        __import__("re")
     source, feed = os.pipe()
     output, sink = os.pipe()
     verdict, report = os.pipe()
@@ -49,7 +48,7 @@ async def run(channel: Channel, request: Json) -> Json:
             except Exception as error:
                 outcome = describe(error)
                 outcome["message"] = outcome["message"][:300]
-            os.write(report, to_json(outcome))
+            os.write(report, json.dumps(outcome).encode())
         finally:
             os._exit(0)
 
@@ -68,7 +67,7 @@ async def run(channel: Channel, request: Json) -> Json:
         try:
             with loop.Task(send_input()):
                 await channel.copy_from(output)
-                outcome = from_json(await loop.read(verdict) or b"null")
+                outcome = json.loads(await loop.read(verdict) or b"null")
                 await child.wait()
         finally:
             child.kill()

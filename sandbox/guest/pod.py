@@ -6,10 +6,10 @@ listen there in our place, since we hold the port from before it starts, nor ove
 
 from __future__ import annotations
 
-import _socket
 import os
+import socket
 import sys
-from _operator import _compare_digest
+from hmac import compare_digest
 
 from . import frames, loop, sockets
 from .pod_setup import GUEST_PORT, TOKEN_FILE
@@ -41,7 +41,7 @@ class Door:
     async def keep(self) -> None:
         listener = sockets.listen_loopback(GUEST_PORT)
         # The kernel holds back those that have said nothing, so they cannot crowd out a daemon.
-        listener.setsockopt(_socket.IPPROTO_TCP, _socket.TCP_DEFER_ACCEPT, _HELLO_SECONDS)
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_DEFER_ACCEPT, _HELLO_SECONDS)
         while True:
             caller = await sockets.accept(listener)
             self._strangers[caller] = loop.Task(self._admit(caller))
@@ -52,17 +52,17 @@ class Door:
 
     async def _admit(self, caller: sockets.Socket) -> None:
         # Woken only by a whole marker: a verdict on a part of one would let it be guessed byte by byte.
-        caller.setsockopt(_socket.SOL_SOCKET, _socket.SO_RCVLOWAT, len(self._marker))
+        caller.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, len(self._marker))
         await loop.readable(caller.fileno())
         del self._strangers[caller]
         try:
-            is_daemon = _compare_digest(caller.recv(len(self._marker), _socket.MSG_PEEK), self._marker)
+            is_daemon = compare_digest(caller.recv(len(self._marker), socket.MSG_PEEK), self._marker)
         except OSError:
             is_daemon = False
         if not is_daemon:
             caller.close()
             return
-        caller.setsockopt(_socket.SOL_SOCKET, _socket.SO_RCVLOWAT, 1)
+        caller.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, 1)
         self._serving.cancel()
         if self._daemon:
             self._daemon.close()

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import os
+import signal
 import time
 
 from . import children, loop
 from .errors import Refusal
-from .lean import signal
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

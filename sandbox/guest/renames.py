@@ -7,17 +7,14 @@ up. So a seccomp filter holds each rename until the guest has moved such a folde
 from __future__ import annotations
 
 import errno
+import fcntl
 import os
 import stat
 import struct
 import time
 
-from . import loop, seccomp
+from . import libc, loop, seccomp
 from .beneath import DRAFT_PREFIX
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
 
 _CALLS = ("rename", "renameat", "renameat2")
 _UNHELD = 0x50494E46  # as the sixth argument, which no rename has: the guest must not wait for itself
@@ -29,20 +26,16 @@ _AT_FDCWD, _EXCHANGE = -100, 2
 _PATH_BYTES = 4096
 _SLICE_SECONDS = 0.005
 
-_ctypes: Any = None  # once renames are held
-_libc: Any
+_is_holding = False
 
 
 def hold_renames() -> None:
     """For the guest and all that it starts from now on."""
-    global _ctypes, _libc
-    import ctypes
-
-    _libc = ctypes.CDLL(None, use_errno=True)
-    _ctypes = ctypes
+    global _is_holding
+    _is_holding = True
     rules = [seccomp.allow("renameat2", seccomp.equals(5, _UNHELD)), *map(seccomp.hold, _CALLS)]
-    code = ctypes.create_string_buffer(seccomp.build(rules, os.uname().machine))
-    program = struct.pack("HP", len(code) // 8, ctypes.addressof(code))
+    code = seccomp.build(rules, os.uname().machine)
+    program = struct.pack("HP", len(code) // 8, libc.address_of(code))
     try:
         listener = _call("seccomp", _SET_MODE_FILTER, _NEW_LISTENER | _WAIT_KILLABLE, program)
     except OSError:  # before Linux 5.19, a signal can always interrupt a held call
@@ -52,24 +45,17 @@ def hold_renames() -> None:
 
 def rename(path: bytes, new_path: bytes, folder: int = _AT_FDCWD, flags: int = 0) -> None:
     """The only way in which the guest itself may rename."""
-    if _ctypes:
+    if _is_holding:
         _call("renameat2", folder, path, folder, new_path, flags, _UNHELD)
     else:
         os.rename(path, new_path, src_dir_fd=folder, dst_dir_fd=folder)
 
 
 def _call(name: str, *arguments: int | bytes) -> int:
-    number = seccomp.number_of(name, os.uname().machine)
-    words = [each if isinstance(each, bytes) else _ctypes.c_long(each) for each in (number, *arguments)]
-    result: int = _libc.syscall(*words)
-    if result < 0:
-        raise OSError(_ctypes.get_errno(), os.strerror(_ctypes.get_errno()))
-    return result
+    return libc.call("syscall", seccomp.number_of(name, os.uname().machine) or -1, *arguments)
 
 
 async def _serve(listener: int) -> None:
-    import fcntl
-
     calls = {seccomp.number_of(name, os.uname().machine): name for name in _CALLS}
     while True:
         await loop.readable(listener)

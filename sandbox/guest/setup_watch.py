@@ -7,7 +7,7 @@ import stat
 import struct
 import time
 
-from . import loop
+from . import libc, loop
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -47,18 +47,19 @@ class Reads:
     """What has been opened under a root, of the paths that it had at first. Opening a folder counts as listing it."""
 
     def __init__(self, root: str, paths: dict[bytes, Stamp]) -> None:
-        import ctypes
-
-        libc = ctypes.CDLL(None)
         self.files: set[bytes] = set()
         self.folders: set[bytes] = set()
         self._paths = paths
-        self._inotify: int = libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
-        self._watched = {
-            libc.inotify_add_watch(self._inotify, os.fsencode(root) + b"/" + path, _IN_OPEN | _IN_DONT_FOLLOW): path
-            for path in (b"", *(path for path, stamp in paths.items() if stat.S_ISDIR(stamp[0])))
-        }
-        self.is_complete = -1 not in self._watched  # the kernel limits watches by user
+        self._inotify = -1
+        self._watched: dict[int, bytes] = {}
+        self.is_complete = True
+        try:
+            self._inotify = libc.call("inotify_init1", os.O_NONBLOCK | os.O_CLOEXEC)
+            for path in (b"", *(path for path, stamp in paths.items() if stat.S_ISDIR(stamp[0]))):
+                place = os.fsencode(root) + b"/" + path
+                self._watched[libc.call("inotify_add_watch", self._inotify, place, _IN_OPEN | _IN_DONT_FOLLOW)] = path
+        except OSError:  # the kernel limits watches by user
+            self.is_complete = False
         self._task = loop.Task(self._follow())
 
     def close(self) -> None:

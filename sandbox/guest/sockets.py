@@ -1,10 +1,10 @@
-"""The few socket calls that the guest needs, on the C module: `socket` itself takes milliseconds to import."""
+"""Sockets that never block the guest's loop."""
 
 from __future__ import annotations
 
-import _socket
 import errno
 import os
+import socket
 
 from . import loop
 
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
     from .channels import Json
 
-Socket = _socket.socket
+Socket = socket.socket
 
 if TYPE_CHECKING:
 
@@ -35,7 +35,7 @@ def listen_loopback(port: int | Json) -> Socket | None:
 
 
 def listen_unix(address: str) -> Socket:
-    return _listen(Socket(_socket.AF_UNIX), address)
+    return _listen(Socket(socket.AF_UNIX), address)
 
 
 async def dial(address: str, port: int) -> Socket | None:
@@ -68,23 +68,24 @@ async def accept(listener: Socket) -> Socket:
     while True:
         await loop.readable(listener.fileno())
         try:
-            fd, _ = listener._accept()  # type: ignore[attr-defined]
+            connection, _ = listener.accept()
         except OSError:  # the caller has gone, or we are out of descriptors
             await loop.sleep(0.05)
         else:
-            return inherit(fd)
+            connection.setblocking(False)
+            return connection
 
 
 def send_eof(connection: Socket) -> None:
     try:
-        connection.shutdown(_socket.SHUT_WR)
+        connection.shutdown(socket.SHUT_WR)
     except OSError:
         pass
 
 
 def _tcp(address: str) -> Socket:
-    made = Socket(_socket.AF_INET6 if ":" in address else _socket.AF_INET)
-    made.setsockopt(_socket.IPPROTO_TCP, _socket.TCP_NODELAY, 1)  # a listener's connections inherit this
+    made = Socket(socket.AF_INET6 if ":" in address else socket.AF_INET)
+    made.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # a listener's connections inherit this
     return made
 
 

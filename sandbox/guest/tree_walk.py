@@ -7,13 +7,13 @@ agree on which files count.
 from __future__ import annotations
 
 import errno
+import json
 import os
 import stat
 
 from . import archive
 from .beneath import DRAFT_PREFIX
 from .ignore import MAX_RULES_BYTES, Layer, Rules, is_ignored
-from .lean import from_json, to_json
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -66,7 +66,7 @@ class Scope:
             b"files": b"\0".join(b"%s\0%s" % (prefix, b"/".join(names)) for prefix, names in self.files.items()),
             b"folders": b"\0".join(self.folders),
             b"hidden": b"\0".join(self.hidden),
-            b"rules": to_json(rules),
+            b"rules": json.dumps(rules).encode(),
             b"refs": b"\0".join(b"%s\0%s" % pair for pair in self.refs.items()),
             b"sparse": b"\0".join(self.sparse),
         }
@@ -80,7 +80,7 @@ class Scope:
         scope.folders, scope.hidden = set(folders), set(hidden)
         refs = sections.get(b"refs", b"").split(b"\0")
         scope.refs, scope.sparse = dict(zip(refs[::2], refs[1::2])), set(sections.get(b"sparse", b"").split(b"\0"))
-        for key, value in from_json(sections.get(b"rules", b"{}")).items():
+        for key, value in json.loads(sections.get(b"rules", b"{}")).items():
             scope.outer_rules[bytes.fromhex(key)] = [(bytes.fromhex(a), bytes.fromhex(b)) for a, b in value]
         return scope
 
