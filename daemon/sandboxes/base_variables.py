@@ -27,7 +27,7 @@ _PROXY_OPTIONS = {
 
 def base_environment(plan: Plan) -> dict[str, str]:
     environment = {"USER": "agent", "LOGNAME": "agent", **PROXY_ENVIRONMENT}
-    if plan.backend == "bubblewrap":  # an image may have no bash, and has its own /etc/gitconfig
+    if plan.sandbox.image is None:  # an image may have no bash, and has its own /etc/gitconfig
         environment["SHELL"] = "/bin/bash"
         if "EMAIL" in (plan.sandbox.env or {}):  # git would prefer the address in the sandbox's /etc/gitconfig
             environment["GIT_CONFIG_NOSYSTEM"] = "1"

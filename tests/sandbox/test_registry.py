@@ -52,5 +52,5 @@ def test_a_backend_that_is_not_registered_is_refused(rpc, tmp_path):
 
 def test_the_daemon_and_the_contract_decide_nothing_by_a_backends_name():
     quoted = re.compile(rf"""["']({"|".join(BACKENDS)})["']""")
-    sources = [path for folder in ("contract", "daemon") for path in (ROOT / folder).glob("*.py")]
+    sources = [path for folder in ("contract", "daemon") for path in (ROOT / folder).rglob("*.py")]
     assert sources and [path.name for path in sources if quoted.search(path.read_text())] == []
