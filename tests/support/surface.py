@@ -1,4 +1,4 @@
-"""All that is public, beside its snapshots in tests/surface. `make surface` runs this to record additions."""
+"""All that is public, beside the snapshots in tests/surface of what is promised. `make surface` runs this."""
 
 import importlib
 import inspect
@@ -29,6 +29,7 @@ from pinfold.runtime import AnthropicLLM, GeminiLLM, OpenAILLM
 from pinfold.sandbox.backends.registry import AUTOMATIC, BACKENDS
 from support.surface_defaults import of_fallbacks
 from support.surface_formats import of_openrpc, of_parser, of_schema
+from support.surface_promise import shown, unexplained, words_of_the_manual
 from support.surface_python import of_modules
 from support.surface_rules import breaks
 
@@ -97,7 +98,7 @@ def python():
 
 
 def defaults():
-    snapshots = (json.loads((SNAPSHOTS / f"{name}.json").read_text()) for name in ("python", "command-line"))
+    snapshots = (python(), command_line())
     settings = {subject.split()[-1].strip("-").replace("-", "_") for snapshot in snapshots for subject in snapshot}
     settings.add("base")  # as `image build` calls its --from
     surface = {f"auto tries {', '.join(AUTOMATIC)}": {}}
@@ -118,14 +119,23 @@ SURFACES = {
 }
 
 
-def record(surfaces, folder):
-    """Writes every snapshot, or none and returns what would break. One that is missing is written afresh."""
+def promised(name, surface, recorded):
+    """The other surfaces are in the manual whole. A name stays promised when the manual stops showing it."""
+    if name != "python":
+        return surface
+    return shown(surface, words_of_the_manual()) | {each: surface[each] for each in surface.keys() & recorded.keys()}
+
+
+def record(surfaces, folder, changelog=""):
+    """Writes every snapshot; or none, and returns the breaks that the changelog has no upgrade step for."""
     paths = {name: folder / f"{name}.json" for name in surfaces}
+    recorded = {name: json.loads(path.read_text()) if path.exists() else {} for name, path in paths.items()}
+    surfaces = {name: promised(name, surface, recorded[name]) for name, surface in surfaces.items()}
     found = [
         f"{name}: {each}"
-        for name, path in paths.items()
-        if path.exists()
-        for each in breaks(json.loads(path.read_text()), surfaces[name])
+        for name in surfaces
+        if paths[name].exists()
+        for each in unexplained(breaks(recorded[name], surfaces[name]), changelog)
     ]
     if not found:
         for name, surface in surfaces.items():
@@ -135,5 +145,6 @@ def record(surfaces, folder):
 
 
 if __name__ == "__main__":
-    if broken := record({name: describe() for name, describe in SURFACES.items()}, SNAPSHOTS):
-        sys.exit("\n  ".join(["Nothing was recorded, since this would break users (docs/versions.md):", *broken]))
+    described = {name: describe() for name, describe in SURFACES.items()}
+    if broken := record(described, SNAPSHOTS, (SNAPSHOTS.parents[1] / "CHANGELOG.md").read_text("utf-8")):
+        sys.exit("\n  ".join(["Nothing was recorded. CHANGELOG.md has no upgrade step for these breaks:", *broken]))
