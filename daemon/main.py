@@ -20,8 +20,8 @@ from pinfold.contract.settings import MODEL_API_VARIABLES
 from pinfold.daemon.config.settings import Config
 from pinfold.daemon.config.watch import ConfigWatch
 from pinfold.daemon.context import Host
-from pinfold.daemon.methods.handlers import HANDLERS
-from pinfold.daemon.methods.operations import Operations, end_everything
+from pinfold.daemon.methods.daemon import Operations, end_everything
+from pinfold.daemon.methods.registry import HANDLERS
 from pinfold.daemon.ops import systemd
 from pinfold.daemon.ops.logs import start_logging
 from pinfold.daemon.ops.retention import keep_tidy

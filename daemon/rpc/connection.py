@@ -17,7 +17,7 @@ from pinfold.contract.limits import KIB, MAX_CALLS_IN_FLIGHT, MAX_OUTPUT_BYTES, 
 from pinfold.contract.model import Result
 from pinfold.contract.processes import RunParams
 from pinfold.contract.sessions import Subscribed, SubscribeParams, UnsubscribeParams
-from pinfold.daemon.methods.handlers import Handler, Handlers
+from pinfold.daemon.methods.registry import Handler, Handlers
 from pinfold.daemon.rpc import messages
 from pinfold.daemon.rpc.lines import Dropped, LineSplitter
 from pinfold.daemon.rpc.messages import error_reply, id_of, is_notification

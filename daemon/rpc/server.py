@@ -14,7 +14,7 @@ import anyio
 from pinfold.common import unix
 from pinfold.contract.errors import Conflict, InvalidRequest, PinfoldError
 from pinfold.contract.limits import MAX_CONNECTIONS
-from pinfold.daemon.methods.handlers import Handlers
+from pinfold.daemon.methods.registry import Handlers
 from pinfold.daemon.rpc.connection import Connection
 from pinfold.daemon.rpc.messages import error_reply
 from pinfold.daemon.rpc.quota import Quota, Quotas

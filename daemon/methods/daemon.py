@@ -1,4 +1,4 @@
-"""The `daemon.*` methods that an operator calls."""
+"""The `daemon.*` methods."""
 
 import os
 import time
@@ -6,15 +6,17 @@ from collections.abc import Callable
 
 import anyio
 
-from pinfold.contract import VERSION, daemon, methods
-from pinfold.contract.errors import Conflict, InternalError
+from pinfold.contract import PROTOCOL, VERSION, daemon, limits, methods
+from pinfold.contract.errors import Conflict, InternalError, PinfoldError
 from pinfold.contract.methods import NoParams
+from pinfold.daemon.admission import binaries
 from pinfold.daemon.config.watch import ConfigWatch
-from pinfold.daemon.methods.handlers import Handlers, handles
+from pinfold.daemon.methods.registry import Handlers, handles
 from pinfold.daemon.ops.disk_use import disk_use
 from pinfold.daemon.ops.retention import collect
 from pinfold.daemon.sessions.supervisor import Supervisor
 from pinfold.daemon.store.store import Store
+from pinfold.providers.registry import PROVIDERS, VENDOR_OF_KIND
 
 _STATES = ("queued", "starting", "idle", "running", "ended")
 _DAY_SECONDS = 86400
@@ -120,6 +122,28 @@ class Operations:
         return daemon.DaemonConfig(
             path=str(settings.path), settings=settings.config.shown(), error=settings.error, on_demand=self._on_demand
         )
+
+
+@handles(methods.DAEMON_INFO)
+async def info(supervisor: Supervisor, params: daemon.InfoParams) -> daemon.DaemonInfo:
+    config = supervisor.host.config
+    backends, providers = await supervisor.host.describe_backends() if params.backends else [], []
+    for kind, provider in PROVIDERS.items():
+        available, detail, has_key = True, "built in", False
+        try:
+            has_key = kind in VENDOR_OF_KIND and bool(config.model_api(VENDOR_OF_KIND[kind]).secret)
+            if provider.binary:
+                detail = str(binaries.locate(kind, provider.binary, config.binary(kind)))
+        except PinfoldError as error:
+            available, detail = False, str(error)
+        vendor = VENDOR_OF_KIND.get(kind)
+        providers.append(
+            daemon.ProviderInfo(name=kind, available=available, detail=detail, has_key=has_key, vendor=vendor)
+        )
+    bounds = {**limits.by_wire_name(), "sessions": config.max_sessions, "queuedSessions": config.max_queued_sessions}
+    return daemon.DaemonInfo(
+        version=VERSION, protocol=PROTOCOL, pid=os.getpid(), backends=backends, providers=providers, limits=bounds
+    )
 
 
 @handles(methods.DAEMON_GC)

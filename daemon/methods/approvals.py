@@ -1,0 +1,36 @@
+"""The `approvals.*` methods."""
+
+from pinfold.contract import methods, sessions
+from pinfold.contract.errors import Conflict, NotFound
+from pinfold.contract.methods import Empty
+from pinfold.daemon.methods.registry import handles
+from pinfold.daemon.sessions.supervisor import Supervisor
+
+
+@handles(methods.APPROVALS_LIST)
+async def list_approvals(supervisor: Supervisor, params: sessions.ListApprovalsParams) -> sessions.ApprovalList:
+    if params.session_id is not None:
+        await supervisor.host.store.session(params.session_id)
+    chosen = [live for live in supervisor.live.values() if params.session_id in (None, live.id)]
+    approvals = [approval for live in chosen for approval in live.turns.tools.approvals()]
+    await supervisor.host.store.confirm()
+    return sessions.ApprovalList(approvals=approvals)
+
+
+@handles(methods.APPROVALS_RESPOND)
+async def respond(supervisor: Supervisor, params: sessions.RespondParams) -> Empty:
+    store, session_id = supervisor.host.store, params.approval_id.partition("-")[0]
+    store.require_healthy()
+    live = supervisor.live.get(session_id)
+    answered = live and live.turns.tools.respond(params)
+    if live and answered:
+        live.turns.progress()
+        live.turns.changed.notify()
+    await store.confirm()
+    if answered:
+        return Empty()
+    sql = """SELECT 1 FROM events WHERE session_id = ? AND type = 'agent.approval.requested'
+             AND json_extract(CAST(body AS TEXT), '$.approvalId') = ? LIMIT 1"""
+    if await store.query(sql, session_id, params.approval_id):
+        raise Conflict(f"approval {params.approval_id} was already answered, or has expired; the first answer stands")
+    raise NotFound(f"there is no approval {params.approval_id[:80]!r}; approvals.list shows the open ones")

@@ -1,0 +1,81 @@
+"""The `sessions.*` methods."""
+
+import anyio
+
+from pinfold.contract import methods, sessions
+from pinfold.contract.errors import InvalidParams
+from pinfold.contract.methods import Empty
+from pinfold.daemon.admission.planning import check_prompt, resolve_model_api
+from pinfold.daemon.methods.live_sandbox import in_live_sandbox
+from pinfold.daemon.methods.registry import handles
+from pinfold.daemon.sessions.supervisor import Supervisor
+
+
+@handles(methods.SESSIONS_CREATE)
+async def create(supervisor: Supervisor, params: sessions.CreateParams) -> sessions.Session:
+    return await supervisor.create(params)
+
+
+@handles(methods.SESSIONS_GET)
+async def get(supervisor: Supervisor, params: sessions.SessionParams) -> sessions.Session:
+    return await supervisor.host.store.session(params.session_id)
+
+
+@handles(methods.SESSIONS_LIST)
+async def list_sessions(supervisor: Supervisor, params: sessions.ListSessionsParams) -> sessions.SessionPage:
+    return await supervisor.host.store.sessions(params)
+
+
+@handles(methods.SESSIONS_POST_MESSAGE)
+async def post_message(supervisor: Supervisor, params: sessions.PostMessageParams) -> sessions.Posted:
+    store, live = supervisor.host.store, supervisor.live.get(params.session_id)
+    store.require_healthy()
+    async with live.posting if live else anyio.Lock():
+        if params.idempotency_key is not None:
+            await store.confirm()  # an earlier caller may have left before its commit
+            sql = "SELECT id FROM turns WHERE session_id = ? AND idempotency_key = ?"
+            if rows := await store.query(sql, params.session_id, params.idempotency_key):
+                return sessions.Posted(turn_id=rows[0][0])
+        live = await supervisor.require_live(params.session_id)
+        await live.refuse_if_ending()
+        check_prompt(live.record.plan.kind, params.text)
+        turn_id = live.turns.queue(params.text, params.idempotency_key)
+    await store.confirm()
+    return sessions.Posted(turn_id=turn_id)
+
+
+@handles(methods.SESSIONS_INTERRUPT)
+async def interrupt(supervisor: Supervisor, params: sessions.SessionParams) -> sessions.Session:
+    supervisor.host.store.require_healthy()
+    await (await supervisor.require_live(params.session_id)).interrupt()
+    await supervisor.host.store.confirm()
+    return await supervisor.host.store.session(params.session_id)
+
+
+@handles(methods.SESSIONS_STOP)
+async def stop(supervisor: Supervisor, params: sessions.StopParams) -> sessions.Session:
+    return await supervisor.stop(params.session_id, completed=params.completed)
+
+
+@handles(methods.SESSIONS_DELETE)
+async def delete(supervisor: Supervisor, params: sessions.SessionParams) -> Empty:
+    await supervisor.delete(params.session_id)
+    return Empty()
+
+
+@handles(methods.SESSIONS_SET_MODEL_API)
+async def set_model_api(supervisor: Supervisor, params: sessions.SetModelApiParams) -> Empty:
+    live = await supervisor.require_live(params.session_id)
+    if not params.model_api.secret:
+        raise InvalidParams("'modelApi' has no key; give 'apiKey' or 'oauthToken'")
+    offered = params.model_api.model_copy(update={"base_url": params.model_api.base_url or live.record.state.base_url})
+    if api := resolve_model_api(supervisor.host.config, live.record.plan.kind, offered):
+        live.account.offer(api)
+        await supervisor.host.store.confirm()
+    return Empty()
+
+
+@handles(methods.SESSIONS_STATS)
+async def stats(supervisor: Supervisor, params: sessions.SessionParams) -> sessions.SessionStats:
+    async with in_live_sandbox(supervisor, params) as (live, sandbox):
+        return await live.limiter.stats(sandbox)

@@ -1,0 +1,30 @@
+"""The `tools.*` methods."""
+
+from pinfold.contract import methods, sessions
+from pinfold.contract.errors import Conflict, NotFound
+from pinfold.contract.methods import Empty
+from pinfold.daemon.methods.registry import handles
+from pinfold.daemon.sessions.supervisor import Supervisor
+
+
+@handles(methods.TOOLS_RESPOND)
+async def respond_to_tool(supervisor: Supervisor, params: sessions.RespondToolParams) -> Empty:
+    store, live = supervisor.host.store, supervisor.live.get(params.session_id)
+    store.require_healthy()
+    answered = live and live.turns.tools.answer(params)
+    if live and answered:
+        live.turns.progress()
+        live.turns.changed.notify()
+    await store.confirm()
+    if answered:
+        return Empty()
+    await store.session(params.session_id)
+    sql = """SELECT 1 FROM events WHERE session_id = ? AND type = 'agent.tool.intent'
+             AND json_extract(CAST(body AS TEXT), '$.toolCallId') = ?
+             AND json_extract(CAST(body AS TEXT), '$.clientTool') LIMIT 1"""
+    if await store.query(sql, params.session_id, params.tool_call_id):
+        raise Conflict(f"call {params.tool_call_id} was already answered, was denied, or ended with its turn")
+    raise NotFound(
+        f"there is no call {params.tool_call_id[:80]!r} of a client tool; "
+        "give the 'toolCallId' of an agent.tool.start that has 'clientTool'"
+    )
