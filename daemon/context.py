@@ -28,7 +28,7 @@ from pinfold.sandbox.setup.saved import SavedSetups
 log = logging.getLogger(__name__)
 
 
-class Host:
+class DaemonContext:
     def __init__(
         self, state_dir: Path, socket: Path, config: Config, store: Store, upstream: Upstream, tasks: TaskGroup
     ) -> None:

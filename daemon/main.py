@@ -19,7 +19,7 @@ from pinfold.contract.errors import Conflict, InternalError, PinfoldError, first
 from pinfold.contract.settings import MODEL_API_VARIABLES
 from pinfold.daemon.config.settings import Config
 from pinfold.daemon.config.watch import ConfigWatch
-from pinfold.daemon.context import Host
+from pinfold.daemon.context import DaemonContext
 from pinfold.daemon.methods.daemon import Operations, end_everything
 from pinfold.daemon.methods.registry import HANDLERS
 from pinfold.daemon.ops import systemd
@@ -107,7 +107,7 @@ async def _run(
         ):
             writing.start_soon(store.write_forever)
             async with anyio.create_task_group() as tasks:
-                supervisor = Supervisor(Host(state_dir, socket_path, settings.config, store, upstream, tasks))
+                supervisor = Supervisor(DaemonContext(state_dir, socket_path, settings.config, store, upstream, tasks))
                 await supervisor.recover()
                 operations = Operations(settings, lambda: len(server.connections), on_demand=on_demand)
                 server: Server = Server(listener, supervisor, HANDLERS | operations.handlers)
@@ -134,7 +134,7 @@ async def _run(
                 log.info("exiting; %d sessions are left running for the next daemon", len(supervisor.unended))
                 tasks.cancel_scope.cancel()
             with anyio.move_on_after(_LAST_COMMIT_SECONDS):
-                await store.committed()
+                await store.until_committed()
             writing.cancel_scope.cancel()
 
 
@@ -146,7 +146,7 @@ def _own_keys(config: Config) -> Iterator[str]:
 
 
 def _summary(supervisor: Supervisor) -> str:
-    trouble = "; the database cannot be written" if supervisor.host.store.failure else ""
+    trouble = "; the database cannot be written" if supervisor.context.store.failure else ""
     return f"live sessions: {len(supervisor.unended)}{trouble}"
 
 

@@ -20,7 +20,7 @@ with atheris.instrument_imports(include=["pinfold"]):
     from pinfold.daemon.rpc.lines import Dropped, LineSplitter
     from pinfold.daemon.rpc.quota import Quotas
     from pinfold.daemon.sessions.agent import translate
-    from pinfold.daemon.store.records import AgentProcess
+    from pinfold.daemon.state.records import AgentProcess
     from pinfold.gateway.http import http1
     from pinfold.providers.base import Send, ToolCall
     from pinfold.providers.registry import PROVIDERS

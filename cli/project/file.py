@@ -131,7 +131,7 @@ class ProjectFile:
             with self.blaming("backend"):
                 check_backend_name(settings.backend)
         if settings.policy:
-            from pinfold.daemon.sessions.policy import check_rules
+            from pinfold.daemon.state.policy import check_rules
 
             with self.blaming("policy"):
                 check_rules(settings.policy)

@@ -21,14 +21,14 @@ from pinfold.contract.settings import (
 )
 from pinfold.daemon.admission import binaries
 from pinfold.daemon.admission.mounts import binds_for, exposure_test, refuse_exposure, refuse_exposure_by
+from pinfold.daemon.admission.output_schema import check_schema
 from pinfold.daemon.config.ceilings import Ceilings
 from pinfold.daemon.config.settings import DEFAULT_BUDGET, DEFAULT_SANDBOX, Config, check_backend_name, layered
-from pinfold.daemon.context import Host
+from pinfold.daemon.context import DaemonContext
 from pinfold.daemon.sandboxes.volumes import root_for
 from pinfold.daemon.sessions.account import no_price
-from pinfold.daemon.sessions.output_schema import check_schema
-from pinfold.daemon.sessions.policy import check_rules
-from pinfold.daemon.store.records import Plan
+from pinfold.daemon.state.policy import check_rules
+from pinfold.daemon.state.records import Plan
 from pinfold.providers import client_tools
 from pinfold.providers.registry import PROVIDERS, VENDOR_OF_KIND
 from pinfold.sandbox.backends.base import Backend, Bind, sandbox_user
@@ -40,8 +40,8 @@ from pinfold.sandbox.host_tools.loan import Loan
 from pinfold.sandbox.workspace.capture import check_source
 
 
-async def make_plan(host: Host, params: CreateParams, origin: Plan | None) -> Plan:
-    config, provider = host.config, PROVIDERS.get(params.kind)
+async def make_plan(context: DaemonContext, params: CreateParams, origin: Plan | None) -> Plan:
+    config, provider = context.config, PROVIDERS.get(params.kind)
     _check_fit(params, origin)
     resumed = origin if params.resume_session_id else None
     policy = layered(config.policy, params.policy)
@@ -64,7 +64,7 @@ async def make_plan(host: Host, params: CreateParams, origin: Plan | None) -> Pl
     reachable = config.expand_hosts(config.ceilings.allow_hosts or [])
     config.ceilings.check_reach(sandbox, reachable, direct=workspace.mode == "direct")
     (uid, gid), guarded = sandbox_user(), []
-    cwd, private = params.cwd and os.path.normpath(params.cwd), host.private_paths()
+    cwd, private = params.cwd and os.path.normpath(params.cwd), context.private_paths()
     if params.cwd is not None and origin is None:
         await check_source(Path(params.cwd), workspace)
         if workspace.mode == "direct":
@@ -83,10 +83,10 @@ async def make_plan(host: Host, params: CreateParams, origin: Plan | None) -> Pl
     if api and any(api.secret in value for value in sandbox.env.values() if api.secret and len(api.secret) >= 16):
         raise InvalidParams("'sandbox.env' holds the model key, which must stay outside; the gateway adds it to calls")
     if provider and api and model and (budget.usd or budget.pool) and not provider.is_model_alias(model):
-        await host.upstream.prices.load()
-        if not host.upstream.prices.knows(VENDOR_OF_KIND[params.kind], model):
+        await context.upstream.prices.load()
+        if not context.upstream.prices.knows(VENDOR_OF_KIND[params.kind], model):
             raise InvalidParams(no_price(model))
-    backend, note = await _choose_backend(host, sandbox, asked)
+    backend, note = await _choose_backend(context, sandbox, asked)
     refuse_exposure_by(backend, private)
     if backend.remote and workspace.mode == "direct":
         raise Unsupported(
@@ -251,7 +251,9 @@ def _check_client_tools(tools: list[ClientTool], options: Options) -> None:
             raise InvalidParams(f'{where} must have "type": "object", since arguments go by name')
 
 
-async def _choose_backend(host: Host, settings: SandboxSettings, asked: SandboxSettings) -> tuple[Backend, str]:
+async def _choose_backend(
+    context: DaemonContext, settings: SandboxSettings, asked: SandboxSettings
+) -> tuple[Backend, str]:
     """Never no sandbox; and never a weaker one than was asked for by naming an image or a runtime.
 
     Leaves in `settings` the image and the runtime that the chosen backend is to use.
@@ -260,8 +262,8 @@ async def _choose_backend(host: Host, settings: SandboxSettings, asked: SandboxS
     if asked.image or settings.runtime:
         names = names[:1]
     passed_over: dict[str, str] = {}
-    for backend in (host.backends[name] for name in names):
-        default = backend.default_image(host.config.sandbox.image)
+    for backend in (context.backends[name] for name in names):
+        default = backend.default_image(context.config.sandbox.image)
         # The configuration's runtime, like its image, is for the backends that have such things.
         image, runtime = asked.image or default, settings.runtime if default else asked.runtime
         try:

@@ -17,7 +17,7 @@ from pinfold.contract.model import explain, suggest
 from pinfold.contract.settings import MODEL_API_VARIABLES, ModelApi
 from pinfold.daemon.config.settings import Config, ModelApiConfig, check_backend_name
 from pinfold.daemon.ops import systemd
-from pinfold.daemon.sessions.policy import check_rules
+from pinfold.daemon.state.policy import check_rules
 from pinfold.gateway.egress.hosts import AllowList
 from pinfold.providers.registry import PROVIDERS
 

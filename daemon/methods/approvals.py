@@ -10,23 +10,23 @@ from pinfold.daemon.sessions.supervisor import Supervisor
 @handles(methods.APPROVALS_LIST)
 async def list_approvals(supervisor: Supervisor, params: sessions.ListApprovalsParams) -> sessions.ApprovalList:
     if params.session_id is not None:
-        await supervisor.host.store.session(params.session_id)
+        await supervisor.context.store.session(params.session_id)
     chosen = [live for live in supervisor.live.values() if params.session_id in (None, live.id)]
     approvals = [approval for live in chosen for approval in live.turns.tools.approvals()]
-    await supervisor.host.store.confirm()
+    await supervisor.context.store.committed_or_raise()
     return sessions.ApprovalList(approvals=approvals)
 
 
 @handles(methods.APPROVALS_RESPOND)
 async def respond(supervisor: Supervisor, params: sessions.RespondParams) -> Empty:
-    store, session_id = supervisor.host.store, params.approval_id.partition("-")[0]
+    store, session_id = supervisor.context.store, params.approval_id.partition("-")[0]
     store.require_healthy()
     live = supervisor.live.get(session_id)
     answered = live and live.turns.tools.respond(params)
     if live and answered:
         live.turns.progress()
         live.turns.changed.notify()
-    await store.confirm()
+    await store.committed_or_raise()
     if answered:
         return Empty()
     sql = """SELECT 1 FROM events WHERE session_id = ? AND type = 'agent.approval.requested'

@@ -68,7 +68,7 @@ class Operations:
         if params.if_idle:
             await self._require_idle(supervisor)
         if params.all:
-            supervisor.host.store.require_healthy()
+            supervisor.context.store.require_healthy()
             stopped = await end_everything(supervisor)
             self.stops_all = True  # also what is created before we have stopped listening
         self._stop_asked.set()
@@ -91,7 +91,7 @@ class Operations:
         raise Conflict("the daemon has a live session or another client; try again later, or leave out 'ifIdle'")
 
     async def _status(self, supervisor: Supervisor, params: NoParams) -> daemon.DaemonStatus:
-        store, state_dir = supervisor.host.store, supervisor.host.state_dir
+        store, state_dir = supervisor.context.store, supervisor.context.state_dir
         disk = await anyio.to_thread.run_sync(disk_use, state_dir, limiter=self._measuring)
         sessions, pools, spend, recent, failure = {}, [], daemon.Spend(), daemon.Spend(), store.failure
         try:
@@ -126,8 +126,8 @@ class Operations:
 
 @handles(methods.DAEMON_INFO)
 async def info(supervisor: Supervisor, params: daemon.InfoParams) -> daemon.DaemonInfo:
-    config = supervisor.host.config
-    backends, providers = await supervisor.host.describe_backends() if params.backends else [], []
+    config = supervisor.context.config
+    backends, providers = await supervisor.context.describe_backends() if params.backends else [], []
     for kind, provider in PROVIDERS.items():
         available, detail, has_key = True, "built in", False
         try:

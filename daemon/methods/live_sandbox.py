@@ -7,17 +7,17 @@ from pinfold.contract import sessions
 from pinfold.contract.errors import SandboxUnavailable
 from pinfold.daemon.sessions.owner import LiveSession
 from pinfold.daemon.sessions.supervisor import Supervisor
-from pinfold.sandbox.link.client import Sandbox
+from pinfold.sandbox.link.client import GuestClient
 
 
 @asynccontextmanager
 async def in_live_sandbox(
     supervisor: Supervisor, params: sessions.SessionParams
-) -> AsyncIterator[tuple[LiveSession, Sandbox]]:
+) -> AsyncIterator[tuple[LiveSession, GuestClient]]:
     live = await supervisor.require_live(params.session_id)
-    sandbox = await live.sandbox()
+    guest = await live.guest()
     try:
-        yield live, sandbox
+        yield live, guest
     except SandboxUnavailable:
         await live.refuse_if_ending()
         raise

@@ -11,15 +11,15 @@ from pinfold.sandbox.workspace.shelf import Content, Shelf
 
 
 async def read_diff(supervisor: Supervisor, params: files.DiffParams) -> files.DiffChunk:
-    async with supervisor.files(params.session_id) as site:
+    async with supervisor.files(params.session_id) as sandbox:
         checkpoint = await _choose_checkpoint(supervisor, params)
-        if not site.workspace.is_restored():  # it never started, and so changed nothing
+        if not sandbox.workspace.is_restored():  # it never started, and so changed nothing
             return files.DiffChunk(files=[], content="", encoding="utf8", size=0, eof=True)
-        patch = await site.workspace.patch(checkpoint)
+        patch = await sandbox.workspace.patch(checkpoint)
         with patch.path.open("rb") as file:
             size = os.fstat(file.fileno()).st_size
             data = os.pread(file.fileno(), _length(params.length), min(params.offset, size))
-        start, left_out = await site.workspace.look(
+        start, left_out = await sandbox.workspace.look(
             lambda shelf: (history.start_of(shelf.load()), history.left_out_at(shelf, checkpoint))
         )
     about = {"files": patch.files, "patch_id": patch.path.stem, "start": start, "left_out": left_out}
@@ -33,15 +33,15 @@ async def read_commits(supervisor: Supervisor, params: files.DiffParams) -> file
         pack_id = found.pack.digest if found.pack else ""
         return files.CommitsChunk(base=found.base, head=found.head, refs=found.refs, pack_id=pack_id, **chunk)
 
-    async with supervisor.files(params.session_id) as site:
+    async with supervisor.files(params.session_id) as sandbox:
         checkpoint = await _choose_checkpoint(supervisor, params)
-        return await site.workspace.look(read)
+        return await sandbox.workspace.look(read)
 
 
 async def describe_originals(supervisor: Supervisor, params: files.OriginalsParams) -> files.Originals:
     paths = [files.decode_content(path, "base64", "pathsBase64") for path in params.paths_base64]
-    async with supervisor.files(params.session_id) as site:
-        found = await site.workspace.look(lambda shelf: list(map(history.StartingFiles(shelf).describe, paths)))
+    async with supervisor.files(params.session_id) as sandbox:
+        found = await sandbox.workspace.look(lambda shelf: list(map(history.StartingFiles(shelf).describe, paths)))
     return files.Originals(files=found)
 
 
@@ -51,8 +51,8 @@ async def read_original(supervisor: Supervisor, params: files.ReadParams) -> fil
             raise NotFound(f"the session started with no file {files.encode_path(params.raw_path)[0][:300]!r}")
         return files.Chunk(**_chunk_of(shelf, content, params.offset, params.length, params.encoding))
 
-    async with supervisor.files(params.session_id) as site:
-        return await site.workspace.look(read)
+    async with supervisor.files(params.session_id) as sandbox:
+        return await sandbox.workspace.look(read)
 
 
 async def _choose_checkpoint(supervisor: Supervisor, params: files.DiffParams) -> str | None:

@@ -18,21 +18,21 @@ async def create(supervisor: Supervisor, params: sessions.CreateParams) -> sessi
 
 @handles(methods.SESSIONS_GET)
 async def get(supervisor: Supervisor, params: sessions.SessionParams) -> sessions.Session:
-    return await supervisor.host.store.session(params.session_id)
+    return await supervisor.context.store.session(params.session_id)
 
 
 @handles(methods.SESSIONS_LIST)
 async def list_sessions(supervisor: Supervisor, params: sessions.ListSessionsParams) -> sessions.SessionPage:
-    return await supervisor.host.store.sessions(params)
+    return await supervisor.context.store.sessions(params)
 
 
 @handles(methods.SESSIONS_POST_MESSAGE)
 async def post_message(supervisor: Supervisor, params: sessions.PostMessageParams) -> sessions.Posted:
-    store, live = supervisor.host.store, supervisor.live.get(params.session_id)
+    store, live = supervisor.context.store, supervisor.live.get(params.session_id)
     store.require_healthy()
     async with live.posting if live else anyio.Lock():
         if params.idempotency_key is not None:
-            await store.confirm()  # an earlier caller may have left before its commit
+            await store.committed_or_raise()  # an earlier caller may have left before its commit
             sql = "SELECT id FROM turns WHERE session_id = ? AND idempotency_key = ?"
             if rows := await store.query(sql, params.session_id, params.idempotency_key):
                 return sessions.Posted(turn_id=rows[0][0])
@@ -40,16 +40,16 @@ async def post_message(supervisor: Supervisor, params: sessions.PostMessageParam
         await live.refuse_if_ending()
         check_prompt(live.record.plan.kind, params.text)
         turn_id = live.turns.queue(params.text, params.idempotency_key)
-    await store.confirm()
+    await store.committed_or_raise()
     return sessions.Posted(turn_id=turn_id)
 
 
 @handles(methods.SESSIONS_INTERRUPT)
 async def interrupt(supervisor: Supervisor, params: sessions.SessionParams) -> sessions.Session:
-    supervisor.host.store.require_healthy()
+    supervisor.context.store.require_healthy()
     await (await supervisor.require_live(params.session_id)).interrupt()
-    await supervisor.host.store.confirm()
-    return await supervisor.host.store.session(params.session_id)
+    await supervisor.context.store.committed_or_raise()
+    return await supervisor.context.store.session(params.session_id)
 
 
 @handles(methods.SESSIONS_STOP)
@@ -69,13 +69,13 @@ async def set_model_api(supervisor: Supervisor, params: sessions.SetModelApiPara
     if not params.model_api.secret:
         raise InvalidParams("'modelApi' has no key; give 'apiKey' or 'oauthToken'")
     offered = params.model_api.model_copy(update={"base_url": params.model_api.base_url or live.record.state.base_url})
-    if api := resolve_model_api(supervisor.host.config, live.record.plan.kind, offered):
+    if api := resolve_model_api(supervisor.context.config, live.record.plan.kind, offered):
         live.account.offer(api)
-        await supervisor.host.store.confirm()
+        await supervisor.context.store.committed_or_raise()
     return Empty()
 
 
 @handles(methods.SESSIONS_STATS)
 async def stats(supervisor: Supervisor, params: sessions.SessionParams) -> sessions.SessionStats:
-    async with in_live_sandbox(supervisor, params) as (live, sandbox):
-        return await live.limiter.stats(sandbox)
+    async with in_live_sandbox(supervisor, params) as (live, guest):
+        return await live.limiter.stats(guest)

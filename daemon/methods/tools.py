@@ -9,13 +9,13 @@ from pinfold.daemon.sessions.supervisor import Supervisor
 
 @handles(methods.TOOLS_RESPOND)
 async def respond_to_tool(supervisor: Supervisor, params: sessions.RespondToolParams) -> Empty:
-    store, live = supervisor.host.store, supervisor.live.get(params.session_id)
+    store, live = supervisor.context.store, supervisor.live.get(params.session_id)
     store.require_healthy()
     answered = live and live.turns.tools.answer(params)
     if live and answered:
         live.turns.progress()
         live.turns.changed.notify()
-    await store.confirm()
+    await store.committed_or_raise()
     if answered:
         return Empty()
     await store.session(params.session_id)

@@ -39,37 +39,39 @@ async def collect(
     supervisor: Supervisor, *, older_than: float | None = None, dry_run: bool = False, grace: float = 0
 ) -> GcResult:
     """`older_than` takes the place of the configured retention. A live session is never touched."""
-    host, retention = supervisor.host, supervisor.host.config.retention
+    context, retention = supervisor.context, supervisor.context.config.retention
     max_age, max_mb = (retention.max_age, retention.max_size_mb) if older_than is None else (older_than, None)
-    rows = await host.store.query(
+    rows = await context.store.query(
         """SELECT id, json_extract(session, '$.ended_at') AS ended_at, json_extract(state, '$.log_bytes')
            FROM sessions WHERE ended AND NOT deleting ORDER BY julianday(ended_at)"""
     )
     sessions = [
-        Ended(session_id, host.session_dir(session_id), time.time() - datetime.fromisoformat(ended_at).timestamp(), log)
+        Ended(
+            session_id, context.session_dir(session_id), time.time() - datetime.fromisoformat(ended_at).timestamp(), log
+        )
         for session_id, ended_at, log in rows
     ]
-    unused = [entry for entry in host.cache.entries() if not host.cache.is_used(entry, host.sandboxes_in_use)]
+    unused = [entry for entry in context.cache.entries() if not context.cache.is_used(entry, context.sandboxes_in_use)]
     choice = await anyio.to_thread.run_sync(choose, sessions, unused, max_age, max_mb and max_mb * MIB, grace)
     if not dry_run:
-        for entry in {*choice.evicted, *(entry for entry in unused if entry.parent != host.cache.folder)}:
-            await host.cache.evict(entry, host.sandboxes_in_use)
+        for entry in {*choice.evicted, *(entry for entry in unused if entry.parent != context.cache.folder)}:
+            await context.cache.evict(entry, context.sandboxes_in_use)
         for session_id in choice.deleted:
             with suppress(SessionNotFound):
                 await supervisor.delete(session_id)
         for session_id in choice.thinned:
             with suppress(SessionNotFound):
-                async with supervisor.files(session_id) as site:
-                    await site.give_up_start()
+                async with supervisor.files(session_id) as sandbox:
+                    await sandbox.give_up_start()
         await supervisor.reap()
         with suppress(OSError):  # on a full volume the current kit cannot be staged
             await _remove_old_kits(supervisor)
-        await host.store.shrink()
+        await context.store.shrink()
     return GcResult(deleted=choice.deleted, thinned=choice.thinned, freed_bytes=choice.freed_bytes)
 
 
 async def _remove_old_kits(supervisor: Supervisor) -> None:
-    current = await supervisor.host.kit()
+    current = await supervisor.context.kit()
     if not supervisor.live:  # a session that we adopted may run on an older one
         for kit in current.parent.iterdir():
             if kit != current:

@@ -21,7 +21,7 @@ class Subscription:
     def __init__(self, supervisor: Supervisor, params: SubscribeParams, cursor: int) -> None:
         self.id = secrets.token_hex(8)
         self._supervisor = supervisor
-        self._store = supervisor.host.store
+        self._store = supervisor.context.store
         self._params = params
         self._cursor = cursor
         self._caught_up_at: int | None = None  # the commit at which a read last found nothing
@@ -33,11 +33,11 @@ class Subscription:
             if name not in EVENT_CLASSES:
                 raise InvalidParams(f"unknown event type {name[:100]!r}: {suggest(name, EVENT_CLASSES)}")
         if params.session_id is not None:
-            await supervisor.host.store.session(params.session_id)
+            await supervisor.context.store.session(params.session_id)
             return cls(supervisor, params, params.after)
         if params.after:
             raise InvalidParams("'after' is a seq of one session; give 'sessionId' with it")
-        return cls(supervisor, params, await supervisor.host.store.last_event_number())
+        return cls(supervisor, params, await supervisor.context.store.last_event_number())
 
     async def forward(self, outbox: Outbox, quota: Quota) -> None:
         """Until its session has ended, or is being deleted. While it waits, it holds no events."""
@@ -51,7 +51,7 @@ class Subscription:
     async def _wait_for_events(self) -> None:
         if self._params.session_id is None:
             while self._store.commits == self._caught_up_at:
-                await self._store.wait_for_commit()
+                await self._store.until_next_commit()
         elif live := self._supervisor.live.get(self._params.session_id):
             while not live.journal.closed and live.journal.committed_seq <= self._cursor:
                 await live.journal.grown.wait()

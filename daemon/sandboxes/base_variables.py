@@ -1,7 +1,7 @@
 """The variables that a sandbox starts with: those of a login, and those that lead each runtime to the proxy."""
 
 from pinfold.contract import layout
-from pinfold.daemon.store.records import Plan
+from pinfold.daemon.state.records import Plan
 
 _PROXY = f"http://127.0.0.1:{layout.EGRESS_PORT}"
 # Only what every runtime understands. The guest keeps the sandbox's other addresses from the proxy.

@@ -20,11 +20,11 @@ from pinfold.contract.errors import PinfoldError, first_cause
 from pinfold.sandbox.backends.base import Backend, Bind, Limits, Marks, SandboxSpec, sandbox_user
 from pinfold.sandbox.guest.overlay import START
 from pinfold.sandbox.layers.unpacking import DELETIONS, FILES, FOLDER_LIST
-from pinfold.sandbox.link.client import Sandbox, no_relay
+from pinfold.sandbox.link.client import GuestClient, no_relay
 from pinfold.sandbox.sandbox_dirs import Box, usual_volumes
 
 if TYPE_CHECKING:
-    from pinfold.daemon.context import Host
+    from pinfold.daemon.context import DaemonContext
 
 log = logging.getLogger(__name__)
 
@@ -42,14 +42,14 @@ assert (os.listdir("remade"), os.listdir("new")) == ([], ["file"])
 
 
 class Overlays:
-    def __init__(self, host: "Host") -> None:
-        self._host = host
+    def __init__(self, context: "DaemonContext") -> None:
+        self._context = context
         self._verdicts: dict[object, tuple[bool, float]] = {}  # and until when each holds
         self._trying: defaultdict[object, anyio.Lock] = defaultdict(lambda: anyio.Lock(fast_acquire=True))
 
     async def marks(self, backend: Backend, image: str | None, runtime: str | None) -> Marks | None:
         """None where files must be copied."""
-        if not self._host.config.overlays or (marks := backend.overlay_marks(runtime)) is None:
+        if not self._context.config.overlays or (marks := backend.overlay_marks(runtime)) is None:
             return None
         key = (backend.name, image, runtime)
         async with self._trying[key]:
@@ -63,24 +63,24 @@ class Overlays:
         return marks if self._verdicts[key][0] else None
 
     async def _try(self, backend: Backend, image: str | None, runtime: str | None, marks: Marks) -> None:
-        host, user = self._host, sandbox_user()
+        context, user = self._context, sandbox_user()
         name, token = f"trial-{secrets.token_hex(5)}", secrets.token_hex(32)
-        async with host.cache.draft() as folder:
+        async with context.cache.draft() as folder:
             volumes = usual_volumes()
             volumes[0].add_layers(START, _make_layers(folder, user))
-            binds = [*Box(folder / "box", user).make(volumes, []), Bind(await host.kit(), layout.KIT)]
-            host.sandboxes_in_use.add(name)
+            binds = [*Box(folder / "box", user).make(volumes, []), Bind(await context.kit(), layout.KIT)]
+            context.sandboxes_in_use.add(name)
             try:
                 await backend.start(SandboxSpec(name, token, *user, _LIMITS, binds, image, runtime))
-                sandbox = Sandbox(backend, name, token)
+                guest = GuestClient(backend, name, token)
                 async with anyio.create_task_group() as tasks:
-                    tasks.start_soon(sandbox.stay_connected, no_relay)
-                    await sandbox.configure(marks=marks)
-                    result = await sandbox.run(["python3", "-ISc", _TRIAL], None, 30)
+                    tasks.start_soon(guest.stay_connected, no_relay)
+                    await guest.configure(marks=marks)
+                    result = await guest.run(["python3", "-ISc", _TRIAL], None, 30)
                     tasks.cancel_scope.cancel()
             finally:
                 with anyio.CancelScope(shield=True):
-                    await host.destroy_sandbox(backend, name)
+                    await context.destroy_sandbox(backend, name)
         if result.exit_code != 0:
             raise PinfoldError(result.stderr.strip().rpartition("\n")[2])
 

@@ -14,10 +14,10 @@ from pinfold.contract import layout
 from pinfold.contract.errors import SandboxUnavailable
 from pinfold.contract.limits import MIB
 from pinfold.contract.sessions import Limit
-from pinfold.daemon.context import Host
+from pinfold.daemon.context import DaemonContext
 from pinfold.daemon.sandboxes.viewer import Viewer
 from pinfold.daemon.sandboxes.volumes import Mounting
-from pinfold.daemon.store.records import Plan
+from pinfold.daemon.state.records import Plan
 from pinfold.providers.registry import PROVIDERS
 from pinfold.sandbox.backends.base import Backend, Bind, Limits, Marks, SandboxSpec, sandbox_user
 from pinfold.sandbox.backends.registry import QUICKEST
@@ -25,7 +25,7 @@ from pinfold.sandbox.direct import direct_binds
 from pinfold.sandbox.guest.overlay import START
 from pinfold.sandbox.guest_bundle import remove_folder
 from pinfold.sandbox.layers.trees import layers_of
-from pinfold.sandbox.link.client import Sandbox
+from pinfold.sandbox.link.client import GuestClient
 from pinfold.sandbox.sandbox_dirs import WORKSPACE, Box, in_order, usual_volumes
 from pinfold.sandbox.workspace.store import Snapshot, Workspace
 from pinfold.sandbox.workspace.thinning import remove_copy
@@ -38,16 +38,16 @@ _MARKS = "marks"  # its workspace is the upper layer of an overlay with these ma
 _THINNED = "thinned"  # the shelf has all that counts, and the workspace may hold no more than the rest
 
 
-class Site:
-    def __init__(self, host: Host, session_id: str, plan: Plan) -> None:
-        self._host = host
+class SessionSandbox:
+    def __init__(self, context: DaemonContext, session_id: str, plan: Plan) -> None:
+        self._context = context
         self._plan = plan
         self._name = session_id
-        self._folder = host.session_dir(session_id)
+        self._folder = context.session_dir(session_id)
         self._destroying = anyio.Lock(fast_acquire=True)
         self.is_direct = plan.workspace.mode == "direct"
-        self.backend = host.backends[plan.backend]
-        self.sandbox: Sandbox | None = None  # the session's own
+        self.backend = context.backends[plan.backend]
+        self.guest: GuestClient | None = None  # the session's own
         provider = PROVIDERS.get(plan.kind)
         self.workspace = Workspace(
             self._folder / "files",
@@ -57,7 +57,7 @@ class Site:
         # The folder may have been restored by another user than made it.
         self._user = (plan.uid, plan.gid) if os.geteuid() == 0 else sandbox_user()
         self._box = Box(self._folder / "box", self._user)
-        self._viewer = Viewer(host, session_id, plan, self)
+        self._viewer = Viewer(context, session_id, plan, self)
         self._viewer_marks: Marks | None = None
 
     async def reset(self) -> None:
@@ -65,9 +65,9 @@ class Site:
         if self._box.folder.exists():
             await self.destroy()
             await run_sync(remove_folder, self._box.folder)
-            async with self._host.reaping:  # the old one may be being reaped, by this same name
+            async with self._context.reaping:  # the old one may be being reaped, by this same name
                 pass
-        self._host.sandboxes_in_use.add(self._name)
+        self._context.sandboxes_in_use.add(self._name)
 
     async def start(self, mounting: Mounting, report: Callable[[str, str], None]) -> dict[str, Limit]:
         """Comes after `reset`, once the shelf has the starting files."""
@@ -79,16 +79,16 @@ class Site:
         return await self.backend.start(replace(spec, runtime=self._plan.sandbox.runtime, report=report))
 
     async def layers_of_setup(self, archive: Path, archive_id: str) -> list[Path]:
-        return await layers_of(self._host.cache, archive, archive_id, self._user, self._name, is_ours=False)
+        return await layers_of(self._context.cache, archive, archive_id, self._user, self._name, is_ours=False)
 
-    def attach(self) -> Sandbox:
-        self.sandbox = Sandbox(self.backend, self._name, self._plan.token)
-        return self.sandbox
+    def attach(self) -> GuestClient:
+        self.guest = GuestClient(self.backend, self._name, self._plan.token)
+        return self.guest
 
     async def destroy(self) -> None:
-        self.sandbox = None
+        self.guest = None
         async with self._destroying:
-            await self._host.destroy_sandbox(self.backend, self._name)
+            await self._context.destroy_sandbox(self.backend, self._name)
 
     async def tidy(self, is_saved: bool = False, was_used: bool = True) -> None:
         """After the end. The box can do without the starting files if the last snapshot `is_saved`, or none was due."""
@@ -127,14 +127,14 @@ class Site:
 
     async def snapshot(self, checkpoint: str | None, on_fetched: Callable[[], object] | None = None) -> Snapshot:
         with anyio.move_on_after(_SNAPSHOT_SECONDS):
-            return await self.on_files(lambda sandbox: self.workspace.snapshot(sandbox, checkpoint, on_fetched))
+            return await self.on_files(lambda guest: self.workspace.snapshot(guest, checkpoint, on_fetched))
         raise SandboxUnavailable(f"saving the workspace took over {_SNAPSHOT_SECONDS} s")
 
-    async def on_files(self, work: Callable[[Sandbox], Awaitable[T]]) -> T:
+    async def on_files(self, work: Callable[[GuestClient], Awaitable[T]]) -> T:
         """For work that is safe to repeat, since the session's sandbox may go in the middle of it."""
-        while (sandbox := self.sandbox) and not sandbox.loss:
+        while (guest := self.guest) and not guest.loss:
             try:
-                return await work(sandbox)
+                return await work(guest)
             except SandboxUnavailable:
                 await anyio.sleep(0.01)
         async with self._viewer.use() as viewer:
@@ -142,7 +142,7 @@ class Site:
 
     async def viewer_backend(self) -> Backend:
         """Only our guest runs in a viewer, so the quickest backend will do; it also works with the engine down."""
-        quickest = self._host.backends[QUICKEST]
+        quickest = self._context.backends[QUICKEST]
         with suppress(SandboxUnavailable):
             await quickest.check(None, None)
             if self._needed_marks() in (None, quickest.overlay_marks(None)):
@@ -155,16 +155,16 @@ class Site:
         if self._plan.remote:
             await run_sync(remove_folder, self._box.folder)
         elif self._is_thinned():
-            marks = await self._host.overlays.marks(backend, backend.default_image(self._plan.sandbox.image), None)
+            marks = await self._context.overlays.marks(backend, backend.default_image(self._plan.sandbox.image), None)
             (self._box.folder / _MARKS).write_text(marks) if marks else (self._box.folder / _MARKS).unlink(True)
         self._viewer_marks = marks
         return await self._spec(name, Mounting(marks, usual_volumes()), limits)
 
-    async def furnish_viewer(self, sandbox: Sandbox) -> None:
+    async def restore_files(self, guest: GuestClient) -> None:
         """A remote sandbox took its disk with it, and a thinned box lacks files: those get what was last saved."""
-        await sandbox.configure(root=self._plan.root)  # once it answers, its folders are mounted
+        await guest.configure(root=self._plan.root)  # once it answers, its folders are mounted
         if (self._plan.remote or self._is_thinned()) and self.workspace.is_restored():
-            await self.workspace.restore(sandbox, is_overlaid=bool(self._viewer_marks))
+            await self.workspace.restore(guest, is_overlaid=bool(self._viewer_marks))
 
     def _is_thinned(self) -> bool:
         return (self._box.folder / _THINNED).exists()
@@ -180,7 +180,7 @@ class Site:
         if mounting.marks and not self.is_direct:
             for archive, archive_id in reversed(shelf.load().archive_ids.items()):
                 path = shelf.folder / archive
-                layers = await layers_of(self._host.cache, path, archive_id, self._user, name, is_ours=True)
+                layers = await layers_of(self._context.cache, path, archive_id, self._user, name, is_ours=True)
                 workspace.add_layers(START, layers)
         binds = self._box.make(mounting.volumes, mounting.mounts)
         if self.is_direct and plan.cwd:
@@ -190,5 +190,5 @@ class Site:
                 binds += [replace(bind, target=root + bind.target.removeprefix(layout.WORKSPACE)) for bind in own]
         for lent in mounting.lent:
             binds += self._box.cover(lent.source, lent.target, lent.hidden) if lent.source and lent.hidden else []
-        binds.append(Bind(await self._host.kit(), layout.KIT))
+        binds.append(Bind(await self._context.kit(), layout.KIT))
         return SandboxSpec(name, plan.token, *self._user, limits, in_order(binds), plan.sandbox.image)

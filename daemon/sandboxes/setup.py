@@ -10,16 +10,16 @@ from anyio.to_thread import run_sync
 from pinfold.contract import events
 from pinfold.contract.errors import PinfoldError
 from pinfold.contract.limits import MIB
-from pinfold.daemon.context import Host
-from pinfold.daemon.sandboxes.network import Exits
-from pinfold.daemon.sandboxes.session_sandbox import Site
+from pinfold.daemon.context import DaemonContext
+from pinfold.daemon.sandboxes.limiter import Limiter
+from pinfold.daemon.sandboxes.network import Network
+from pinfold.daemon.sandboxes.session_sandbox import SessionSandbox
 from pinfold.daemon.sandboxes.volumes import Mounting
-from pinfold.daemon.sessions.limiter import Limiter
+from pinfold.daemon.state.records import Record
 from pinfold.daemon.store.journal import Journal
-from pinfold.daemon.store.records import Record
 from pinfold.sandbox.guest.archive import BadArchive
 from pinfold.sandbox.guest.overlay import SETUP
-from pinfold.sandbox.link.client import Sandbox
+from pinfold.sandbox.link.client import GuestClient
 from pinfold.sandbox.sandbox_dirs import Volume
 from pinfold.sandbox.setup import running
 from pinfold.sandbox.setup.inputs import Tree
@@ -34,12 +34,18 @@ class Setup:
     """For one start. Only a run on the user's own files gets the secrets, and only such a run is saved."""
 
     def __init__(
-        self, host: Host, record: Record, site: Site, mounting: Mounting, journal: Journal, secrets: dict[str, str]
+        self,
+        context: DaemonContext,
+        record: Record,
+        sandbox: SessionSandbox,
+        mounting: Mounting,
+        journal: Journal,
+        secrets: dict[str, str],
     ) -> None:
-        self._host, self._site, self._mounting, self._journal = host, site, mounting, journal
+        self._context, self._sandbox, self._mounting, self._journal = context, sandbox, mounting, journal
         self._name, self._plan = record.session.session_id, record.plan
         self._command = self._plan.sandbox.setup or ""
-        self._files = site.workspace.shelf.load()
+        self._files = sandbox.workspace.shelf.load()
         self._has_changes = bool(self._files.start or self._files.aside)
         self._secrets = {} if self._has_changes else secrets
         self._hidden = spellings(self._secrets.values())
@@ -51,10 +57,10 @@ class Setup:
     @asynccontextmanager
     async def prepared(self) -> AsyncIterator[None]:
         """Around the sandbox's start and `apply`. Gives the volumes the layers of a saved set-up, if there is one."""
-        setups = self._host.saved_setups
+        setups = self._context.saved_setups
         async with AsyncExitStack() as turn:
             # Without a catalog, as from an earlier release, nothing tells how the files differ from others.
-            if not self._site.is_direct and (self._files.archive_ids or not self._files.has_base):
+            if not self._sandbox.is_direct and (self._files.archive_ids or not self._files.has_base):
                 self._key = await self._make_key()
             if self._key and self._plan.sandbox.setup_cache is False:
                 setups.forget(self._key)
@@ -67,54 +73,54 @@ class Setup:
             if self._saved:
                 await turn.aclose()
                 for volume in self._saved_volumes() if self._mounting.marks else ():
-                    volume.add_layers(SETUP, await self._site.layers_of_setup(*self._saved.archive(volume.name)))
+                    volume.add_layers(SETUP, await self._sandbox.layers_of_setup(*self._saved.archive(volume.name)))
             elif self._saves:
                 setups.begin(self._key)
             yield
 
-    async def apply(self, sandbox: Sandbox, exits: Exits, limiter: Limiter) -> None:
+    async def apply(self, guest: GuestClient, network: Network, limiter: Limiter) -> None:
         if self._saved:
             minutes = (time.time() - self._saved.made_at) / 60
             self._progress(f"{self._command} (reused from {minutes:.0f} min ago: nothing that it read has changed)")
             for volume in () if self._mounting.marks else self._saved_volumes():
-                await running.send(sandbox, volume.targets[0], self._saved.archive(volume.name)[0])
+                await running.send(guest, volume.targets[0], self._saved.archive(volume.name)[0])
             env = self._saved.env
         else:
             try:
-                env = await self._run(sandbox, exits, limiter)
+                env = await self._run(guest, network, limiter)
             except PinfoldError:
-                self._host.saved_setups.give_up(self._key)
+                self._context.saved_setups.give_up(self._key)
                 raise
-        await sandbox.call("setVariables", {"env": env})
-        await self._site.workspace.restamp(sandbox)
+        await guest.call("setVariables", {"env": env})
+        await self._sandbox.workspace.restamp(guest)
 
-    async def _run(self, sandbox: Sandbox, exits: Exits, limiter: Limiter) -> dict[str, str | None]:
+    async def _run(self, guest: GuestClient, network: Network, limiter: Limiter) -> dict[str, str | None]:
         """Returns the variables that it has changed."""
         self._progress(self._command + self._lack())
         began, is_watched = time.time(), self._saves or bool(self._secrets)
         if is_watched:
             roots = [self._root_of(volume) for volume in self._mounting.volumes]
-            await sandbox.wait_for("setup.begin", {"roots": roots, "mounts": self._mounting.targets})
-        async with exits.during_setup():
-            ran = await running.run_setup(sandbox, self._command, self._secrets)
-        await exits.settle()
+            await guest.wait_for("setup.begin", {"roots": roots, "mounts": self._mounting.targets})
+        async with network.during_setup():
+            ran = await running.run_setup(guest, self._command, self._secrets)
+        await network.settle()
         env = {
             name: value for name, value in ran.env.items() if not any(each in (value or "") for each in self._hidden)
         }
         if ran.exit_code != 0:
-            await limiter.check(sandbox)
+            await limiter.check(guest)
             output = mask(ran.output, self._hidden)[-4000:].strip()
             raise PinfoldError(f"the setup command exited with {ran.exit_code}{self._lack()}: {output}")
         if is_watched:
-            await sandbox.call("setup.stop", {"forget": False})
-            await self._save(sandbox, began, env)
-            await sandbox.call("setup.stop", {"forget": True})
+            await guest.call("setup.stop", {"forget": False})
+            await self._save(guest, began, env)
+            await guest.call("setup.stop", {"forget": True})
         return env
 
-    async def _save(self, sandbox: Sandbox, began: float, env: dict[str, str | None]) -> None:
+    async def _save(self, guest: GuestClient, began: float, env: dict[str, str | None]) -> None:
         """Also blanks the secrets, which must succeed. Saving need not."""
         unsaved = ""
-        if services := await running.services_in(sandbox):
+        if services := await running.services_in(guest):
             unsaved = f"it leaves {mask(services[0], self._hidden)[:100]} running"
             if self._secrets:
                 raise PinfoldError(
@@ -123,34 +129,32 @@ class Setup:
                 )
         else:
             try:
-                unsaved = await self._fetch_and_keep(sandbox, began, env)
+                unsaved = await self._fetch_and_keep(guest, began, env)
             except (PinfoldError, OSError, BadArchive) as error:
                 unsaved = mask(str(error), self._hidden)
-                if self._secrets or sandbox.loss:
+                if self._secrets or guest.loss:
                     raise PinfoldError(f"cannot look through what the set-up has left: {unsaved}") from None
         if unsaved and self._saves:
-            self._host.saved_setups.give_up(self._key)
+            self._context.saved_setups.give_up(self._key)
             self._progress(f"it will run again in each sandbox: {unsaved}")
 
-    async def _fetch_and_keep(self, sandbox: Sandbox, began: float, env: dict[str, str | None]) -> str:
+    async def _fetch_and_keep(self, guest: GuestClient, began: float, env: dict[str, str | None]) -> str:
         """Returns why it was not kept, if so."""
         room = (self._plan.sandbox.disk_mb or 0) * MIB if self._saves else 0
-        async with self._host.cache.draft() as folder:
+        async with self._context.cache.draft() as folder:
             found: dict[str, running.Left] = {}
             for volume in self._mounting.volumes:
                 root, is_workspace = self._root_of(volume), not found
                 request = {"root": root, "merged": volume.targets[0], "mounts": self._mounting.targets}
                 more = {"secrets": self._hidden, "reads": is_workspace}
-                left = found[volume.name] = await running.fetch(
-                    sandbox, {**request, **more}, folder / volume.name, room
-                )
+                left = found[volume.name] = await running.fetch(guest, {**request, **more}, folder / volume.name, room)
                 for path in left.blanked[:_MOST_NAMED]:
                     self._warn(f"the set-up wrote a secret into {volume.targets[-1]}/{path}; it was blanked there")
             if unsaved := next((left.unsaved for left in found.values() if left.unsaved), ""):
                 return unsaved
             draft = Saved(folder, began, env, [name for name, left in found.items() if not left.is_empty])
             inputs = next(iter(found.values())).inputs
-            await self._host.saved_setups.keep(self._key, self._command, await self._tree(), inputs, draft)
+            await self._context.saved_setups.keep(self._key, self._command, await self._tree(), inputs, draft)
         return ""
 
     def _root_of(self, volume: Volume) -> str:
@@ -161,7 +165,7 @@ class Setup:
         return [volume for volume in self._mounting.volumes if self._saved and volume.name in self._saved.volumes]
 
     async def _tree(self) -> Tree:
-        return await run_sync(Tree, self._site.workspace.shelf)
+        return await run_sync(Tree, self._sandbox.workspace.shelf)
 
     async def _make_key(self) -> str:
         plan, mounting, settings = self._plan, self._mounting, self._plan.sandbox
@@ -170,7 +174,7 @@ class Setup:
         mounts = [each for each in mounting.mounts if not each.is_agent and each.target not in lent_targets]
         lent_stamps = [(await run_sync(stamp_of_folder, source))[0] for source in lent]
         mount_stamps = [await run_sync(stamp_of_folder, mount.source) for mount in mounts]
-        system = await self._site.backend.stamp_of_tools(settings.image)
+        system = await self._sandbox.backend.stamp_of_tools(settings.image)
         is_known = system is not None and all(is_whole for _, is_whole in mount_stamps)
         tools = (plan.backend, settings.image, system, lent_stamps, mounts, mount_stamps)
         places = (plan.cwd, plan.root, plan.uid, bool(mounting.marks), [each.targets for each in mounting.volumes])

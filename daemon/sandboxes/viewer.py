@@ -10,10 +10,10 @@ from anyio.abc import TaskStatus
 from pinfold.common.wakeup import Signal
 from pinfold.contract.errors import PinfoldError, SandboxUnavailable
 from pinfold.contract.limits import MIB
-from pinfold.daemon.context import Host
-from pinfold.daemon.store.records import Plan
+from pinfold.daemon.context import DaemonContext
+from pinfold.daemon.state.records import Plan
 from pinfold.sandbox.backends.base import Backend, Limits, SandboxSpec
-from pinfold.sandbox.link.client import Sandbox, no_relay
+from pinfold.sandbox.link.client import GuestClient, no_relay
 
 _LINGER_SECONDS = 5
 _LEAST_MEMORY_MB = 1024  # it must work where the session's own sandbox ran short
@@ -24,13 +24,13 @@ class Viewed(Protocol):
 
     async def viewer_backend(self) -> Backend: ...
     async def viewer_spec(self, backend: Backend, name: str, limits: Limits) -> SandboxSpec: ...
-    async def furnish_viewer(self, sandbox: Sandbox) -> None: ...
+    async def restore_files(self, guest: GuestClient) -> None: ...
     async def tidy(self) -> None: ...
 
 
 class Viewer:
-    def __init__(self, host: Host, session_id: str, plan: Plan, viewed: Viewed) -> None:
-        self._host = host
+    def __init__(self, context: DaemonContext, session_id: str, plan: Plan, viewed: Viewed) -> None:
+        self._context = context
         self._name = f"{session_id}-files"
         self._plan = plan
         self._viewed = viewed
@@ -39,22 +39,22 @@ class Viewer:
         self._alive = anyio.Lock(fast_acquire=True)  # held for the whole life of a sandbox
         self._changed = Signal()
         self._closed = False
-        self._sandbox: Sandbox | None = None
+        self._guest: GuestClient | None = None
         self._starting = anyio.Lock(fast_acquire=True)
 
     @asynccontextmanager
-    async def use(self) -> AsyncIterator[Sandbox]:
+    async def use(self) -> AsyncIterator[GuestClient]:
         self._users += 1
         try:
             async with self._starting:
-                sandbox = self._sandbox
-                if sandbox is None or sandbox.loss:
+                guest = self._guest
+                if guest is None or guest.loss:
                     with anyio.CancelScope(shield=True):  # or a caller that leaves would leak it
-                        started = await self._host.tasks.start(self._keep)
+                        started = await self._context.tasks.start(self._keep)
                     if isinstance(started, PinfoldError):
                         raise started
-                    sandbox = started
-            yield sandbox
+                    guest = started
+            yield guest
         finally:
             self._users -= 1
             self._changed.notify()
@@ -77,48 +77,48 @@ class Viewer:
         finally:
             self._hurried -= 1
 
-    async def _keep(self, task_status: TaskStatus[Sandbox | PinfoldError]) -> None:
+    async def _keep(self, task_status: TaskStatus[GuestClient | PinfoldError]) -> None:
         await self._run(task_status)
         if (
-            self._name.removesuffix("-files") not in self._host.sandboxes_in_use
+            self._name.removesuffix("-files") not in self._context.sandboxes_in_use
             and not self._closed
             and not self._hurried
         ):
             await self._viewed.tidy()
 
-    async def _run(self, task_status: TaskStatus[Sandbox | PinfoldError]) -> None:
-        host, name = self._host, self._name
+    async def _run(self, task_status: TaskStatus[GuestClient | PinfoldError]) -> None:
+        context, name = self._context, self._name
         limits = Limits(memory_mb=max(_LEAST_MEMORY_MB, self._plan.limits.memory_mb), cpus=1, pids=64)
         async with self._alive:
             backend = await self._viewed.viewer_backend()
             try:
-                async with host.reaping:  # an earlier daemon may have left one of this name
-                    await host.destroy_sandbox(backend, name)
-                    host.sandboxes_in_use.add(name)
+                async with context.reaping:  # an earlier daemon may have left one of this name
+                    await context.destroy_sandbox(backend, name)
+                    context.sandboxes_in_use.add(name)
                 enforced = await backend.start(await self._viewed.viewer_spec(backend, name, limits))
             except (PinfoldError, OSError) as error:
-                await host.destroy_sandbox(backend, name)
+                await context.destroy_sandbox(backend, name)
                 return task_status.started(SandboxUnavailable(str(error)) if isinstance(error, OSError) else error)
-            sandbox = self._sandbox = Sandbox(backend, name, self._plan.token)
+            guest = self._guest = GuestClient(backend, name, self._plan.token)
             try:
                 async with anyio.create_task_group() as tasks:
-                    tasks.start_soon(sandbox.stay_connected, no_relay)
+                    tasks.start_soon(guest.stay_connected, no_relay)
                     if enforced["memoryMb"].enforced_by == "watchdog":
                         tasks.start_soon(self._watch_memory, backend, limits.memory_mb * MIB)
-                    failure = await self._furnish(sandbox)
-                    task_status.started(failure or sandbox)
+                    failure = await self._restore_files(guest)
+                    task_status.started(failure or guest)
                     if not failure:
-                        await self._linger(sandbox)
-                    self._sandbox = None
+                        await self._linger(guest)
+                    self._guest = None
                     tasks.cancel_scope.cancel()
             finally:
-                self._sandbox = None
+                self._guest = None
                 with anyio.CancelScope(shield=True):
-                    await host.destroy_sandbox(backend, name)
+                    await context.destroy_sandbox(backend, name)
 
-    async def _furnish(self, sandbox: Sandbox) -> PinfoldError | None:
+    async def _restore_files(self, guest: GuestClient) -> PinfoldError | None:
         try:
-            await self._viewed.furnish_viewer(sandbox)
+            await self._viewed.restore_files(guest)
         except PinfoldError as error:
             return error
         return None
@@ -129,8 +129,8 @@ class Viewer:
             if self._users and not await backend.shed_memory(self._name, None, limit):
                 await backend.destroy(self._name)
 
-    async def _linger(self, sandbox: Sandbox) -> None:
-        while not self._closed and not sandbox.loss and (self._users or not self._hurried):
+    async def _linger(self, guest: GuestClient) -> None:
+        while not self._closed and not guest.loss and (self._users or not self._hurried):
             with anyio.move_on_after(_LINGER_SECONDS) as quiet:
                 await self._changed.wait()
             if quiet.cancelled_caught and not self._users:

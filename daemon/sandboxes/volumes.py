@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
 from pinfold.contract import layout
-from pinfold.daemon.store.records import Plan
+from pinfold.daemon.state.records import Plan
 from pinfold.sandbox.backends.base import Bind, Marks
 from pinfold.sandbox.host_tools.loan import Lent
 from pinfold.sandbox.sandbox_dirs import Volume, usual_volumes

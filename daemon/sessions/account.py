@@ -15,7 +15,7 @@ from pinfold.contract.events import Reason
 from pinfold.contract.settings import ModelApi, Pool
 from pinfold.contract.usage import Usage
 from pinfold.daemon.sessions.turns import Turns
-from pinfold.daemon.store.records import OpenModelCall, Record
+from pinfold.daemon.state.records import OpenModelCall, Record
 from pinfold.daemon.store.store import Store
 from pinfold.gateway.model.vendors import BASE_URLS
 from pinfold.providers.registry import VENDOR_OF_KIND
@@ -24,7 +24,7 @@ _RATE_LIMIT_PATIENCE = 300.0  # for a session with no time limit
 
 
 @dataclass
-class Purse:
+class PoolBalance:
     name: str
     usd: float
     spent: float
@@ -41,16 +41,18 @@ class Pools:
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._in_use: WeakValueDictionary[str, Purse] = WeakValueDictionary()
+        self._in_use: WeakValueDictionary[str, PoolBalance] = WeakValueDictionary()
 
-    async def join(self, pool: Pool) -> Purse:
-        purse = self._in_use.get(pool.name)
-        if purse is None:
+    async def join(self, pool: Pool) -> PoolBalance:
+        balance = self._in_use.get(pool.name)
+        if balance is None:
             rows = await self._store.query("SELECT usd, spent FROM pools WHERE name = ?", pool.name)
-            purse = self._in_use.setdefault(pool.name, Purse(pool.name, *(rows[0] if rows else (pool.usd, 0.0))))
-        if purse.usd != pool.usd:
-            raise Conflict(f"the pool {pool.name!r} has a cap of ${purse.usd:g}; give the same, or use another name")
-        return purse
+            balance = self._in_use.setdefault(
+                pool.name, PoolBalance(pool.name, *(rows[0] if rows else (pool.usd, 0.0)))
+            )
+        if balance.usd != pool.usd:
+            raise Conflict(f"the pool {pool.name!r} has a cap of ${balance.usd:g}; give the same, or use another name")
+        return balance
 
 
 class Account:
@@ -59,7 +61,7 @@ class Account:
         record: Record,
         turns: Turns,
         store: Store,
-        purse: Purse | None,
+        balance: PoolBalance | None,
         daemon_api: Callable[[], ModelApi],
         notes: Path,
     ) -> None:
@@ -69,12 +71,12 @@ class Account:
         self._budget = record.plan.budget
         self._turns = turns
         self._store = store
-        self._purse = purse
+        self._balance = balance
         self._daemon_api = daemon_api
         self._offered: ModelApi | None = None  # in memory alone
         self._key_offered = Signal()
-        if purse:
-            store.execute("INSERT OR IGNORE INTO pools (name, usd) VALUES (?, ?)", purse.name, purse.usd)
+        if balance:
+            store.execute("INSERT OR IGNORE INTO pools (name, usd) VALUES (?, ?)", balance.name, balance.usd)
 
     def offer(self, api: ModelApi) -> None:
         self._offered = api
@@ -106,13 +108,13 @@ class Account:
         return api
 
     def capped(self) -> bool:
-        return bool(self._budget.usd or self._budget.tokens or self._purse)
+        return bool(self._budget.usd or self._budget.tokens or self._balance)
 
     def admit(self, model: str, priced: bool) -> str | None:
         if self._state.ending or (self._state.turn and self._state.turn.cut):
             return "the turn has ended"
         refusal = self._spent_cap()
-        if not refusal and not priced and (self._budget.usd or self._purse):
+        if not refusal and not priced and (self._budget.usd or self._balance):
             refusal = no_price(model)
         if refusal:
             self._turns.end_session("budget", refusal)
@@ -142,9 +144,9 @@ class Account:
         self._record.session.usage += usage
         if turn and turn.turn_id == call.turn_id:
             turn.usage += usage
-        if self._purse and usage.cost_usd:
-            self._purse.spent += usage.cost_usd
-            self._store.execute("UPDATE pools SET spent = ? WHERE name = ?", self._purse.spent, self._purse.name)
+        if self._balance and usage.cost_usd:
+            self._balance.spent += usage.cost_usd
+            self._store.execute("UPDATE pools SET spent = ? WHERE name = ?", self._balance.spent, self._balance.name)
         duration = max(0.0, time.time() - call.since)
         ended = events.LlmEndEvent(model=call.model, usage=usage, estimated=estimated, duration=duration)
         self._turns.journal.emit(ended, span=call_id)
@@ -162,7 +164,7 @@ class Account:
         self._turns.cut(reason, message)
 
     async def stored(self) -> None:
-        await self._store.committed()
+        await self._store.until_committed()
 
     def _current_api(self) -> ModelApi:
         if self._state.key_source == "daemon":
@@ -170,13 +172,13 @@ class Account:
         return (self._offered or ModelApi()).model_copy(update={"base_url": self._state.base_url})
 
     def _spent_cap(self) -> str | None:
-        usage, budget, purse = self._record.session.usage, self._budget, self._purse
+        usage, budget, balance = self._record.session.usage, self._budget, self._balance
         if budget.tokens and (tokens := usage.input_tokens + usage.output_tokens) >= budget.tokens:
             return f"the session has used {tokens} of its {budget.tokens} tokens; raise 'budget.tokens'"
         if budget.usd and (usage.cost_usd is None or usage.cost_usd >= budget.usd):
             return f"the session has spent its ${budget.usd:g}; raise 'budget.usd'"
-        if purse and round(purse.spent, 10) >= purse.usd:
-            return f"the pool {purse.name!r} has spent its ${purse.usd:g}; use a new pool"
+        if balance and round(balance.spent, 10) >= balance.usd:
+            return f"the pool {balance.name!r} has spent its ${balance.usd:g}; use a new pool"
         return None
 
 

@@ -14,12 +14,12 @@ from pinfold.contract import events
 from pinfold.contract.limits import KIB, MAX_AGENT_LINE_BYTES, MIB
 from pinfold.daemon.sessions.instructions import Outside, guest_request
 from pinfold.daemon.sessions.turns import Turns
-from pinfold.daemon.store.records import AgentProcess, Plan, Record
+from pinfold.daemon.state.records import AgentProcess, Plan, Record
 from pinfold.providers import client_tools
 from pinfold.providers.base import AgentSetup, Output, Send
 from pinfold.providers.registry import PROVIDERS
 from pinfold.sandbox.link.channels import LinkBroken
-from pinfold.sandbox.link.client import Sandbox
+from pinfold.sandbox.link.client import GuestClient
 
 _READ_BYTES = 64 * KIB  # at a time, so that a flood from one agent leaves room for all else
 _LINES_AT_A_TIME = 256  # likewise, for a flood of tiny lines
@@ -80,8 +80,8 @@ class AgentPipes:
         self._turns.journal.save()
         self._owes.notify()
 
-    async def start(self, sandbox: Sandbox, plan: Plan) -> None:
-        await self._turns.journal.stored()
+    async def start(self, guest: GuestClient, plan: Plan) -> None:
+        await self._turns.journal.until_own_committed()
         launch = self._process.provider.model_copy(deep=True).launch(self._setup)
         request = {
             "generation": self._process.generation,
@@ -91,40 +91,40 @@ class AgentPipes:
             "spoolBytes": MAX_AGENT_LINE_BYTES + MIB,
         }
         if launch.instructions is None or self._process.ready:  # a process that is ready has its instructions
-            await sandbox.call("agent.start", request)
+            await guest.call("agent.start", request)
             return
         outside = Outside()
         await anyio.to_thread.run_sync(outside.gather, plan, launch.instructions)
         request["instructions"] = guest_request(plan, launch.instructions)
-        started = await sandbox.call("agent.start", request, outside.payload())
-        with sandbox.checking():
+        started = await guest.call("agent.start", request, outside.payload())
+        with guest.checking():
             for warning in (*outside.warnings, *started.get("warnings", [_OLD_GUEST])[:_MAX_WARNINGS]):
                 self._turns.warn("instructions", _encodable(warning[:_RAW_CHARS]))
 
-    async def run(self, sandbox: Sandbox, on_exit: Callable[[Exit], Awaitable[None]]) -> None:
+    async def run(self, guest: GuestClient, on_exit: Callable[[Exit], Awaitable[None]]) -> None:
         with self._scope:
             async with anyio.create_task_group() as tasks:
-                tasks.start_soon(self._write, sandbox)
-                exit_status = await self._read(sandbox)
+                tasks.start_soon(self._write, guest)
+                exit_status = await self._read(guest)
                 tasks.cancel_scope.cancel()
             await on_exit(exit_status)
 
     def close(self) -> None:
         self._scope.cancel()
 
-    async def _write(self, sandbox: Sandbox) -> None:
+    async def _write(self, guest: GuestClient) -> None:
         process = self._process
         while True:
             while not process.stdin_owed:
                 await self._owes.wait()
             owed = process.stdin_owed
-            await self._turns.journal.stored()
+            await self._turns.journal.until_own_committed()
             request = {"generation": process.generation, "offset": process.stdin_offset}
-            await sandbox.call("agent.write", request, owed.encode())
+            await guest.call("agent.write", request, owed.encode())
             process.stdin_owed = process.stdin_owed[len(owed) :]
             process.stdin_offset += len(owed)
 
-    async def _read(self, sandbox: Sandbox) -> Exit:
+    async def _read(self, guest: GuestClient) -> Exit:
         process = self._process
         # What an earlier daemon told the guest is not known.
         acknowledged = -_ACKNOWLEDGE_BYTES if process.stdout_offset else 0
@@ -132,13 +132,13 @@ class AgentPipes:
             unfinished = bytearray()
             request = {"generation": process.generation, "offset": process.stdout_offset}
             try:
-                async with await sandbox.open("agent.read", request) as channel:
+                async with await guest.open("agent.read", request) as channel:
                     while True:
                         if process.stdout_offset - acknowledged >= _ACKNOWLEDGE_BYTES:
                             acknowledged = process.stdout_offset
                             self._turns.journal.save()  # lines that gave no event have asked for no commit
-                            await self._turns.journal.stored()
-                            await sandbox.call("agent.acknowledge", {**request, "offset": acknowledged})
+                            await self._turns.journal.until_own_committed()
+                            await guest.call("agent.acknowledge", {**request, "offset": acknowledged})
                         data = await channel.receive(_READ_BYTES)
                         if self._scope.cancel_called:
                             await anyio.lowlevel.checkpoint()
@@ -148,13 +148,13 @@ class AgentPipes:
                             data = rest
                             await anyio.lowlevel.checkpoint()
                         self._consume(unfinished, data)
-                        await self._turns.journal.stored()
+                        await self._turns.journal.until_own_committed()
             except anyio.EndOfStream:
                 self._consume(unfinished, b"\n" if unfinished else b"")
-                with sandbox.checking():
+                with guest.checking():
                     return Exit(int(channel.result["exitCode"]), _encodable(channel.result["stderr"][-_RAW_CHARS:]))
             except LinkBroken:
-                if sandbox.loss:
+                if guest.loss:
                     raise
 
     def _consume(self, unfinished: bytearray, data: bytes) -> None:

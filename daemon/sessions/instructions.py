@@ -9,8 +9,8 @@ from pinfold.contract import layout
 from pinfold.contract.errors import PinfoldError
 from pinfold.contract.limits import MIB
 from pinfold.daemon.sessions.instruction_sources import RepositoryFiles, UserFiles
-from pinfold.daemon.sessions.policy import read_rules
-from pinfold.daemon.store.records import Plan
+from pinfold.daemon.state.policy import read_rules
+from pinfold.daemon.state.records import Plan
 from pinfold.providers.base import Instructions, Json
 from pinfold.sandbox.guest.instruction_search import Search
 from pinfold.sandbox.workspace.repository import Repository

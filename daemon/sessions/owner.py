@@ -18,20 +18,20 @@ from anyio.lowlevel import checkpoint_if_cancelled
 from pinfold.contract import events
 from pinfold.contract.errors import Conflict, InternalError, PinfoldError, SandboxUnavailable, first_cause
 from pinfold.contract.limits import MIB
-from pinfold.daemon.context import Host
-from pinfold.daemon.sandboxes.network import Exits
+from pinfold.daemon.admission.output_schema import read_output
+from pinfold.daemon.context import DaemonContext
+from pinfold.daemon.sandboxes.limiter import Limiter
+from pinfold.daemon.sandboxes.network import Network
 from pinfold.daemon.sandboxes.provisioning import Provisioner
-from pinfold.daemon.sandboxes.session_sandbox import Site
-from pinfold.daemon.sessions.account import Account, Purse
+from pinfold.daemon.sandboxes.session_sandbox import SessionSandbox
+from pinfold.daemon.sessions.account import Account, PoolBalance
 from pinfold.daemon.sessions.agent import AgentPipes, Exit, agent_setup, new_process
-from pinfold.daemon.sessions.limiter import Limiter
-from pinfold.daemon.sessions.output_schema import read_output
 from pinfold.daemon.sessions.turns import Turns
-from pinfold.daemon.store.records import Record, Turn
+from pinfold.daemon.state.records import Record, Turn
 from pinfold.daemon.store.store import has_ended
 from pinfold.providers.base import Send
 from pinfold.providers.registry import VENDOR_OF_KIND
-from pinfold.sandbox.link.client import Sandbox
+from pinfold.sandbox.link.client import GuestClient
 
 log = logging.getLogger(__name__)
 
@@ -42,28 +42,30 @@ _REMOTE_SAVE_SECONDS = 10
 
 
 class LiveSession:
-    def __init__(self, host: Host, record: Record, site: Site, purse: Purse | None) -> None:
+    def __init__(
+        self, context: DaemonContext, record: Record, sandbox: SessionSandbox, balance: PoolBalance | None
+    ) -> None:
         self.id = record.session.session_id
         self.record = record
-        self.site = site
-        self.turns = Turns(record, host.store, host.config.max_log_mb * MIB, self._send)
+        self.sandbox = sandbox
+        self.turns = Turns(record, context.store, context.config.max_log_mb * MIB, self._send)
         self.journal = self.turns.journal
         self.account = Account(
             record,
             self.turns,
-            host.store,
-            purse,
-            lambda: host.config.model_api(VENDOR_OF_KIND[record.plan.kind]),
-            host.session_dir(self.id) / "calls",
+            context.store,
+            balance,
+            lambda: context.config.model_api(VENDOR_OF_KIND[record.plan.kind]),
+            context.session_dir(self.id) / "calls",
         )
-        self.limiter = Limiter(record, self.turns, host.backends[record.plan.backend])
+        self.limiter = Limiter(record, self.turns, context.backends[record.plan.backend])
         self.posting = anyio.Lock(fast_acquire=True)
         self.setup_secrets: dict[str, str] = {}  # in memory alone, until the set-up has run
         self.was_used = True  # by an agent or a client; a daemon that adopts it cannot know better
-        self._host = host
+        self._context = context
         self._plan = record.plan
         self._state = record.state
-        self._exits = Exits(record.plan, host.upstream, self.account, self.journal)
+        self._network = Network(record.plan, context.upstream, self.account, self.journal)
         self._pipes: AgentPipes | None = None
         self._edits = 0  # of clients, under way
         self._until_ending = anyio.CancelScope()
@@ -82,20 +84,20 @@ class LiveSession:
     async def started(self) -> None:
         await self._until(lambda: self._state.phase in ("live", "ended"))
 
-    async def sandbox(self) -> Sandbox:
+    async def guest(self) -> GuestClient:
         """For a call that needs the session alive."""
         # Until its start is stored, the next daemon would start it afresh, and undo whatever the call did.
         while self.journal.committed_phase != "live" and not self._state.ending:
             await self.journal.grown.wait()
         await self.refuse_if_ending()
         self.was_used = True
-        await self._until(lambda: self.site.sandbox is not None or self._state.ending is not None)
-        return self.site.sandbox or await self.sandbox()
+        await self._until(lambda: self.sandbox.guest is not None or self._state.ending is not None)
+        return self.sandbox.guest or await self.guest()
 
     async def refuse_if_ending(self) -> None:
         if self._state.ending:
             with suppress(InternalError):  # a database that is out of order holds up no refusal
-                await self._host.store.confirm()  # or a crash could take it back
+                await self._context.store.committed_or_raise()  # or a crash could take it back
             raise has_ended(self.record) from None
 
     def note_files_touched(self) -> None:
@@ -123,18 +125,18 @@ class LiveSession:
         if turn := self._state.turn:
             self.turns.cut("interrupted")
             await self._until(lambda: self._state.turn is not turn)
-        await self.outlast_ending()
+        await self.wait_if_ending()
 
     async def stop(self, *, completed: bool = False) -> None:
         idle = self._state.phase == "live" and not (self._state.turn or self._state.queue)
         self.turns.end_session("completed" if completed and idle else "stopped")
         await self._until(lambda: self._state.phase == "ended")
 
-    async def outlast_ending(self) -> None:
+    async def wait_if_ending(self) -> None:
         """If the session is ending, waits until it has. That kills all work in its sandbox."""
         if self._state.ending:
             await self.stop()
-            await self._host.store.confirm()
+            await self._context.store.committed_or_raise()
 
     async def refresh(self) -> None:
         """Brings the latest snapshot up to now."""
@@ -142,17 +144,17 @@ class LiveSession:
             if not self.was_used:
                 return
             if self._state.phase == "live" and not self._state.ending:
-                await self.site.snapshot(None)
+                await self.sandbox.snapshot(None)
                 return
         except PinfoldError:
             if not self._state.ending:
                 raise
-        await self.outlast_ending()  # which takes a last one
+        await self.wait_if_ending()  # which takes a last one
 
     async def resume_point(self) -> tuple[str | None, str | None]:
         """The latest checkpoint whose files match its conversation (None for now), and that conversation's id."""
         state = self._state
-        await self.outlast_ending()
+        await self.wait_if_ending()
         if not state.turn:
             turns_begun = state.turns_begun
             await self.refresh()
@@ -168,13 +170,13 @@ class LiveSession:
         try:
             async with anyio.create_task_group() as self._tasks:
                 self._tasks.start_soon(self._guarded, self._watch_clock)
-                for stage in (self._work, self._wind_up, self.site.destroy, self._exits.settle):
+                for stage in (self._work, self._wind_up, self.sandbox.destroy, self._network.settle):
                     await self._guarded(stage)
                 self._tasks.cancel_scope.cancel()
         finally:
-            self._exits.report_repeats()  # an exiting daemon's last commit takes them along
+            self._network.report_repeats()  # an exiting daemon's last commit takes them along
         self._close()
-        await self._host.store.committed()
+        await self._context.store.until_committed()
 
     async def _work(self) -> None:
         state = self._state
@@ -219,41 +221,43 @@ class LiveSession:
 
     async def _start(self) -> None:
         if self._plan.kind in VENDOR_OF_KIND:
-            self._tasks.start_soon(self._guarded, self._host.upstream.prepare)
-        provisioner = Provisioner(self._host, self.record, self.site, self.limiter, self._exits, self.journal)
+            self._tasks.start_soon(self._guarded, self._context.upstream.prepare)
+        provisioner = Provisioner(self._context, self.record, self.sandbox, self.limiter, self._network, self.journal)
         secrets, self.setup_secrets = self.setup_secrets, {}
         await provisioner.provide(secrets, self._connect, self._watch_limits)
         # A job's frozen start runs nothing, and is spared its snapshots.
-        has_notes = bool(self.site.workspace.shelf.load().notes)
-        self.was_used = self._plan.kind != "none" or bool(self._plan.sandbox.setup) or self.site.is_direct or has_notes
+        has_notes = bool(self.sandbox.workspace.shelf.load().notes)
+        self.was_used = (
+            self._plan.kind != "none" or bool(self._plan.sandbox.setup) or self.sandbox.is_direct or has_notes
+        )
         self._state.phase = "live"
         self.progress("ready", self._plan.backend_note)
         self.turns.changed.notify()
 
-    def _connect(self) -> Sandbox:
-        sandbox = self.site.attach()
+    def _connect(self) -> GuestClient:
+        guest = self.sandbox.attach()
 
         async def keep_connected() -> None:
-            await sandbox.stay_connected(self._exits.serve)
-            if self.site.sandbox is sandbox:  # or it was we who destroyed it
-                self._fail(sandbox.loss)
+            await guest.stay_connected(self._network.serve)
+            if self.sandbox.guest is guest:  # or it was we who destroyed it
+                self._fail(guest.loss)
 
         self._tasks.start_soon(self._guarded, keep_connected)
         self.turns.changed.notify()
-        return sandbox
+        return guest
 
-    def _watch_limits(self, sandbox: Sandbox) -> None:
-        self._tasks.start_soon(self._guarded, lambda: self.limiter.watch(sandbox))
+    def _watch_limits(self, guest: GuestClient) -> None:
+        self._tasks.start_soon(self._guarded, lambda: self.limiter.watch(guest))
 
     async def _serve_agent(self, greet: bool = False) -> None:
-        process, sandbox = self._state.agent, self.site.sandbox
-        assert process and sandbox
+        process, guest = self._state.agent, self.sandbox.guest
+        assert process and guest
         pipes = self._pipes = AgentPipes(process, agent_setup(self.record), self.turns)
         if greet:
             self.turns.take(process.provider.greet(agent_setup(self.record)))
             self.journal.save()
-        await pipes.start(sandbox, self._plan)
-        self._tasks.start_soon(self._guarded, lambda: pipes.run(sandbox, self._on_agent_exit))
+        await pipes.start(guest, self._plan)
+        self._tasks.start_soon(self._guarded, lambda: pipes.run(guest, self._on_agent_exit))
 
     def _send(self, line: Send) -> None:
         if self._pipes:
@@ -261,8 +265,8 @@ class LiveSession:
 
     async def _on_agent_exit(self, exit_status: Exit) -> None:
         if not (self._state.turn and self._state.turn.cut):
-            if self.site.sandbox:
-                await self.limiter.check(self.site.sandbox)
+            if self.sandbox.guest:
+                await self.limiter.check(self.sandbox.guest)
             self.turns.end_session("crashed", str(exit_status))
         if turn := self._state.turn:
             turn.agent_done = True
@@ -270,13 +274,13 @@ class LiveSession:
 
     async def _finish(self, turn: Turn) -> None:
         """Safe to start again from the top. If the session ends meanwhile, `_wind_up` takes over."""
-        sandbox = await self._let_settle(turn)
+        guest = await self._let_settle(turn)
         if self._state.ending:
             return
         if turn.cut:
             self._close_pipes()
-        await sandbox.call("agent.kill" if turn.cut else "agent.settle")
-        await self._exits.settle()
+        await guest.call("agent.kill" if turn.cut else "agent.settle")
+        await self._network.settle()
         changed = await self._save_files(turn.turn_id)
         if turn.cut:
             self._state.agent = None
@@ -285,38 +289,38 @@ class LiveSession:
     async def _wind_up(self) -> None:
         if turn := self._state.turn:
             await self._kill_everything(await self._let_settle(turn))
-            await self._exits.settle()
+            await self._network.settle()
             self.turns.complete(await self._save_files(turn.turn_id, final=True))
-        elif self._state.phase == "live" and not self._state.files_final and self.site.sandbox and self.was_used:
-            await self._host.store.committed()
-            await self._kill_everything(self.site.sandbox)
+        elif self._state.phase == "live" and not self._state.files_final and self.sandbox.guest and self.was_used:
+            await self._context.store.until_committed()
+            await self._kill_everything(self.sandbox.guest)
             await self._save_files("end", final=True)
         if self._plan.remote:  # once it is gone, the next daemon could not tell that all of its files were saved
-            await self._host.store.committed()
+            await self._context.store.until_committed()
 
-    async def _let_settle(self, turn: Turn) -> Sandbox:
+    async def _let_settle(self, turn: Turn) -> GuestClient:
         """An agent that was cut short gets a moment. Any other turn may yet prove to have struck a limit."""
-        sandbox = self.site.sandbox
-        assert sandbox
-        await self._host.store.committed()
-        if turn.cut and self._pipes and not sandbox.loss:
+        guest = self.sandbox.guest
+        assert guest
+        await self._context.store.until_committed()
+        if turn.cut and self._pipes and not guest.loss:
             with anyio.move_on_after(_INTERRUPT_GRACE_SECONDS):
                 await self._until(lambda: turn.agent_done)
-        if not turn.cut and not sandbox.loss:
+        if not turn.cut and not guest.loss:
             with anyio.move_on_after(_KILL_SECONDS), suppress(PinfoldError):
-                await self.limiter.check(sandbox)
-            await self._host.store.committed()  # the next daemon may have no guest left to ask
-        return sandbox
+                await self.limiter.check(guest)
+            await self._context.store.until_committed()  # the next daemon may have no guest left to ask
+        return guest
 
-    async def _kill_everything(self, sandbox: Sandbox) -> None:
+    async def _kill_everything(self, guest: GuestClient) -> None:
         self._close_pipes()
         with anyio.move_on_after(_KILL_SECONDS):
             await self._until(lambda: not self._edits)
         with anyio.move_on_after(_REMOTE_KILL_SECONDS if self._plan.remote else _KILL_SECONDS), suppress(PinfoldError):
             # The last snapshot needs room to run. A local sandbox's files could be read through a fresh one instead.
-            await sandbox.call("processes.killAll", {"untilFreed": self._plan.remote})
+            await guest.call("processes.killAll", {"untilFreed": self._plan.remote})
             return
-        await self.site.destroy()  # the files are then read through a fresh sandbox
+        await self.sandbox.destroy()  # the files are then read through a fresh sandbox
 
     def _close_pipes(self) -> None:
         if self._pipes:
@@ -329,16 +333,16 @@ class LiveSession:
         state = self._state
         try:
             # A local sandbox leaves its files behind, so it can go while the last of them are being stored.
-            destroy = partial(self._tasks.start_soon, self._guarded, self.site.destroy)
-            snapshot = await self.site.snapshot(checkpoint, destroy if final and not self._plan.remote else None)
+            destroy = partial(self._tasks.start_soon, self._guarded, self.sandbox.destroy)
+            snapshot = await self.sandbox.snapshot(checkpoint, destroy if final and not self._plan.remote else None)
         except (PinfoldError, OSError) as error:
             await checkpoint_if_cancelled()  # a daemon that exits closes its links, and the next one tries again
-            if final and self.site.sandbox:  # it may be short of memory still; a fresh one is not
-                await self.site.destroy()
+            if final and self.sandbox.guest:  # it may be short of memory still; a fresh one is not
+                await self.sandbox.destroy()
                 return await self._save_files(checkpoint, final, str(error))
             self.turns.note_unsaved(f"the patch lacks the latest changes: {error}")
             return []
-        if self._plan.remote and (self.site.sandbox is None or self.site.sandbox.loss):  # its disk went with it
+        if self._plan.remote and (self.sandbox.guest is None or self.sandbox.guest.loss):  # its disk went with it
             self.turns.note_unsaved(f"the patch lacks any changes since the files were last saved: {trouble}")
         for problem in snapshot.skipped[:20]:
             self.turns.warn("file_skipped", problem)
@@ -373,7 +377,7 @@ class LiveSession:
             await anyio.sleep(_REMOTE_SAVE_SECONDS)
             if not state.ending:
                 with suppress(PinfoldError):  # the turn's own end reports trouble
-                    await self.site.snapshot(None)
+                    await self.sandbox.snapshot(None)
 
     async def _watch_clock(self) -> None:
         while True:
@@ -396,7 +400,7 @@ class LiveSession:
             self._until_ending.cancel()
 
     def _fail(self, error: BaseException | None) -> None:
-        if self.site.sandbox:  # or it was we who destroyed it
+        if self.sandbox.guest:  # or it was we who destroyed it
             self.limiter.explain(error)
         lost = isinstance(error, SandboxUnavailable) and self._state.phase == "live"
         message = str(error) if isinstance(error, PinfoldError | OSError) else f"a fault in Pinfold: {error!r}"

@@ -17,13 +17,13 @@ from pinfold.contract.sessions import CreateParams, Session
 from pinfold.contract.settings import ModelApi
 from pinfold.daemon.admission.planning import make_plan, resolve_model_api
 from pinfold.daemon.config.settings import Config
-from pinfold.daemon.context import Host
-from pinfold.daemon.sandboxes.session_sandbox import Site
+from pinfold.daemon.context import DaemonContext
+from pinfold.daemon.sandboxes.session_sandbox import SessionSandbox
 from pinfold.daemon.sessions.owner import LiveSession
-from pinfold.daemon.store.records import Plan, Record, SessionState
+from pinfold.daemon.state.records import Plan, Record, SessionState
 from pinfold.daemon.store.store import has_ended, no_such_session
 from pinfold.sandbox.guest_bundle import remove_folder
-from pinfold.sandbox.link.client import Sandbox
+from pinfold.sandbox.link.client import GuestClient
 
 log = logging.getLogger(__name__)
 
@@ -33,12 +33,12 @@ _MARK_AS_DELETED = "UPDATE sessions SET deleting = 1, ended = 1, idempotency_key
 
 
 class Supervisor:
-    def __init__(self, host: Host) -> None:
-        self.host = host
+    def __init__(self, context: DaemonContext) -> None:
+        self.context = context
         self.live: dict[str, LiveSession] = {}  # oldest first
         self.changed = Signal()
-        self._store = host.store
-        self._sites: WeakValueDictionary[str, Site] = WeakValueDictionary()
+        self._store = context.store
+        self._sandboxes: WeakValueDictionary[str, SessionSandbox] = WeakValueDictionary()
         self._readers: dict[anyio.CancelScope, str] = {}  # the calls that use a session's files, with its id
         self._reader_left = Signal()
         self._key_locks: WeakValueDictionary[str, anyio.Lock] = WeakValueDictionary()
@@ -51,14 +51,14 @@ class Supervisor:
     async def recover(self) -> None:
         """Comes before the first call. Each session finds out for itself whether its sandbox is still there."""
         known = {row[0] for row in await self._store.query("SELECT id FROM sessions")}
-        half_made = [path for path in (self.host.state_dir / "sessions").glob("*") if path.name not in known]
+        half_made = [path for path in (self.context.state_dir / "sessions").glob("*") if path.name not in known]
         for (session_id,) in await self._store.query("SELECT id FROM sessions WHERE NOT ended ORDER BY number"):
             if session_id in self._store.hidden:
                 continue
             record = await self._store.record(session_id)
-            purse = await self.host.pools.join(record.plan.budget.pool) if record.plan.budget.pool else None
-            self.host.sandboxes_in_use.add(session_id)
-            self._launch(LiveSession(self.host, record, self._site(session_id, record.plan), purse))
+            balance = await self.context.pools.join(record.plan.budget.pool) if record.plan.budget.pool else None
+            self.context.sandboxes_in_use.add(session_id)
+            self._launch(LiveSession(self.context, record, self._sandbox_of(session_id, record.plan), balance))
         half_deleted = {row[0] for row in await self._store.query("SELECT id FROM sessions WHERE deleting")}
         half_deleted |= self._store.hidden
         for session_id in self._store.hidden:
@@ -66,28 +66,28 @@ class Supervisor:
 
         async def clean_up() -> None:
             await self.reap()
-            for path in (*half_made, *map(self.host.session_dir, half_deleted)):  # before any wait for a commit
+            for path in (*half_made, *map(self.context.session_dir, half_deleted)):  # before any wait for a commit
                 with suppress(OSError):
                     await anyio.to_thread.run_sync(remove_folder, path)
             for session_id in half_deleted:
                 await self._erase(session_id)
 
         self._admit()
-        self.host.tasks.start_soon(clean_up)
+        self.context.tasks.start_soon(clean_up)
 
     def reconfigure(self, config: Config) -> None:
-        self.host.config = config
-        self.host.upstream.prices.overrides = config.prices
+        self.context.config = config
+        self.context.upstream.prices.overrides = config.prices
         self._admit()
 
     async def reap(self) -> None:
-        for backend in self.host.backends.values():
+        for backend in self.context.backends.values():
             with suppress(PinfoldError):  # an engine that is down has nothing running
                 for name in await backend.discover():
-                    async with self.host.reaping:
-                        if name not in self.host.sandboxes_in_use:
+                    async with self.context.reaping:
+                        if name not in self.context.sandboxes_in_use:
                             log.info("reaping a leaked %s sandbox", backend.name, extra={"session": name})
-                            await self.host.destroy_sandbox(backend, name)
+                            await self.context.destroy_sandbox(backend, name)
 
     async def create(self, params: CreateParams) -> Session:
         async with self._once(params.idempotency_key) as earlier:
@@ -95,26 +95,26 @@ class Supervisor:
                 return await self._store.session(earlier)
             self._require_room()
             origin = await self._store.record(params.origin) if params.origin is not None else None
-            plan = await make_plan(self.host, params, origin.plan if origin else None)
-            api = resolve_model_api(self.host.config, plan.kind, params.model_api)
-            purse = await self.host.pools.join(plan.budget.pool) if plan.budget.pool else None
+            plan = await make_plan(self.context, params, origin.plan if origin else None)
+            api = resolve_model_api(self.context.config, plan.kind, params.model_api)
+            balance = await self.context.pools.join(plan.budget.pool) if plan.budget.pool else None
             record = _new_record(params, plan)
-            site = self._site(record.session.session_id, plan)
+            sandbox = self._sandbox_of(record.session.session_id, plan)
             try:
                 if origin:
                     origin_id = origin.session.session_id
                     async with self.files(origin_id) as source:
-                        record.state.conversation_id = await self._inherit(site, params, origin_id, source)
+                        record.state.conversation_id = await self._inherit(sandbox, params, origin_id, source)
                 self._require_room()
             except BaseException:
                 with anyio.CancelScope(shield=True):
-                    await site.remove()
+                    await sandbox.remove()
                 raise
-            live = LiveSession(self.host, record, site, purse)
+            live = LiveSession(self.context, record, sandbox, balance)
             live.setup_secrets = (params.sandbox.setup_secrets if params.sandbox else None) or {}
             self._open(live, params, api)
             answer = live.journal.session().model_copy()
-            await self._store.confirm()
+            await self._store.committed_or_raise()
             return answer
 
     async def require_live(self, session_id: str) -> LiveSession:
@@ -123,7 +123,7 @@ class Supervisor:
         raise has_ended(await self._store.record(session_id))
 
     @asynccontextmanager
-    async def files(self, session_id: str) -> AsyncIterator[Site]:
+    async def files(self, session_id: str) -> AsyncIterator[SessionSandbox]:
         """Of a live session, once it has started, or of an ended one. A deletion cuts the block short."""
         with anyio.CancelScope() as scope:
             self._readers[scope] = session_id
@@ -132,22 +132,22 @@ class Supervisor:
                     raise no_such_session(session_id)
                 if (live := self.live.get(session_id)) and live.record.state.phase != "ended":
                     await live.started()
-                    yield live.site
+                    yield live.sandbox
                 else:  # it may be marked as deleted already
-                    yield self._site(session_id, (await self._store.record(session_id)).plan)
+                    yield self._sandbox_of(session_id, (await self._store.record(session_id)).plan)
             finally:
                 del self._readers[scope]
                 self._reader_left.notify()
         if scope.cancelled_caught:
             raise no_such_session(session_id)
 
-    async def read_files(self, session_id: str, read: Callable[[Sandbox], Awaitable[T]]) -> T:
+    async def read_files(self, session_id: str, read: Callable[[GuestClient], Awaitable[T]]) -> T:
         # A session's own sandbox ends before any deletion, so the usual case is spared the cost of `files`.
-        if (live := self.live.get(session_id)) and live.record.state.phase == "live" and live.site.sandbox:
+        if (live := self.live.get(session_id)) and live.record.state.phase == "live" and live.sandbox.guest:
             with suppress(SandboxUnavailable):
-                return await read(live.site.sandbox)
-        async with self.files(session_id) as site:
-            return await site.on_files(read)
+                return await read(live.sandbox.guest)
+        async with self.files(session_id) as sandbox:
+            return await sandbox.on_files(read)
 
     async def checkpoint_of(self, session_id: str, turn_id: str) -> tuple[str, str | None]:
         """Its name, and the id of the conversation in it."""
@@ -167,7 +167,7 @@ class Supervisor:
         if live := self.live.get(session_id):
             self._store.require_healthy()
             await live.stop(completed=completed)
-            await self._store.confirm()
+            await self._store.committed_or_raise()
         return await self._store.session(session_id)
 
     async def delete(self, session_id: str) -> None:
@@ -181,15 +181,15 @@ class Supervisor:
         async def erase() -> None:  # in a task of ours, so that it goes on if the client leaves
             if live := self.live.get(session_id):
                 await live.stop()
-                await store.committed()
+                await store.until_committed()
             store.execute(_MARK_AS_DELETED, session_id)
             await self._erase(session_id)
             done.set()
 
-        self.host.tasks.start_soon(erase)
+        self.context.tasks.start_soon(erase)
         while not await self._done_before_failure(done):
             if not store.is_full:
-                await store.confirm()  # which raises the failure
+                await store.committed_or_raise()  # which raises the failure
             elif not (session_id in self.unended and await store.retry_with_reserve()) and not done.is_set():
                 await self._remove_files_at_once(session_id)
                 if not await store.retry_with_reserve():
@@ -211,16 +211,16 @@ class Supervisor:
         try:
             self._store.hide(session_id)
             if live := self.live.get(session_id):  # it cannot end without a commit
-                await live.site.destroy()
+                await live.sandbox.destroy()
             await self._remove_files(session_id)
         except OSError as error:
             raise InternalError(
-                f"session {session_id} cannot be deleted yet ({error}); free some space on {self.host.state_dir}, "
+                f"session {session_id} cannot be deleted yet ({error}); free some space on {self.context.state_dir}, "
                 "and the deletion goes on"
             ) from None
 
     async def _erase(self, session_id: str) -> None:
-        await self._store.committed()  # from here on, no call gets to its files
+        await self._store.until_committed()  # from here on, no call gets to its files
         try:
             await self._remove_files(session_id)
             await self._store.delete_rows(session_id)
@@ -233,10 +233,10 @@ class Supervisor:
             scope.cancel()
         while not readers.isdisjoint(self._readers):
             await self._reader_left.wait()
-        if site := self._sites.get(session_id):
-            await site.remove()
+        if sandbox := self._sandboxes.get(session_id):
+            await sandbox.remove()
         else:
-            await anyio.to_thread.run_sync(remove_folder, self.host.session_dir(session_id))
+            await anyio.to_thread.run_sync(remove_folder, self.context.session_dir(session_id))
 
     @asynccontextmanager
     async def _once(self, key: str | None) -> AsyncIterator[str | None]:
@@ -246,20 +246,22 @@ class Supervisor:
             return
         async with self._key_locks.setdefault(key, anyio.Lock(fast_acquire=True)):
             self._store.require_healthy()
-            await self._store.confirm()  # an earlier caller may have left before its commit
+            await self._store.committed_or_raise()  # an earlier caller may have left before its commit
             rows = await self._store.query("SELECT id FROM sessions WHERE idempotency_key = ?", key)
             yield rows[0][0] if rows else None
 
     def _require_room(self) -> None:
         self._store.require_healthy()
-        config, count = self.host.config, len(self.unended)
+        config, count = self.context.config, len(self.unended)
         if count >= config.max_sessions + config.max_queued_sessions:
             raise Overloaded(
                 f"{count} sessions are running or queued; stop some, try again later, "
                 "or raise 'max_sessions' or 'max_queued_sessions'"
             )
 
-    async def _inherit(self, site: Site, params: CreateParams, origin_id: str, source: Site) -> str | None:
+    async def _inherit(
+        self, sandbox: SessionSandbox, params: CreateParams, origin_id: str, source: SessionSandbox
+    ) -> str | None:
         """Returns the id of the conversation that it took along."""
         resuming = params.resume_session_id is not None
         checkpoint = conversation_id = None
@@ -273,7 +275,9 @@ class Supervisor:
             conversation_id = (await self._store.record(origin_id)).state.conversation_id
         if not source.workspace.is_restored():
             raise Conflict(f"session {origin_id} never started, so it has no files to take; give 'cwd' instead")
-        await site.workspace.inherit(source.workspace, checkpoint, conversation=resuming, commits=params.with_commits)
+        await sandbox.workspace.inherit(
+            source.workspace, checkpoint, conversation=resuming, commits=params.with_commits
+        )
         return conversation_id if resuming else None
 
     def _open(self, live: LiveSession, params: CreateParams, api: ModelApi | None) -> None:
@@ -291,13 +295,13 @@ class Supervisor:
         self._launch(live)
         self._admit()
         if live.record.state.phase == "queued":
-            live.progress("queue", f"{self.host.config.max_sessions} sessions are running, as 'max_sessions' allows")
+            live.progress("queue", f"{self.context.config.max_sessions} sessions are running, as 'max_sessions' allows")
 
     def _launch(self, live: LiveSession) -> None:
         async def own() -> None:
             try:
                 await live.run()
-                await live.site.tidy(live.record.state.files_final, live.was_used)
+                await live.sandbox.tidy(live.record.state.files_final, live.was_used)
             except Exception:
                 log.exception("a fault in Pinfold while ending a session", extra={"session": live.id})
             del self.live[live.id]
@@ -305,19 +309,21 @@ class Supervisor:
             self.changed.notify()
 
         self.live[live.id] = live
-        self.host.tasks.start_soon(own)
+        self.context.tasks.start_soon(own)
         self.changed.notify()
 
     def _admit(self) -> None:
         states = [(live, live.record.state) for live in self.live.values()]
-        room = self.host.config.max_sessions - sum(state.phase in ("starting", "live") for _, state in states)
+        room = self.context.config.max_sessions - sum(state.phase in ("starting", "live") for _, state in states)
         waiting = [live for live, state in states if state.phase == "queued" and not state.ending]
         for live in waiting[: max(room, 0)]:
             live.leave_queue()
 
-    def _site(self, session_id: str, plan: Plan) -> Site:
+    def _sandbox_of(self, session_id: str, plan: Plan) -> SessionSandbox:
         """There is one at a time for a session, as it holds the locks on its files."""
-        return self._sites.get(session_id) or self._sites.setdefault(session_id, Site(self.host, session_id, plan))
+        return self._sandboxes.get(session_id) or self._sandboxes.setdefault(
+            session_id, SessionSandbox(self.context, session_id, plan)
+        )
 
 
 def _new_record(params: CreateParams, plan: Plan) -> Record:

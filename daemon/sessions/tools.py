@@ -11,9 +11,9 @@ from pinfold.contract import events
 from pinfold.contract.errors import Conflict, InvalidParams, TooLarge
 from pinfold.contract.limits import KIB, MAX_EVENT_FIELD_CHARS, MAX_TOOL_RESULT_CHARS, MIB
 from pinfold.contract.sessions import Approval, RespondParams, RespondToolParams
-from pinfold.daemon.sessions.policy import judge
+from pinfold.daemon.state.policy import judge
+from pinfold.daemon.state.records import OpenTool, Record
 from pinfold.daemon.store.journal import Journal, clip
-from pinfold.daemon.store.records import OpenTool, Record
 from pinfold.providers import client_tools
 from pinfold.providers.base import Output, Provider, ToolCall, ToolResult
 

@@ -11,8 +11,8 @@ from pinfold.contract.errors import Overloaded
 from pinfold.contract.events import Reason
 from pinfold.contract.limits import MAX_EVENT_FIELD_CHARS, MAX_QUEUED_TURNS, MIB
 from pinfold.daemon.sessions.tools import ToolCalls
+from pinfold.daemon.state.records import Ending, Message, Record, Turn
 from pinfold.daemon.store.journal import Journal, clip
-from pinfold.daemon.store.records import Message, Outcome, Record, Turn
 from pinfold.daemon.store.store import Store
 from pinfold.providers.base import Output, Ready, Send, ToolCall, ToolResult, TurnEnd
 
@@ -89,7 +89,7 @@ class Turns:
         if clip(output) != output:  # once cut, it might no longer meet the schema
             fault = f"the output is over {MAX_EVENT_FIELD_CHARS} characters; ask for a file"
         turn.structured_output = None if fault else output
-        self._conclude(turn, Outcome(reason="failed" if fault else "completed", error=fault))
+        self._conclude(turn, Ending(reason="failed" if fault else "completed", error=fault))
 
     def cut(self, reason: Reason, error: str | None = None) -> None:
         """Ends the running turn from our side. The first reason stands."""
@@ -100,12 +100,12 @@ class Turns:
         turn.agent_done = turn.agent_done or turn.unsent is not None or agent is None
         if agent and not turn.agent_done:
             self.take(agent.provider.interrupt())
-        self._conclude(turn, Outcome(reason=reason, error=error))
+        self._conclude(turn, Ending(reason=reason, error=error))
 
     def end_session(self, reason: Reason, error: str | None = None) -> None:
         """The first reason stands."""
         if self._state.ending is None:
-            self._state.ending = Outcome(reason=reason, error=error)
+            self._state.ending = Ending(reason=reason, error=error)
             self.cut(reason, error)
             self._save()
 
@@ -135,7 +135,7 @@ class Turns:
         state.turn = None
         self._save()
 
-    def abandon_queue(self, outcome: Outcome) -> None:
+    def abandon_queue(self, outcome: Ending) -> None:
         while self._state.queue:
             self.begin().outcome = outcome
             self.complete([])
@@ -147,7 +147,7 @@ class Turns:
         """Work that is not in the patch must not pass for done."""
         self.warn("snapshot_failed", message)
         for outcome in (self._state.turn and self._state.turn.outcome, self._state.ending):
-            if isinstance(outcome, Outcome) and outcome.reason == "completed":
+            if isinstance(outcome, Ending) and outcome.reason == "completed":
                 outcome.reason, outcome.error = "failed", message
 
     def progress(self) -> None:
@@ -187,10 +187,10 @@ class Turns:
             if end.reason == "completed" and self._record.plan.output_schema is not None:
                 turn.output_json = end.output_json
             else:
-                self._conclude(turn, Outcome(reason=end.reason, error=clip(end.error)))
+                self._conclude(turn, Ending(reason=end.reason, error=clip(end.error)))
         self._save()
 
-    def _conclude(self, turn: Turn, outcome: Outcome) -> None:
+    def _conclude(self, turn: Turn, outcome: Ending) -> None:
         turn.outcome, turn.output_json = outcome, None
         self.tools.deny_approvals(f"the turn ended ({outcome.reason}) before an answer came")
         if self._state.ends_with_turn and not self._state.queue:

@@ -9,7 +9,7 @@ from pinfold.common.wakeup import Signal
 from pinfold.contract import events
 from pinfold.contract.limits import KIB, MAX_EVENT_FIELD_CHARS
 from pinfold.contract.sessions import Session
-from pinfold.daemon.store.records import Record
+from pinfold.daemon.state.records import Record
 from pinfold.daemon.store.store import Batch, Store, StoredEvent
 
 # What a full log leaves out. The rest is needed for the grammar of a turn.
@@ -62,7 +62,7 @@ class Journal:
     def save(self) -> None:
         self._unstored_since.setdefault(self._store.include(self._contribute), time.monotonic())
 
-    async def stored(self) -> None:
+    async def until_own_committed(self) -> None:
         """Waits for this session's changes so far. A wait for another's would not show in `is_held_up`."""
         batch = max(self._unstored_since, default=None)
         while batch in self._unstored_since:

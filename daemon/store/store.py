@@ -16,8 +16,8 @@ from pinfold.common.wakeup import Signal
 from pinfold.contract.errors import InternalError, NotFound, SessionEnded, SessionNotFound
 from pinfold.contract.limits import MIB
 from pinfold.contract.sessions import ListSessionsParams, Session, SessionPage
+from pinfold.daemon.state.records import Plan, Record, SessionState
 from pinfold.daemon.store.database import Database, lacks_room, open_database, storage_error
-from pinfold.daemon.store.records import Plan, Record, SessionState
 from pinfold.daemon.store.reserve import Reserve
 
 log = logging.getLogger(__name__)
@@ -105,13 +105,13 @@ class Store:
         self._open.statements.append((sql, values))
         self._want_commit()
 
-    async def committed(self) -> None:
+    async def until_committed(self) -> None:
         """Waits until all changes so far are stored, however long the database is out of order."""
         wanted = self._wanted
         while self._committed < wanted:
             await self._settled.wait()
 
-    async def confirm(self) -> None:
+    async def committed_or_raise(self) -> None:
         """The same for a client, who would rather hear what is wrong."""
         wanted = self._wanted
         while self._committed < wanted:
@@ -174,10 +174,10 @@ class Store:
         """In parts, so that other sessions go on."""
         while await self.query("SELECT 1 FROM events WHERE session_id = ? LIMIT 1", session_id):
             self.execute(_DELETE_LAST_EVENTS, session_id)
-            await self.committed()
+            await self.until_committed()
         for table, column in (("turns", "session_id"), ("plans", "session_id"), ("sessions", "id")):
             self.execute(f"DELETE FROM {table} WHERE {column} = ?", session_id)
-        await self.committed()
+        await self.until_committed()
         if session_id in self.hidden:
             await self.shrink()
             self._path.with_name(_DELETING + session_id).unlink(missing_ok=True)
@@ -193,7 +193,7 @@ class Store:
             for _ in range(0, free_pages, _PAGES_FREED_AT_A_TIME):
                 self._open.pages_to_free = _PAGES_FREED_AT_A_TIME
                 self._want_commit()
-                await self.confirm()
+                await self.committed_or_raise()
         except InternalError:
             if not self.is_full:
                 raise
@@ -202,7 +202,7 @@ class Store:
                 await self.query(_CHECKPOINT)
         self._reserve.refill()
 
-    async def wait_for_commit(self) -> None:
+    async def until_next_commit(self) -> None:
         await self._settled.wait()
 
     @property

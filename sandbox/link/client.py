@@ -33,7 +33,7 @@ class Unreachable(SandboxUnavailable):
         self.patience = patience
 
 
-class Sandbox:
+class GuestClient:
     def __init__(self, backend: Backend, name: str, token: str) -> None:
         self._backend = backend
         self._name = name

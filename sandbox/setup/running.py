@@ -8,7 +8,7 @@ import anyio
 from anyio.to_thread import run_sync
 
 from pinfold.sandbox.guest import archive, setup_export
-from pinfold.sandbox.link.client import Sandbox
+from pinfold.sandbox.link.client import GuestClient
 from pinfold.sandbox.setup.inputs import Inputs
 
 # Its stderr carries the variables as they are before and after the command, which may also end by `exit`.
@@ -51,7 +51,7 @@ class Left:
         return Inputs(self.lists.get(setup_export.OPENED), listed, written)
 
 
-async def run_setup(sandbox: Sandbox, command: str, secrets: dict[str, str]) -> Ran:
+async def run_setup(sandbox: GuestClient, command: str, secrets: dict[str, str]) -> Ran:
     result = await sandbox.run(["/bin/sh", "-c", _SCRIPT, "sh", command], None, None, secrets)
     reports = [
         dict(entry.partition("=")[::2] for entry in report.split("\0")) for report in result.stderr.split("\0\0")[:-1]
@@ -61,7 +61,7 @@ async def run_setup(sandbox: Sandbox, command: str, secrets: dict[str, str]) -> 
     return Ran(result.exit_code, result.stdout, {name: after.get(name) for name in names - secrets.keys() if name})
 
 
-async def services_in(sandbox: Sandbox) -> list[str]:
+async def services_in(sandbox: GuestClient) -> list[str]:
     """The programs that still run, where nothing but the set-up has."""
     with anyio.move_on_after(_LEAVING_SECONDS):
         while await _programs_in(sandbox):
@@ -70,7 +70,7 @@ async def services_in(sandbox: Sandbox) -> list[str]:
     return await _programs_in(sandbox)
 
 
-async def fetch(sandbox: Sandbox, request: dict[str, object], path: Path, max_bytes: int) -> Left:
+async def fetch(sandbox: GuestClient, request: dict[str, object], path: Path, max_bytes: int) -> Left:
     """Has the guest blank the request's secrets, and writes its archive to that path."""
     with path.open("wb") as file:
         async with sandbox.job("export", {**request, "max_bytes": max_bytes}) as job:
@@ -87,7 +87,7 @@ async def fetch(sandbox: Sandbox, request: dict[str, object], path: Path, max_by
     return await run_sync(_read_left, path)
 
 
-async def send(sandbox: Sandbox, root: str, path: Path) -> None:
+async def send(sandbox: GuestClient, root: str, path: Path) -> None:
     """Unpacks a fetched archive, where it cannot be a layer."""
     with path.open("rb", buffering=0) as file:
         async with sandbox.job("unpack", {"root": root}) as job:
@@ -98,7 +98,7 @@ async def send(sandbox: Sandbox, root: str, path: Path) -> None:
                 pass
 
 
-async def _programs_in(sandbox: Sandbox) -> list[str]:
+async def _programs_in(sandbox: GuestClient) -> list[str]:
     found = (await sandbox.list_processes()).processes
     return [process.command[0] for process in found if process.pid != 1 and process.state != "zombie"]
 

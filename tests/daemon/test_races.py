@@ -248,10 +248,10 @@ def test_only_the_workspace_is_kept_of_a_session_that_is_read_as_it_ends(rpc, da
 # A daemon that is told to exit while a thread stores a session's files, and closes its links before that is done.
 TOLD_TO_EXIT = """
 import os, signal, threading
-from pinfold.sandbox.link.client import Sandbox
+from pinfold.sandbox.link.client import GuestClient
 from pinfold.sandbox.workspace.shelf import Shelf
 
-closed, commit, stay_connected = threading.Event(), Shelf.commit, Sandbox.stay_connected
+closed, commit, stay_connected = threading.Event(), Shelf.commit, GuestClient.stay_connected
 
 def commit_slowly(shelf, state):
     if state.restored:  # so there is a link
@@ -265,7 +265,7 @@ async def note_closing(*arguments):
     finally:
         closed.set()
 
-Shelf.commit, Sandbox.stay_connected = commit_slowly, note_closing
+Shelf.commit, GuestClient.stay_connected = commit_slowly, note_closing
 """
 
 

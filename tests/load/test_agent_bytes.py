@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pinfold.daemon.sessions.agent import AgentPipes
-from pinfold.daemon.store.records import AgentProcess
+from pinfold.daemon.state.records import AgentProcess
 from pinfold.providers.registry import PROVIDERS
 from support.agent_lines import SETUP, TASK
 

@@ -40,9 +40,9 @@ def test_sessions_queue_in_order_up_to_a_bound(make_daemon):
 
 NEVER_TIDY = """
 import anyio
-from pinfold.daemon.sandboxes.session_sandbox import Site
+from pinfold.daemon.sandboxes.session_sandbox import SessionSandbox
 
-Site.tidy = lambda *_: anyio.sleep_forever()
+SessionSandbox.tidy = lambda *_: anyio.sleep_forever()
 """
 
 

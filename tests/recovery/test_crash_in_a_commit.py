@@ -110,15 +110,15 @@ def test_nobody_hears_that_a_session_has_ended_if_it_will_live_on(make_daemon):
 
 DIES_ONCE_THE_GUEST_FORGETS = """
 import os, signal
-from pinfold.sandbox.link.client import Sandbox
+from pinfold.sandbox.link.client import GuestClient
 
-async def call_and_die(sandbox, name, *rest, call=Sandbox.call):
+async def call_and_die(sandbox, name, *rest, call=GuestClient.call):
     answer = await call(sandbox, name, *rest)
     if name == "agent.acknowledge":
         os.kill(os.getpid(), signal.SIGKILL)
     return answer
 
-Sandbox.call = call_and_die
+GuestClient.call = call_and_die
 """
 
 

@@ -46,7 +46,7 @@ async def connected(monkeypatch, reachable=True):
     async with anyio.create_task_group() as tasks:
         host = Host(tasks)
         host.reachable = reachable
-        sandbox = handle.Sandbox(host, "name", TOKEN)
+        sandbox = handle.GuestClient(host, "name", TOKEN)
         tasks.start_soon(sandbox.stay_connected, None)
         yield host, sandbox
         tasks.cancel_scope.cancel()

@@ -3,7 +3,7 @@
 import pytest
 
 from pinfold.contract.settings import Policy, Rule
-from pinfold.daemon.sessions.policy import judge
+from pinfold.daemon.state.policy import judge
 from pinfold.providers.base import ToolCall
 
 ROOT = "/home/me/my project"

@@ -55,7 +55,7 @@ class Plan(BaseModel):
         return Limits(self.sandbox.memory_mb, self.sandbox.cpus, self.sandbox.pids)
 
 
-class Outcome(BaseModel):
+class Ending(BaseModel):
     reason: Reason
     error: str | None = None
 
@@ -84,7 +84,7 @@ class Turn(BaseModel):
     tools: dict[str, OpenTool] = {}
     response: str = ""
     structured_output: Any = None
-    outcome: Outcome | None = None  # set once; the turn is then wound up
+    outcome: Ending | None = None  # set once; the turn is then wound up
     cut: bool = False  # we ended it, so the agent and its commands must die
     agent_done: bool = False  # with no outcome yet, its output is still to be held to the schema
     output_json: str | None = None  # until then
@@ -116,7 +116,7 @@ class OpenModelCall(BaseModel):
 
 class SessionState(BaseModel):
     phase: Literal["queued", "starting", "live", "ended"] = "queued"
-    ending: Outcome | None = None  # set once; the session is then wound up
+    ending: Ending | None = None  # set once; the session is then wound up
     ends_with_turn: bool = False
     deadline: float | None = None
     queue: list[Message] = []

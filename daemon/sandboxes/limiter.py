@@ -8,9 +8,9 @@ from pinfold.contract.model import Result
 from pinfold.contract.sessions import Limit, SessionStats
 from pinfold.daemon.sandboxes.volumes import Mounting
 from pinfold.daemon.sessions.turns import Turns
-from pinfold.daemon.store.records import Outcome, Record
+from pinfold.daemon.state.records import Ending, Record
 from pinfold.sandbox.backends.base import Backend, SandboxGone
-from pinfold.sandbox.link.client import Sandbox
+from pinfold.sandbox.link.client import GuestClient
 
 # Between two rounds of the watchdog.
 _LEAST_SECONDS = 0.02
@@ -34,7 +34,7 @@ class Limiter:
         self._backend = backend
         self._disk_mb, self._memory_mb = record.plan.sandbox.disk_mb or 0, record.plan.limits.memory_mb
 
-    async def apply(self, sandbox: Sandbox, enforced: dict[str, Limit], mounting: Mounting) -> None:
+    async def apply(self, guest: GuestClient, enforced: dict[str, Limit], mounting: Mounting) -> None:
         """Has the guest take on what the backend has left to it."""
         self._state.limits = {**enforced, "diskMb": Limit(value=self._disk_mb, enforced_by="watchdog")}
         pids, cpus = enforced["pids"], enforced["cpus"]
@@ -45,9 +45,9 @@ class Limiter:
             "pids": int(pids.value) if pids.enforced_by == "rlimit" else None,
             "cpus": int(cpus.value) if cpus.enforced_by == "affinity" else None,
         }
-        await sandbox.wait_for("limits.apply", request)
+        await guest.wait_for("limits.apply", request)
 
-    async def watch(self, sandbox: Sandbox) -> None:
+    async def watch(self, guest: GuestClient) -> None:
         """Until a limit ends the session. Does nothing while the sandbox does nothing."""
         by_watchdog = self._state.limits["memoryMb"].enforced_by == "watchdog"
         of_interest = {"disk_full", "oom_kills", *(("busy", "agent_pid") if by_watchdog else ())}
@@ -55,7 +55,7 @@ class Limiter:
         while not facts.disk_full:
             with anyio.move_on_after((_BUSY_SECONDS if facts.busy else _QUIET_SECONDS) if by_watchdog else None):
                 known = facts.model_dump(include=of_interest, by_alias=True)
-                facts = _read(sandbox, await sandbox.wait_for("limits.watch", {"known": known}))
+                facts = _read(guest, await guest.wait_for("limits.watch", {"known": known}))
             if facts.oom_kills != self._state.oom_kills:
                 self._state.oom_kills = facts.oom_kills
                 self._turns.journal.save()
@@ -65,9 +65,9 @@ class Limiter:
             await anyio.sleep(0 if facts.disk_full else _LEAST_SECONDS)
         self._end(self._disk_full())
 
-    async def check(self, sandbox: Sandbox) -> None:
+    async def check(self, guest: GuestClient) -> None:
         """Ends the session if a limit has struck. For when the agent, a turn or the setup has ended."""
-        facts = _read(sandbox, await sandbox.wait_for("limits.check", {}))
+        facts = _read(guest, await guest.wait_for("limits.check", {}))
         if facts.disk_full:
             self._end(self._disk_full())
         elif facts.agent_out_of_memory:
@@ -78,13 +78,13 @@ class Limiter:
         if isinstance(loss, SandboxGone) and loss.oom_kills > self._state.oom_kills:
             self._end(self._out_of_memory("the sandbox"))
 
-    async def stats(self, sandbox: Sandbox) -> SessionStats:
-        used = await sandbox.wait_for("limits.stats", {})
-        with sandbox.checking():
+    async def stats(self, guest: GuestClient) -> SessionStats:
+        used = await guest.wait_for("limits.stats", {})
+        with guest.checking():
             figures = {name: used[name] for name in ("cpuSeconds", "memoryBytes", "diskBytes", "processCount")}
             return SessionStats.from_wire({**figures, "limits": self._state.limits})
 
-    def _end(self, outcome: Outcome) -> None:
+    def _end(self, outcome: Ending) -> None:
         # A turn that has just completed, and the session that ends with it, have not been announced yet.
         state = self._state
         if state.turn and state.turn.outcome and state.turn.outcome.reason == "completed":
@@ -94,15 +94,15 @@ class Limiter:
             self._turns.journal.save()
         self._turns.end_session(outcome.reason, outcome.error)
 
-    def _disk_full(self) -> Outcome:
-        return Outcome(reason="disk", error=f"the session has added over {self._disk_mb} MB; raise 'sandbox.diskMb'")
+    def _disk_full(self) -> Ending:
+        return Ending(reason="disk", error=f"the session has added over {self._disk_mb} MB; raise 'sandbox.diskMb'")
 
-    def _out_of_memory(self, who: str) -> Outcome:
-        return Outcome(
+    def _out_of_memory(self, who: str) -> Ending:
+        return Ending(
             reason="oom", error=f"{who} ran out of its {self._memory_mb} MB of memory; raise 'sandbox.memoryMb'"
         )
 
 
-def _read(sandbox: Sandbox, answer: object) -> _Facts:
-    with sandbox.checking():
+def _read(guest: GuestClient, answer: object) -> _Facts:
+    with guest.checking():
         return _Facts.from_wire(answer)
