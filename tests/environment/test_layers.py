@@ -9,7 +9,7 @@ import pytest
 
 from pinfold.daemon.ops.disk_use import measure_folder
 from support.guests import guest
-from support.repos import fingerprint, patched_copy, write_files
+from support.repos import fingerprint, make_repo, patched_copy, write_files
 from support.rpc import eventually, refused
 from support.users import give
 
@@ -184,3 +184,17 @@ def test_a_mount_in_the_folder_is_shown_there_and_is_no_change(place):
     session = place.rpc.create(cwd=source, workspace={"ref": "HEAD"}, sandbox={"mounts": mounts})
     assert session.sh("echo 2 >a; cat a data/set loose") == "2\nrows\ntext\n"
     assert place.changed(session) == {"a": "modified"}
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can mount the state folder's overlay")
+def test_where_no_overlay_can_be_mounted_the_files_are_copied(make_daemon, tmp_path):
+    """As in a container, whose own file system is an overlay and so can be no upper layer."""
+    mount = f"cd {tmp_path}; mkdir l u w m; mount -t overlay -o lowerdir=l,upperdir=u,workdir=w overlay m"
+    wrapper = ["unshare", "--mount", "sh", "-ec", f'{mount}; exec "$@"', "sh"]
+    places = {"PINFOLD_STATE_DIR": f"{tmp_path}/m/state", "PINFOLD_SOCKET": f"{tmp_path}/socket"}
+    daemon = make_daemon(env=places, wrapper=wrapper)
+    daemon.socket = tmp_path / "socket"
+    session = daemon.start().rpc().create(cwd=make_repo(tmp_path / "project", FILES))
+    session.sh("rm -r b; mkdir b; git mv c/x/f moved")
+    assert len(session.call("workspace.diff")["files"]) == 5
+    assert "bubblewrap copies files, as overlays do not work here" in daemon.log
