@@ -1,12 +1,12 @@
 """Reads the files that flags name, as people save them, and says which one is at fault."""
 
-import codecs
 import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TypeVar
 
+from pinfold.common.text import decode
 from pinfold.contract.errors import InvalidParams
 from pinfold.contract.limits import MAX_LINE_BYTES
 from pinfold.contract.model import Params
@@ -38,19 +38,9 @@ def read_text(file: str) -> str:
         data = stream.read(MAX_LINE_BYTES + 1)
     if len(data) > MAX_LINE_BYTES:
         raise ValueError(f"is larger than {MAX_LINE_BYTES} bytes")
-    return decode(data)
+    return text_of(data)
 
 
-def decode(data: bytes) -> str:
-    text = data.decode(_encoding_of(data)).removeprefix("\ufeff")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
-
-
-def _encoding_of(data: bytes) -> str:
-    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "utf-32"
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    if 0 in data:  # no text has a NUL, but UTF-16 has one beside each ASCII character
-        return "utf-16-le" if data[1::2].count(0) >= data[::2].count(0) else "utf-16-be"
-    return "utf-8"
+def text_of(data: bytes) -> str:
+    """With any line end as a newline."""
+    return decode(data).replace("\r\n", "\n").replace("\r", "\n")

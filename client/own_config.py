@@ -1,10 +1,10 @@
 """Keeps sessions from running under another configuration than the one that their client would read itself."""
 
-import json
 import os
 import tomllib
 from pathlib import Path
 
+from pinfold.common.text import decode
 from pinfold.contract.daemon import DaemonConfig
 from pinfold.contract.errors import InvalidParams
 from pinfold.contract.locations import config_path
@@ -51,8 +51,7 @@ def _is_named() -> bool:
 
 def _restricts(path: Path) -> bool:
     try:
-        data = path.read_bytes()
-        tables = tomllib.loads(data.decode(json.detect_encoding(data)))
+        tables = tomllib.loads(decode(path.read_bytes()))
     except FileNotFoundError:
         return False
     except (OSError, ValueError):

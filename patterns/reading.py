@@ -9,6 +9,7 @@ from typing import Any
 
 import yaml
 
+from pinfold.common.text import decode
 from pinfold.patterns.findings import Finding, Path, PatternError
 
 MAX_CHARS = 256 * 1024
@@ -59,7 +60,7 @@ def _decode(source: str | bytes) -> str:
     if len(source) > MAX_CHARS:
         raise _fault(None, f"a file may have {MAX_CHARS} characters; split it", "TOO_LARGE")
     try:
-        text = source if isinstance(source, str) else source.decode(json.detect_encoding(source))
+        text = source if isinstance(source, str) else decode(source)
     except UnicodeDecodeError as error:
         raise _fault(error.object.count(b"\n", 0, error.start) + 1, "this is not UTF-8; save it as that") from None
     text = text.removeprefix("\ufeff")

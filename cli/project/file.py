@@ -15,7 +15,7 @@ from pydantic import ValidationError
 
 from pinfold.cli.project.inputs import parse_mount, secret_name, variable_name
 from pinfold.cli.project.settings import DEFAULT_AGENT, Settings
-from pinfold.cli.reading import decode, reading
+from pinfold.cli.reading import reading, text_of
 from pinfold.cli.values import full_name
 from pinfold.client.job_globs import Globs
 from pinfold.client.project_file import PROJECT_FILE
@@ -46,7 +46,7 @@ class ProjectFile:
         with reading(str(path)):
             if len(content) > _MAX_BYTES:
                 raise ValueError(f"is larger than {_MAX_BYTES} bytes; put long commands in scripts")
-            self._text = decode(content)
+            self._text = text_of(content)
         self._written = self._parse()
         self.settings = self._validate()
         self._check_entries()

@@ -11,6 +11,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from pinfold.common.text import decode
 from pinfold.contract.errors import InvalidParams
 from pinfold.contract.limits import KIB
 from pinfold.contract.model import explain, suggest
@@ -37,7 +38,7 @@ class _BadSetting(Exception):
 
 def load_config(path: Path, *, required: bool) -> Config:
     try:
-        text = _decode(path.read_bytes()) if required or path.exists() else ""
+        text = decode(path.read_bytes()) if required or path.exists() else ""
         config = _validate(json.loads(text) if path.suffix == ".json" else tomllib.loads(text))
         for vendor in MODEL_API_VARIABLES:
             api = config.model_apis.get(vendor, ModelApiConfig())
@@ -136,14 +137,9 @@ def _read_key(file: Path) -> str | None:
         raise ValueError(f"cannot be read ({error.strerror}); {cure}") from None
     fault = "is too large" if len(data) > _MAX_KEY_FILE_BYTES else None
     with suppress(UnicodeDecodeError, InvalidParams):
-        if not (key := _decode(data).strip()):
+        if not (key := decode(data).strip()):
             fault = "is empty"
         elif not fault and not _ASSIGNED_OR_QUOTED.match(key):
             return ModelApi.from_python({"api_key": key}).api_key
     fault = fault or "is not one word of printable ASCII, with no name or quotes"
     raise ValueError(f"names {file}, which {fault}; put the key in it, and nothing else")
-
-
-def _decode(data: bytes) -> str:
-    # JSON's rule suits any text that begins with a BOM or in ASCII.
-    return data.decode(json.detect_encoding(data))
