@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 
-from pinfold.client.apply_parse import unquote
+from pinfold.client.apply.parse import unquote
 from pinfold.contract.files import ChangedFile
 
 _LINES_A_FILE, _CHARS_A_LINE, _BYTES_A_FILE = 800, 500, 1 << 20

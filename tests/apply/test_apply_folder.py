@@ -10,8 +10,8 @@ from contextlib import suppress
 
 import pytest
 
-from pinfold.client import apply_stage
 from pinfold.client.apply import AlreadyApplied, PatchConflict, apply_patch
+from pinfold.client.apply import stage as apply_stage
 from pinfold.contract.errors import Conflict, InternalError, InvalidParams
 from support.repos import make_repo, write_files
 

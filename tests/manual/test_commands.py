@@ -86,7 +86,7 @@ def fixing_session(folder, env):
     return json.loads(ran.stdout)["sessionId"]
 
 
-@runs("docs/workspaces.md sh pinfold apply", "docs/workspaces.md sh git apply")
+@runs("docs/applying.md sh pinfold apply", "docs/applying.md sh git apply")
 def test_each_way_to_apply_a_patch(blocks, user, tmp_path):
     by_pinfold, by_git = blocks
     top = make_repo(tmp_path / "top", {"services/api/app.py": BROKEN["app.py"]})

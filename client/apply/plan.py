@@ -6,7 +6,7 @@ import re
 from collections.abc import Collection, Iterator
 from typing import NamedTuple, Protocol
 
-from pinfold.client.apply_parse import LINK, Change, Hunk, expand_delta
+from pinfold.client.apply.parse import LINK, Change, Hunk, expand_delta
 from pinfold.contract.errors import Conflict
 
 STAGE = ".pinfold-apply"  # in the folder, while a patch is applied

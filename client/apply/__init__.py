@@ -3,11 +3,11 @@
 import os
 from pathlib import Path
 
-from pinfold.client.apply_branch import commit_to_branch
-from pinfold.client.apply_folder import Folder
-from pinfold.client.apply_parse import Change, parse_patch
-from pinfold.client.apply_plan import AlreadyApplied, PatchConflict, make_plan
-from pinfold.client.apply_stage import Stage
+from pinfold.client.apply.branch import commit_to_branch
+from pinfold.client.apply.folder import Folder
+from pinfold.client.apply.parse import Change, parse_patch
+from pinfold.client.apply.plan import AlreadyApplied, PatchConflict, make_plan
+from pinfold.client.apply.stage import Stage
 from pinfold.client.project_file import is_project_file
 from pinfold.contract.errors import Conflict, NotFound
 

@@ -19,9 +19,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from pinfold.client.apply_folder import Folder
-from pinfold.client.apply_parse import LINK, PROGRAM
-from pinfold.client.apply_plan import STAGE, File, Plan, parents, path_fault
+from pinfold.client.apply.folder import Folder
+from pinfold.client.apply.parse import LINK, PROGRAM
+from pinfold.client.apply.plan import STAGE, File, Plan, parents, path_fault
 from pinfold.contract.errors import Conflict, InternalError
 
 _LOCK_SECONDS = 30

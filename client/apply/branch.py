@@ -10,9 +10,9 @@ import time
 from collections.abc import Collection
 from pathlib import Path
 
-from pinfold.client.apply_folder import Folder
-from pinfold.client.apply_parse import Change
-from pinfold.client.apply_plan import File, Plan, has_id, make_plan, parents
+from pinfold.client.apply.folder import Folder
+from pinfold.client.apply.parse import Change
+from pinfold.client.apply.plan import File, Plan, has_id, make_plan, parents
 from pinfold.contract.errors import Conflict, InvalidParams, Unsupported
 
 _GITLINK = b"160000"

@@ -6,8 +6,8 @@ from collections.abc import Collection, Iterator
 from itertools import takewhile
 from pathlib import Path
 
-from pinfold.client.apply_parse import LINK, PLAIN, PROGRAM
-from pinfold.client.apply_plan import File, parents
+from pinfold.client.apply.parse import LINK, PLAIN, PROGRAM
+from pinfold.client.apply.plan import File, parents
 
 
 class Folder:
