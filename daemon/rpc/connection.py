@@ -18,12 +18,12 @@ from pinfold.contract.model import Result
 from pinfold.contract.processes import RunParams
 from pinfold.contract.sessions import Subscribed, SubscribeParams, UnsubscribeParams
 from pinfold.daemon.methods.registry import Handler, Handlers
+from pinfold.daemon.methods.subscriptions import Subscription
 from pinfold.daemon.rpc import messages
 from pinfold.daemon.rpc.lines import Dropped, LineSplitter
 from pinfold.daemon.rpc.messages import error_reply, id_of, is_notification
 from pinfold.daemon.rpc.outbox import Outbox
 from pinfold.daemon.rpc.quota import CALL_BYTES, Quota, no_room
-from pinfold.daemon.rpc.subscriptions import Subscription
 from pinfold.daemon.sessions.supervisor import Supervisor
 
 log = logging.getLogger(__name__)
