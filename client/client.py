@@ -23,24 +23,6 @@ _IDLE_CONNECTIONS = 8
 _RECONNECT_PATIENCE = 90
 _REPLACEMENTS = 5
 
-# Safe to send again when nobody knows whether the first one arrived. Create and post always carry a key.
-_REPEATABLE = {
-    methods.DAEMON_INFO,
-    methods.DAEMON_CONFIG,
-    methods.SESSIONS_CREATE,
-    methods.SESSIONS_GET,
-    methods.SESSIONS_LIST,
-    methods.SESSIONS_POST_MESSAGE,
-    methods.SESSIONS_STOP,
-    methods.SESSIONS_STATS,
-    methods.EVENTS_LIST,
-    methods.APPROVALS_LIST,
-    methods.PROCESSES_LIST,
-    methods.FS_READ,
-    methods.FS_LIST,
-    methods.WORKSPACE_DIFF,
-}
-
 
 class Client(Surface):
     """Talks to a Pinfold daemon. It has no background task, so `async with` is optional.
@@ -59,7 +41,7 @@ class Client(Surface):
         self._idle: list[Connection] = []
         self._closed = False
         self._model_apis: dict[str, ModelApi] = {}  # by session; the daemon stores no key
-        self._daemon_with_keys: int | None = None  # its pid; None when in doubt
+        self._daemon_with_keys: int | None = None  # the pid of the daemon that has those keys; None when in doubt
 
     async def aclose(self) -> None:
         """Close idle connections, and stop reconnecting. Sessions go on."""
@@ -97,7 +79,7 @@ class Client(Surface):
                 return theirs
             if not (theirs.on_demand and self._start_daemon):
                 raise own_config.mismatch(theirs, is_busy=False)
-            while self._idle:  # the daemon would take them for work
+            while self._idle:  # the daemon counts an open connection as a reason to stay
                 self._idle.pop().close()
             try:
                 await stop_through(connection, StopDaemonParams(if_idle=True))
@@ -113,7 +95,7 @@ class Client(Surface):
                 result = await self._call_once(method, request)
             except (ConnectionLost, NobodyListens) as error:
                 self._daemon_with_keys = None
-                if method not in _REPEATABLE or self._closed:
+                if not method.is_repeatable(params) or self._closed:
                     raise
                 await outage.wait(error)
             else:
@@ -123,9 +105,7 @@ class Client(Surface):
 
     async def _call_once(self, method: Method[P, R], request: bytes) -> R:
         connection = self._take_idle() or await self._connect()
-        while (
-            method is methods.SESSIONS_CREATE and not self._is_chosen and connection.daemon_pid != self._agreed_daemon
-        ):
+        while method.starts_session and not self._is_chosen and connection.daemon_pid != self._agreed_daemon:
             connection.close()
             await self.config(own=True)
             connection = await self._connect()

@@ -15,9 +15,9 @@ from typing import Any, Self
 import anyio
 import anyio.lowlevel
 
+from pinfold.common import unix
 from pinfold.contract.errors import DaemonUnavailable, InvalidParams, TooLarge, error_from_wire
 from pinfold.contract.limits import MAX_LINE_BYTES, MIB
-from pinfold.contract.locations import MAX_SOCKET_PATH_BYTES
 from pinfold.contract.methods import Method, P, R
 
 Json = dict[str, Any]
@@ -26,7 +26,7 @@ _BACKLOG_PATIENCE = 30
 
 
 class NobodyListens(DaemonUnavailable):
-    """Starting a daemon would cure it."""
+    """No daemon is on the socket, so starting one would help."""
 
 
 class ConnectionLost(DaemonUnavailable):
@@ -55,6 +55,8 @@ def _encode(value: object) -> bytes:
 
 
 class Connection:
+    """A socket to the daemon, and the lines that have come on it but are not yet read."""
+
     def __init__(self, path: Path) -> None:
         self._path = path
         self._socket = socket.socket(socket.AF_UNIX)
@@ -153,8 +155,9 @@ class Connection:
         with anyio.move_on_after(_BACKLOG_PATIENCE):
             while True:
                 try:
-                    return self._connect_now()
-                except BlockingIOError:  # its backlog is full
+                    with unix.address(self._path) as address:
+                        return self._socket.connect(address)
+                except BlockingIOError:  # the daemon's backlog is full
                     await anyio.sleep(0.01)
                 except (FileNotFoundError, ConnectionRefusedError):
                     raise NobodyListens(
@@ -166,16 +169,6 @@ class Connection:
                         "set PINFOLD_SOCKET to a short path in a folder of your own"
                     ) from None
         raise DaemonUnavailable(f"the daemon on {self._path} accepts no connections; restart it")
-
-    def _connect_now(self) -> None:
-        if len(os.fsencode(self._path)) <= MAX_SOCKET_PATH_BYTES:
-            self._socket.connect(str(self._path))
-            return
-        folder = os.open(self._path.parent, os.O_PATH | os.O_DIRECTORY)
-        try:
-            self._socket.connect(f"/proc/self/fd/{folder}/{self._path.name}")
-        finally:
-            os.close(folder)
 
     def _check_peer(self) -> None:
         """Prompts and keys go only to our own user."""

@@ -1,11 +1,10 @@
-"""A socket as an anyio stream, for the paths where microseconds count: to a guest, and to a model API.
+"""A socket as an anyio stream, for the connections to a guest and to a model API.
 
-anyio's own streams yield before each step, and register with the event loop anew for each read.
+Unlike anyio's own stream, it gives what came before a reset, and can tell whether an idle connection is still good.
 """
 
 import asyncio
 import select
-from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, Self
 
@@ -16,9 +15,10 @@ _READ_BYTES = 120 * 1024  # for asyncio's 256 KiB, malloc would map and unmap me
 
 
 class _Reader(asyncio.StreamReader):
+    """Counts the bytes that it holds, and keeps a failure back until they are read."""
+
     unread = 0
     failure: BaseException | None = None
-    taker: Callable[[bytes], None] | None = None
 
     def set_exception(self, exc: BaseException) -> None:
         """What came before a reset is still read: a server may answer, and close, in the middle of a request."""
@@ -26,14 +26,13 @@ class _Reader(asyncio.StreamReader):
         self.feed_eof()
 
     def feed_data(self, data: Any) -> None:
-        if self.taker and not self.unread:
-            self.taker(data)
-        else:
-            self.unread += len(data)
-            super().feed_data(data)
+        self.unread += len(data)
+        super().feed_data(data)
 
 
 class SocketStream(ByteStream):
+    """One connected socket, on an asyncio transport."""
+
     def __init__(self, reader: _Reader, writer: asyncio.StreamWriter) -> None:
         self._reader = reader
         self._writer = writer
@@ -48,16 +47,12 @@ class SocketStream(ByteStream):
         return cls(reader, asyncio.StreamWriter(transport, protocol, reader, loop))
 
     def is_quiet(self) -> bool:
-        """Open at both ends, with nothing to read."""
+        """Whether the socket is open at both ends, with nothing to read."""
         if self._reader.unread or self._writer.is_closing():
             return False
         poll = select.poll()
         poll.register(self._writer.get_extra_info("socket"), select.POLLIN)
         return not poll.poll(0)
-
-    def hand_over(self, taker: Callable[[bytes], None]) -> None:
-        """It gets what comes from now on, with no task to wake. `receive` still gives earlier bytes, and the end."""
-        self._reader.taker = taker
 
     async def receive(self, max_bytes: int = 65536) -> bytes:
         if not (data := await self._reader.read(max_bytes)):
@@ -73,13 +68,6 @@ class SocketStream(ByteStream):
             await self._writer.drain()
         except OSError as error:
             raise anyio.BrokenResourceError from error
-
-    def send_now(self, item: bytes) -> bool:
-        """Takes it, unless earlier bytes still wait."""
-        transport = self._writer.transport
-        if is_free := not (transport.get_write_buffer_size() or transport.is_closing()):
-            transport.write(item)
-        return is_free
 
     async def send_eof(self) -> None:
         self._writer.write_eof()

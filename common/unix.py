@@ -13,8 +13,8 @@ def listen(path: Path, backlog: int) -> socket.socket:
     listener = socket.socket(socket.AF_UNIX)
     try:
         os.fchmod(listener.fileno(), 0o600)  # Linux gives the file this mode, so it is never open to others
-        with _address(path) as address:
-            listener.bind(address)
+        with address(path) as name:
+            listener.bind(name)
         listener.listen(backlog)
     except BaseException:
         listener.close()
@@ -27,8 +27,8 @@ def connect(path: Path) -> socket.socket:
     connection = socket.socket(socket.AF_UNIX)
     try:
         connection.setblocking(False)
-        with _address(path) as address:
-            connection.connect(address)
+        with address(path) as name:
+            connection.connect(name)
     except BaseException:
         connection.close()
         raise
@@ -36,7 +36,8 @@ def connect(path: Path) -> socket.socket:
 
 
 @contextmanager
-def _address(path: Path) -> Iterator[str]:
+def address(path: Path) -> Iterator[str]:
+    """A name for `bind` or `connect` that fits Linux's limit. It is valid only inside the block."""
     if len(os.fsencode(path)) <= MAX_SOCKET_PATH_BYTES:
         yield str(path)
         return

@@ -1,21 +1,55 @@
 """The method table. Dispatch, the clients, `rpc.discover` and the reference page all read it."""
 
-from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, Generic, Literal, TypeVar
 
 from pinfold.contract import daemon, files, processes, sessions
+from pinfold.contract.limits import MAX_OUTPUT_BYTES
 from pinfold.contract.model import Params, Result
 
 P = TypeVar("P", bound=Params)
 R = TypeVar("R", bound=Result)
 
 
+Effect = Literal["read_only", "idempotent", "keyed", "changes"]
+
+
 @dataclass(frozen=True)
 class Method(Generic[P, R]):
+    """One row of the table: a method's types, and every trait for which a transport or a client treats it apart."""
+
     name: str
     params: type[P]
     result: type[R]
     summary: str
+    _: KW_ONLY
+    effect: Effect = "changes"
+    """What a second, equal call does. With `keyed` it does nothing new if both carry the same `idempotencyKey`."""
+    on_connection: bool = False
+    """It acts on the connection that it came on, so its handler also gets that connection's streams."""
+    large_answer: bool = False
+    """The daemon makes a few such answers at a time, and no faster than the client reads them."""
+    long_running: bool = False
+    """It may take any time, so it is cancelled when its caller hangs up."""
+    reserved_bytes: int = 0
+    """Of the client's quota, set aside for the answer before the call starts."""
+    starts_session: bool = False
+    """A client first checks that the daemon has the configuration that its user expects."""
+
+    @property
+    def read_only(self) -> bool:
+        return self.effect == "read_only"
+
+    @property
+    def ends_with_caller(self) -> bool:
+        """Any other call is carried out to its end, even if nobody is left to read the answer."""
+        return self.large_answer or self.long_running
+
+    def is_repeatable(self, params: P) -> bool:
+        """Whether this call may be sent again when nobody knows if it arrived."""
+        if self.effect == "keyed":
+            return getattr(params, "idempotency_key", None) is not None
+        return self.effect != "changes"
 
 
 class NoParams(Params):
@@ -30,23 +64,49 @@ class OpenRpcDocument(Result):
     openrpc: str
 
 
-RPC_DISCOVER = Method("rpc.discover", NoParams, OpenRpcDocument, "This protocol, as an OpenRPC document.")
-DAEMON_INFO = Method("daemon.info", daemon.InfoParams, daemon.DaemonInfo, "Its version, abilities and limits.")
-DAEMON_STATUS = Method("daemon.status", NoParams, daemon.DaemonStatus, "Sessions, spend, disk use and health.")
+RPC_DISCOVER = Method(
+    "rpc.discover",
+    NoParams,
+    OpenRpcDocument,
+    "This protocol, as an OpenRPC document.",
+    effect="read_only",
+    large_answer=True,
+)
+DAEMON_INFO = Method(
+    "daemon.info", daemon.InfoParams, daemon.DaemonInfo, "Its version, abilities and limits.", effect="read_only"
+)
+DAEMON_STATUS = Method(
+    "daemon.status", NoParams, daemon.DaemonStatus, "Sessions, spend, disk use and health.", effect="read_only"
+)
 DAEMON_STOP = Method("daemon.stop", daemon.StopDaemonParams, daemon.DaemonStopping, "The daemon answers, then exits.")
-DAEMON_CONFIG = Method("daemon.config", NoParams, daemon.DaemonConfig, "The settings in force.")
+DAEMON_CONFIG = Method("daemon.config", NoParams, daemon.DaemonConfig, "The settings in force.", effect="read_only")
 DAEMON_GC = Method("daemon.gc", daemon.GcParams, daemon.GcResult, "Deletes ended sessions that are past retention.")
 
 SESSIONS_CREATE = Method(
-    "sessions.create", sessions.CreateParams, sessions.Session, "Answers at once; a slow start shows in events."
+    "sessions.create",
+    sessions.CreateParams,
+    sessions.Session,
+    "Answers at once; a slow start shows in events.",
+    effect="keyed",
+    starts_session=True,
 )
-SESSIONS_GET = Method("sessions.get", sessions.SessionParams, sessions.Session, "One session.")
-SESSIONS_LIST = Method("sessions.list", sessions.ListSessionsParams, sessions.SessionPage, "A page of sessions.")
+SESSIONS_GET = Method(
+    "sessions.get", sessions.SessionParams, sessions.Session, "One session.", effect="read_only", large_answer=True
+)
+SESSIONS_LIST = Method(
+    "sessions.list",
+    sessions.ListSessionsParams,
+    sessions.SessionPage,
+    "A page of sessions.",
+    effect="read_only",
+    large_answer=True,
+)
 SESSIONS_POST_MESSAGE = Method(
     "sessions.postMessage",
     sessions.PostMessageParams,
     sessions.Posted,
     "Queues a turn and answers at once. Turns run in order and never merge.",
+    effect="keyed",
 )
 SESSIONS_INTERRUPT = Method(
     "sessions.interrupt",
@@ -55,7 +115,11 @@ SESSIONS_INTERRUPT = Method(
     "Ends the running turn and its commands before it answers. The session stays.",
 )
 SESSIONS_STOP = Method(
-    "sessions.stop", sessions.StopParams, sessions.Session, "Answers once ended. Stopping twice is harmless."
+    "sessions.stop",
+    sessions.StopParams,
+    sessions.Session,
+    "Answers once ended. Stopping twice is harmless.",
+    effect="idempotent",
 )
 SESSIONS_DELETE = Method(
     "sessions.delete", sessions.SessionParams, Empty, "Stops a session, and removes its events and files."
@@ -64,7 +128,11 @@ SESSIONS_SET_MODEL_API = Method(
     "sessions.setModelApi", sessions.SetModelApiParams, Empty, "Offers a key again after the daemon restarts."
 )
 SESSIONS_STATS = Method(
-    "sessions.stats", sessions.SessionParams, sessions.SessionStats, "Resource use, and how each limit is enforced."
+    "sessions.stats",
+    sessions.SessionParams,
+    sessions.SessionStats,
+    "Resource use, and how each limit is enforced.",
+    effect="read_only",
 )
 
 EVENTS_SUBSCRIBE = Method(
@@ -73,18 +141,41 @@ EVENTS_SUBSCRIBE = Method(
     sessions.Subscribed,
     "After the answer come notifications `events.event {subscriptionId, event}`, stored events first, "
     "and `events.end {subscriptionId}` once the session has ended.",
+    effect="read_only",
+    on_connection=True,
 )
-EVENTS_UNSUBSCRIBE = Method("events.unsubscribe", sessions.UnsubscribeParams, Empty, "Ends a subscription.")
-EVENTS_LIST = Method("events.list", sessions.ListEventsParams, sessions.EventPage, "A page of stored events.")
+EVENTS_UNSUBSCRIBE = Method(
+    "events.unsubscribe", sessions.UnsubscribeParams, Empty, "Ends a subscription.", on_connection=True
+)
+EVENTS_LIST = Method(
+    "events.list",
+    sessions.ListEventsParams,
+    sessions.EventPage,
+    "A page of stored events.",
+    effect="read_only",
+    large_answer=True,
+)
 
-APPROVALS_LIST = Method("approvals.list", sessions.ListApprovalsParams, sessions.ApprovalList, "Open approvals.")
+APPROVALS_LIST = Method(
+    "approvals.list",
+    sessions.ListApprovalsParams,
+    sessions.ApprovalList,
+    "Open approvals.",
+    effect="read_only",
+    large_answer=True,
+)
 APPROVALS_RESPOND = Method("approvals.respond", sessions.RespondParams, Empty, "Answers an approval, once.")
 TOOLS_RESPOND = Method(
     "tools.respond", sessions.RespondToolParams, Empty, "Answers the `agent.tool.start` of one of `clientTools`, once."
 )
 
 PROCESSES_LIST = Method(
-    "processes.list", sessions.SessionParams, processes.ProcessList, "Every process, the agent's children too."
+    "processes.list",
+    sessions.SessionParams,
+    processes.ProcessList,
+    "Every process, the agent's children too.",
+    effect="read_only",
+    large_answer=True,
 )
 PROCESSES_KILL = Method(
     "processes.kill", processes.KillParams, processes.Killed, "Signals a process and its tree. PID 1 is refused."
@@ -94,26 +185,51 @@ PROCESSES_RUN = Method(
     processes.RunParams,
     processes.RunResult,
     "Answers when the command exits, whoever still holds its pipes.",
+    long_running=True,
+    reserved_bytes=2 * MAX_OUTPUT_BYTES,
 )
 
-FS_READ = Method("fs.read", files.ReadParams, files.Chunk, "Part of a file. Works after the session ends.")
+FS_READ = Method(
+    "fs.read",
+    files.ReadParams,
+    files.Chunk,
+    "Part of a file. Works after the session ends.",
+    effect="read_only",
+    large_answer=True,
+)
 FS_WRITE = Method("fs.write", files.WriteParams, files.Written, "Atomic unless appending. Makes parent folders.")
-FS_LIST = Method("fs.list", files.ListFilesParams, files.EntryPage, "A page of a folder. Works after the session ends.")
+FS_LIST = Method(
+    "fs.list",
+    files.ListFilesParams,
+    files.EntryPage,
+    "A page of a folder. Works after the session ends.",
+    effect="read_only",
+    large_answer=True,
+)
 FS_DELETE = Method("fs.delete", files.DeleteParams, Empty, "Removes a file, a link or a folder.")
 WORKSPACE_DIFF = Method(
     "workspace.diff",
     files.DiffParams,
     files.DiffChunk,
     "All changes since the start, as a git patch. Works after the session ends.",
+    effect="read_only",
+    large_answer=True,
 )
 WORKSPACE_COMMITS = Method(
     "workspace.commits",
     files.DiffParams,
     files.CommitsChunk,
     "The commits and refs that the session has made, as a git pack. Works after the session ends.",
+    effect="read_only",
+    large_answer=True,
 )
 WORKSPACE_ORIGINALS = Method(
-    "workspace.originals", files.OriginalsParams, files.Originals, "What these paths held when the session started."
+    "workspace.originals",
+    files.OriginalsParams,
+    files.Originals,
+    "What these paths held when the session started.",
+    effect="read_only",
+    large_answer=True,
 )
 
 METHODS: dict[str, Method[Any, Any]] = {

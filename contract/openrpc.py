@@ -68,7 +68,21 @@ def _describe(method: Method[Any, Any], schemas: dict[str, Any]) -> dict[str, An
             key=lambda parameter: not parameter["required"],  # OpenRPC wants the required ones first
         ),
         "result": {"name": "result", "schema": _reference(method.result)},
+        "x-traits": _traits(method),
     }
+
+
+def _traits(method: Method[Any, Any]) -> list[str]:
+    """The traits that a client's author needs to know."""
+    traits = {
+        "readOnly": method.read_only,
+        "repeatable": method.effect in ("read_only", "idempotent"),
+        "repeatableWithKey": method.effect == "keyed",
+        "onConnection": method.on_connection,
+        "largeAnswer": method.large_answer,
+        "endsWithCaller": method.ends_with_caller,
+    }
+    return [name for name, applies in traits.items() if applies]
 
 
 def _parameter(name: str, schema: dict[str, Any], required: list[str]) -> dict[str, Any]:

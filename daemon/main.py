@@ -21,7 +21,7 @@ from pinfold.daemon.config.settings import Config
 from pinfold.daemon.config.watch import ConfigWatch
 from pinfold.daemon.context import DaemonContext
 from pinfold.daemon.methods.daemon import Operations, end_everything
-from pinfold.daemon.methods.registry import HANDLERS
+from pinfold.daemon.methods.registry import routes
 from pinfold.daemon.ops import systemd
 from pinfold.daemon.ops.logs import start_logging
 from pinfold.daemon.ops.retention import keep_tidy
@@ -110,7 +110,7 @@ async def _run(
                 supervisor = Supervisor(DaemonContext(state_dir, socket_path, settings.config, store, upstream, tasks))
                 await supervisor.recover()
                 operations = Operations(settings, lambda: len(server.connections), on_demand=on_demand)
-                server: Server = Server(listener, supervisor, HANDLERS | operations.handlers)
+                server: Server = Server(listener, routes(supervisor, operations.handlers), supervisor.changed.notify)
                 tasks.start_soon(settings.run, supervisor.reconfigure)
                 tasks.start_soon(keep_tidy, supervisor)
                 log.info("Pinfold %s is listening on %s", VERSION, socket_path)

@@ -54,7 +54,8 @@ def rpc(data):
         for request in message if isinstance(message, list) else [message]:
             try:
                 messages.check_request(request)
-                messages.params_of(request)
+                if method := METHODS.get(request["method"]):
+                    messages.params_of(request, method.params)
             except PinfoldError as error:
                 check_reply(messages.error_reply(messages.id_of(request), error))
     assert quotas.held == 0

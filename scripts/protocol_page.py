@@ -85,6 +85,15 @@ REASONS = {
     "sandbox_lost": "The sandbox is gone, or no longer answers.",
 }
 
+TRAITS = {
+    "readOnly": "It changes nothing.",
+    "repeatable": "If the connection is lost before the answer, you may send it again.",
+    "repeatableWithKey": "You may send it again if it has an `idempotencyKey`.",
+    "onConnection": "It acts on the connection that it came on, and what it starts ends with that.",
+    "largeAnswer": "The daemon answers a few such calls at a time, and no faster than you read.",
+    "endsWithCaller": "It is cancelled soon after you hang up. Other calls are carried out to the end.",
+}
+
 BOUNDS = {"minimum": "≥", "exclusiveMinimum": ">", "maximum": "≤", "exclusiveMaximum": "<"}
 
 
@@ -102,9 +111,13 @@ def page(spec: dict[str, Any]) -> str:
 
 def methods(spec: dict[str, Any]) -> Iterator[str]:
     yield "## Methods"
+    yield "`rpc.discover` lists each method's traits as `x-traits`."
+    yield table(["Trait", "Meaning"], ([f"`{trait}`", meaning] for trait, meaning in TRAITS.items()))
     for method in spec["methods"]:
         yield f"### `{method['name']}`"
         yield f"{method['summary']} Returns {type_of(method['result']['schema'])}."
+        if traits := method["x-traits"]:
+            yield f"Traits: {', '.join(f'`{trait}`' for trait in traits)}."
         yield inputs(
             {parameter["name"]: parameter["schema"] for parameter in method["params"]},
             [parameter["name"] for parameter in method["params"] if parameter["required"]],

@@ -18,6 +18,8 @@ _RETRY_SECONDS = 0.25
 
 
 class Subscription:
+    """One subscriber's place in the events of a session, or of all sessions."""
+
     def __init__(self, supervisor: Supervisor, params: SubscribeParams, cursor: int) -> None:
         self.id = secrets.token_hex(8)
         self._supervisor = supervisor

@@ -11,11 +11,15 @@ from pinfold.daemon.rpc.quota import Quota, no_room
 
 @dataclass(frozen=True)
 class Dropped:
+    """A line that was refused unread. Its first bytes may show its id."""
+
     head: bytes
     error: PinfoldError
 
 
 class LineSplitter:
+    """Holds the unfinished line of one connection, and counts it against the client's quota."""
+
     def __init__(self, quota: Quota, limit: int = MAX_LINE_BYTES) -> None:
         self._quota = quota
         self._limit = limit
@@ -27,7 +31,7 @@ class LineSplitter:
         """A line that cannot be held is reported once, as soon as that is known."""
         *ends, rest = data.split(b"\n")
         for line in ends:
-            if self._unfinished or self._skipping or len(line) > self._head_bytes:  # a short, whole one needs no room
+            if self._unfinished or self._skipping or len(line) > self._head_bytes:  # a short, whole line is not held
                 yield from self._hold(line)
                 line, self._skipping = self._take(), False
             if line and not line.isspace():

@@ -3,17 +3,19 @@
 import math
 import re
 from contextlib import suppress
+from itertools import accumulate
 from typing import Any
 
 from pydantic_core import from_json, to_json
 
-from pinfold.contract import errors, methods
+from pinfold.contract import errors
 from pinfold.contract.limits import KIB, MAX_BATCH, MAX_ID_CHARS, MAX_LINE_VALUES, MAX_NESTING
-from pinfold.contract.model import Params, Result, suggest
+from pinfold.contract.model import Params, Result
 
 HEAD_BYTES = 8 * KIB  # of a refused line, searched for its id
 _BOM = b"\xef\xbb\xbf"
 _SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
+_NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
 _VALUE_BYTES = 256
 _FEW_VALUES = 1000
 
@@ -24,11 +26,11 @@ def parse(line: bytes) -> tuple[Any, int]:
     if values > MAX_LINE_VALUES:
         raise errors.TooLarge(f"a line may hold {MAX_LINE_VALUES} JSON values; split it, or send the data as a file")
     try:
-        message = from_json(line.removeprefix(_BOM), allow_inf_nan=False, cache_strings="keys")
+        message = _decode(line)
     except ValueError as error:
-        if "recursion limit" in str(error):
+        if _nests_too_deeply(line):
             raise errors.TooLarge(f"a request may nest {MAX_NESTING} levels deep") from None
-        if _has_half_a_pair(line, error):  # it is JSON, so its sender expects an answer with its id
+        if _has_half_a_pair(line):  # the line is JSON, so its sender expects an answer with its id
             raise errors.InvalidRequest(
                 f"a string holds half a surrogate pair ({error}); cut text between characters, or send it as base64"
             ) from None
@@ -49,18 +51,15 @@ def check_request(request: Any) -> None:
         raise errors.InvalidRequest("'params' must be an object")
 
 
-def params_of(request: dict[str, Any]) -> Params:
-    name, raw_params = request["method"], request.get("params")
-    if name not in methods.METHODS:
-        raise errors.MethodNotFound(f"there is no method {name[:100]!r}: {suggest(name, methods.METHODS)}")
+def params_of(request: dict[str, Any], model: type[Params]) -> Params:
+    raw_params = request.get("params")
     if raw_params and isinstance(raw_params, list):
         raise errors.InvalidParams("'params' must be an object: parameters go by name")
-    params: Params = methods.METHODS[name].params.from_wire(raw_params or {})
-    return params
+    return model.from_wire(raw_params or {})
 
 
 def id_of(request: Any) -> object:
-    """None unless it can be sent back."""
+    """The request's id, or None if it has none that can be sent back."""
     found = request.get("id") if isinstance(request, dict) else None
     if isinstance(found, float):
         return found if math.isfinite(found) else None
@@ -92,18 +91,37 @@ def line_refusal(line: bytes, error: errors.PinfoldError) -> bytes:
     return error_reply(None, error)
 
 
-def _has_half_a_pair(line: bytes, error: ValueError) -> bool:
-    return ("surrogate" in str(error) or "hex escape" in str(error)) and _SURROGATE.search(line) is not None
+def _decode(line: bytes) -> Any:
+    return from_json(line.removeprefix(_BOM), allow_inf_nan=False, cache_strings="keys")
+
+
+def _has_half_a_pair(line: bytes) -> bool:
+    """Whether a line that does not parse would do so without its escaped surrogates."""
+    if not _SURROGATE.search(line):
+        return False
+    try:
+        _decode(line.replace(b"\\ud", b"\\ue").replace(b"\\uD", b"\\ue"))
+    except ValueError:
+        return False
+    return True
+
+
+def _nests_too_deeply(line: bytes) -> bool:
+    brackets = _without_strings(line).translate(None, _NOT_BRACKETS)[: 2 * MAX_LINE_VALUES]
+    return max(accumulate(1 if bracket in b"[{" else -1 for bracket in brackets), default=0) > MAX_NESTING
 
 
 def _count_values(line: bytes) -> int:
-    """Without building them, and never too few: each follows a comma or an opening bracket."""
+    """Counts a line's values without building them, and never too few: each follows a comma or an opening bracket."""
 
     def marks(text: bytes) -> int:
         return 1 + text.count(b",") + text.count(b"[") + text.count(b"{")
 
-    if (count := marks(line)) <= _FEW_VALUES:
-        return count
+    count = marks(line)
+    return count if count <= _FEW_VALUES else marks(_without_strings(line))
+
+
+def _without_strings(line: bytes) -> bytes:
     most_quotes = 4 * MAX_LINE_VALUES  # a value and its name; past that, the rest counts as outside any string
     pieces = line.replace(b"\\\\", b"").replace(b'\\"', b"").split(b'"', most_quotes)
-    return marks(b"".join(pieces[::2]))
+    return b"".join(pieces[::2])

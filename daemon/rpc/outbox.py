@@ -16,6 +16,8 @@ _BACKLOG_BYTES = 256 * KIB
 
 
 class Outbox:
+    """Buffers what the socket does not take at once, and counts it against the client's quota."""
+
     def __init__(self, client: socket.socket, quota: Quota) -> None:
         self._socket = client
         self._quota = quota
@@ -37,11 +39,12 @@ class Outbox:
             self._filled.notify()
 
     async def in_turn(self, source: Hashable, make: Callable[[], Awaitable[T]]) -> T:
-        """For something that may be large: a few at a time from a source, at the reader's pace."""
+        """Makes an answer that may be large: a few at a time from one source, and no faster than the client reads."""
         async with self._quota.lane((self, source)):
             while self.is_backed_up or self._broken:
                 await self._drained.wait()
-            async with self._quota.lane(source):  # only now, so that a client that does not read never holds it
+            # All clients share this lane. It is taken last, so that one that does not read never holds it.
+            async with self._quota.lane(source):
                 return await make()
 
     async def flushed(self) -> None:
@@ -64,6 +67,6 @@ class Outbox:
             return self._socket.send(data, socket.MSG_NOSIGNAL)
         except BlockingIOError:
             return 0
-        except OSError:  # it has gone, but what it sent is still carried out
+        except OSError:  # the client has gone, but the calls that it sent are still carried out
             self._broken = True
             return len(data)

@@ -22,7 +22,7 @@ _LANE_WIDTH = 4
 
 
 class Quotas:
-    """Of one daemon."""
+    """Counts the connections and the memory of all clients of the daemon."""
 
     def __init__(self) -> None:
         self.held = 0
@@ -41,7 +41,7 @@ class Quotas:
         return Quota(self, pid)
 
     def lane(self, key: Hashable) -> asyncio.Semaphore:
-        """Lets a few that have the same key through at a time, in order."""
+        """Lets a few tasks that have the same key through at a time, in order."""
         if (lane := self._lanes.get(hash(key))) is None:  # the key itself may be large, and would be kept
             lane = self._lanes[hash(key)] = asyncio.Semaphore(_LANE_WIDTH)
             self._newest_lanes.append(lane)
@@ -64,7 +64,7 @@ class Quota:
         )
 
     def add(self, size: int) -> None:
-        """Negative to give back."""
+        """A negative size gives memory back."""
         self._held += size
         self._quotas.held_by[self._pid] += size
         self._quotas.held += size

@@ -5,7 +5,7 @@ import os
 import socket
 import stat
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -14,11 +14,9 @@ import anyio
 from pinfold.common import unix
 from pinfold.contract.errors import Conflict, InvalidRequest, PinfoldError
 from pinfold.contract.limits import MAX_CONNECTIONS
-from pinfold.daemon.methods.registry import Handlers
-from pinfold.daemon.rpc.connection import Connection
+from pinfold.daemon.rpc.connection import Connection, Routes
 from pinfold.daemon.rpc.messages import error_reply
 from pinfold.daemon.rpc.quota import Quota, Quotas
-from pinfold.daemon.sessions.supervisor import Supervisor
 
 log = logging.getLogger(__name__)
 
@@ -35,10 +33,12 @@ def listening(path: Path) -> Iterator[socket.socket]:
 
 
 class Server:
-    def __init__(self, listener: socket.socket, supervisor: Supervisor, handlers: Handlers) -> None:
-        self._handlers = handlers
+    """Serves each client that connects. It calls `on_change` whenever `connections` has changed."""
+
+    def __init__(self, listener: socket.socket, routes: Routes, on_change: Callable[[], None]) -> None:
         self._listener = listener
-        self._supervisor = supervisor
+        self._routes = routes
+        self._on_change = on_change
         self._quotas = Quotas()
         self.connections: set[socket.socket] = set()
 
@@ -49,7 +49,7 @@ class Server:
                 await anyio.wait_readable(self._listener)
                 try:
                     client, _ = self._listener.accept()
-                except OSError:  # it has gone, or we are out of descriptors
+                except OSError:  # the client has gone, or we are out of descriptors
                     await anyio.sleep(0.01)
                     continue
                 client.setblocking(False)
@@ -67,16 +67,16 @@ class Server:
 
     async def _serve(self, client: socket.socket, quota: Quota) -> None:
         self.connections.add(client)
-        self._supervisor.changed.notify()
+        self._on_change()
         try:
-            await Connection(client, quota, self._supervisor, self._handlers).serve()
+            await Connection(client, quota, self._routes).serve()
         except Exception:
             log.exception("a fault in Pinfold has closed a connection")
         finally:
             client.close()
             quota.close()
             self.connections.discard(client)
-            self._supervisor.changed.notify()
+            self._on_change()
 
 
 def _remove_stale(path: Path) -> None:

@@ -4,13 +4,11 @@ import json
 import secrets
 from collections import deque
 from collections.abc import Awaitable, Callable
-from functools import partial
 from typing import Any
 
 import anyio
 from anyio.abc import ByteStream, TaskGroup
 
-from pinfold.common.stream import SocketStream
 from pinfold.common.wakeup import Signal
 from pinfold.contract.errors import PinfoldError, SandboxUnavailable, TooLarge, error_of_type
 from pinfold.sandbox.guest import frames
@@ -47,7 +45,7 @@ class Channel(ByteStream):
         self._number = number
         self._is_call = number % 2 == 1
         self._inbox = bytearray()
-        self._unrepaid = 0  # received, and not yet given back as credit
+        self._unrepaid = 0  # bytes received, and not yet given back as credit
         self._credit = frames.WINDOW
         self._peer_sent_eof = False
         self._sent_eof = False
@@ -62,7 +60,7 @@ class Channel(ByteStream):
         raise anyio.EndOfStream
 
     async def read(self, max_bytes: int = frames.WINDOW) -> bytes:
-        """Empty at the end, which is cheaper than an exception."""
+        """Like `receive`, but returns no bytes at the end."""
         while not self._inbox:
             if self._error is not None:
                 raise self._failure()
@@ -83,7 +81,7 @@ class Channel(ByteStream):
             await self._link.wait_for_room()
             if self._closed:
                 if self._error is None and self._is_call:
-                    return  # it has answered without needing the rest
+                    return  # the guest has answered without needing the rest
                 raise self._failure()
             if self._credit == 0:
                 await self._changed.wait()
@@ -137,10 +135,11 @@ class Channel(ByteStream):
 
 
 class Link:
+    """Carries many channels over the one byte stream to a guest. One task reads frames, and one writes them."""
+
     def __init__(self, stream: ByteStream, token: str) -> None:
         nonce = secrets.token_hex(frames.NONCE_LENGTH // 2).encode()
         self._stream = stream
-        self._send_now = stream.send_now if isinstance(stream, SocketStream) else lambda item: False
         self._hello = frames.daemon_marker(token) + nonce
         self._decoder = frames.Decoder(frames.guest_marker(token, nonce), frames.VERSION_LENGTH)
         self._unread: deque[tuple[int, int, bytes]] = deque()
@@ -204,7 +203,7 @@ class Link:
     def put(self, frame: bytes) -> None:
         if len(self._outbox) > _MAX_BACKLOG_FRAMES:
             self.fail(GuestMisbehaved("the sandbox's guest has stopped reading"))
-        if self.failure or (not self._outbox_bytes and self._send_now(frame)):
+        if self.failure:
             return
         self._outbox.append(frame)
         self._outbox_bytes += len(frame)
@@ -215,20 +214,11 @@ class Link:
             await self._has_room.wait()
 
     async def _read(self, tasks: TaskGroup, relay: Relay) -> None:
-        take = partial(self._take, tasks, relay)
-        take(b"")  # what came with the hello
-        if isinstance(self._stream, SocketStream):
-            self._stream.hand_over(take)
         try:
             while not self.failure:
-                take(await self._stream.receive(256 * 1024))
-        except (anyio.EndOfStream, anyio.BrokenResourceError, OSError):
-            self.fail(LinkBroken("the connection to the sandbox was lost"))
-
-    def _take(self, tasks: TaskGroup, relay: Relay, data: bytes) -> None:
-        try:
-            self._unread.extend(self._decoder.feed(data))
-            while self._unread and not self.failure:
+                if not self._unread:
+                    self._unread.extend(self._decoder.feed(await self._stream.receive(256 * 1024)))
+                    continue
                 kind, number, payload = self._unread.popleft()
                 if kind == frames.OPEN:
                     tasks.start_soon(self._serve_relay, relay, *self._admit_relay(number, payload))
@@ -236,6 +226,8 @@ class Link:
                     raise frames.FrameError("a second hello")
                 elif channel := self.channels.get(number):
                     channel.take(kind, payload)
+        except (anyio.EndOfStream, anyio.BrokenResourceError, OSError):
+            self.fail(LinkBroken("the connection to the sandbox was lost"))
         except frames.FrameError as error:
             self.fail(GuestMisbehaved(f"the sandbox's guest sent {error}"))
 

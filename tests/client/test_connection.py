@@ -10,6 +10,7 @@ import pytest
 from anyio.streams.buffered import BufferedByteReceiveStream
 
 import pinfold
+from pinfold.contract.methods import METHODS
 
 HANG_UP = object()
 
@@ -81,6 +82,17 @@ async def test_a_lost_create_is_repeated_with_its_key_but_a_lost_command_is_not(
             await client.processes.run("s", "make deploy")
     first, second, _ = (request["params"] for request in requests)
     assert first == second == {"kind": "mock", "budget": {"timeoutMs": 1500}, "idempotencyKey": first["idempotencyKey"]}
+
+
+@pytest.mark.parametrize("name", ["daemon.config", "daemon.status", "workspace.commits", "workspace.originals"])
+async def test_a_read_is_repeated_when_its_connection_is_lost(tmp_path, name):
+    async def answer(request):
+        return [HANG_UP] if len(requests) == 1 else [{"error": {"data": {"type": "conflict"}, "message": "second"}}]
+
+    async with peer(tmp_path / "s", answer) as requests, pinfold.Client(tmp_path / "s") as client:
+        with pytest.raises(pinfold.Conflict, match="second"):
+            await client._call(METHODS[name], METHODS[name].params.model_construct())
+    assert [request["method"] for request in requests] == [name, name]
 
 
 async def test_a_stream_resumes_after_its_last_event_and_offers_the_key_again(tmp_path):

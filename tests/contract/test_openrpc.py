@@ -35,6 +35,28 @@ def test_it_covers_every_method_event_and_error():
     assert codes == {error.type: error.code for error in WIRE_ERRORS}
 
 
+@pytest.mark.parametrize(
+    ("name", "traits"),
+    [
+        ("daemon.config", ["readOnly", "repeatable"]),
+        ("fs.read", ["readOnly", "repeatable", "largeAnswer", "endsWithCaller"]),
+        ("fs.write", []),
+        ("sessions.create", ["repeatableWithKey"]),
+        ("sessions.stop", ["repeatable"]),
+        ("processes.run", ["endsWithCaller"]),
+        ("events.unsubscribe", ["onConnection"]),
+    ],
+)
+def test_a_method_shows_its_traits(name, traits):
+    assert method(name)["x-traits"] == traits
+
+
+def test_a_create_is_repeatable_only_with_a_key():
+    create = METHODS["sessions.create"]
+    assert create.is_repeatable(CreateParams(kind="mock", idempotency_key="k"))
+    assert not create.is_repeatable(CreateParams(kind="mock"))
+
+
 def test_every_schema_is_valid_and_every_reference_resolves():
     for schema in [*schemas().values(), *(p["schema"] for each in document()["methods"] for p in each["params"])]:
         Draft7Validator.check_schema(schema)
