@@ -3,10 +3,10 @@
 import json
 from typing import Any
 
+from pinfold.common.vendor_errors import ApiError
 from pinfold.contract.prices import BYTES_PER_TOKEN
 from pinfold.contract.settings import Vendor
 from pinfold.contract.usage import Usage
-from pinfold.gateway.model.api_errors import ApiError
 from pinfold.gateway.model.prices import Prices
 from pinfold.gateway.model.request import ModelRequest
 

@@ -9,6 +9,7 @@ from typing import Protocol
 import anyio
 from anyio.abc import ByteStream
 
+from pinfold.common.vendor_errors import ApiError, seconds_to_wait
 from pinfold.contract.events import Reason
 from pinfold.contract.limits import MIB
 from pinfold.contract.settings import ModelApi, Vendor
@@ -17,7 +18,6 @@ from pinfold.gateway.http.dialing import PROXY_REFUSED_US
 from pinfold.gateway.http.http1 import Head, Headers
 from pinfold.gateway.http.serving import Caller, HttpServer, Refusal
 from pinfold.gateway.model import vendors
-from pinfold.gateway.model.api_errors import ApiError, seconds_to_wait
 from pinfold.gateway.model.masking import Mask
 from pinfold.gateway.model.meter import Meter, json_object, may_end_reply
 from pinfold.gateway.model.request import ModelRequest, RequestReader
