@@ -14,6 +14,9 @@ from pathlib import Path
 import atheris
 
 with atheris.instrument_imports(include=["pinfold"]):
+    import anyio
+    import h11
+
     from pinfold.contract.errors import PinfoldError
     from pinfold.contract.methods import METHODS
     from pinfold.daemon.rpc import messages
@@ -21,11 +24,14 @@ with atheris.instrument_imports(include=["pinfold"]):
     from pinfold.daemon.rpc.quota import Quotas
     from pinfold.daemon.sessions.agent import translate
     from pinfold.daemon.state.records import AgentProcess
-    from pinfold.gateway.http import http1
+    from pinfold.gateway.http.dialing import Server
+    from pinfold.gateway.http.http1 import NotHttp
+    from pinfold.gateway.http.serving import Caller, CallerGone
     from pinfold.providers.base import Send, ToolCall
     from pinfold.providers.registry import PROVIDERS
     from pinfold.sandbox.guest import frames
     from support.agent_lines import SETUP, TASK
+    from support.gateway import Replay
 
 FOLDER = Path(".cache/fuzz")
 MARKER = b"<hello>"
@@ -81,26 +87,28 @@ def frame_decoder(data):
 
 def http(data):
     """How the bytes arrive must not change what is read."""
-    for answering in (None, b"GET"):
-        whole, in_parts = (read_http(pieces, answering) for pieces in ([data[1:]], parts(data)))
+    for read in (read_requests, read_responses):
+        whole, in_parts = (anyio.run(read, Replay(pieces)) for pieces in ([data[1:]], parts(data)))
         assert whole == in_parts
 
 
-def read_http(pieces, answering):
-    """The whole messages."""
-    reader, read, head, body = http1.Reader(), [], None, b""
-    with suppress(http1.NotHttp):
-        for piece in pieces:
-            reader.unread += piece
-            while head := head or reader.head(answering):
-                body += reader.body() if reader.in_body else b""
-                if reader.in_body:
-                    break
-                read.append((head, body))
-                head, body = None, b""
-    for head, _ in read:
-        http1.encode_head(head.target, head.headers)
+async def read_requests(stream):
+    """The whole requests, as a proxy reads them."""
+    caller, read = Caller(stream), []
+    with suppress(NotHttp, CallerGone):
+        while head := await caller.next_request():
+            read.append((head, b"".join([part async for part in caller.body()])))
+            await caller.reply(404, [], b"")
+    for head, _ in read:  # what was read must be fit to send on
+        h11.Response(status_code=200, headers=list(head.fields.items()))
     return read
+
+
+async def read_responses(stream):
+    server = Server(stream)
+    await server.request(b"GET", b"/", [(b"host", b"x")])
+    with suppress(OSError):
+        return await server.response(), b"".join([part async for part in server.body()])
 
 
 def provider(kind, data):

@@ -17,7 +17,7 @@ class Decisions:
 
     def __init__(self, report: Report) -> None:
         self._report = report
-        # Apart, so that a flood of blocked hosts cannot hide where data really went.
+        # The two verdicts are counted apart, so that a flood of blocked hosts cannot hide where data really went.
         self._allowed: dict[tuple[Destination, str | None], int] = {}
         self._blocked: dict[tuple[Destination, str | None], int] = {}
 

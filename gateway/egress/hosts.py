@@ -45,16 +45,18 @@ class Destination:
 
     @property
     def entry(self) -> str:
-        """What would allow it, quoted for a shell."""
+        """The entry that would allow this destination, quoted for a shell."""
         return shlex.quote(self.host if self.port in _DEFAULT_PORTS else str(self))
 
 
 class AllowList:
+    """The hosts and ports that one session may reach."""
+
     def __init__(self, entries: Sequence[str]) -> None:
         self._allowed: set[tuple[str, int]] = set()
         for entry in entries:
             try:
-                host, port = _parse_entry(entry.strip().removeprefix("\ufeff"))
+                host, port = _parse_entry(entry.strip())
             except ValueError:
                 raise InvalidParams(
                     f"{entry[:300]!r} is not a host to allow: write a name, *.suffix or an address, with an optional "

@@ -15,13 +15,13 @@ from pinfold.gateway.egress.decisions import Decisions, Report
 from pinfold.gateway.egress.hosts import Address, AllowList, Destination, as_address
 from pinfold.gateway.http.dialing import PROXY_REFUSED_US, Server
 from pinfold.gateway.http.host_network import BadHostSetting, Proxy, proxy_for, tls_context
-from pinfold.gateway.http.http1 import CHUNKED, LAST_CHUNK, Head, Headers, encode_chunk
+from pinfold.gateway.http.http1 import CHUNKED, Head, Headers
 from pinfold.gateway.http.serving import STREAM_ERRORS, Caller, CallerGone, HttpServer, Refusal
 from pinfold.gateway.model.masking import Mask
 
 _CONNECT_SECONDS = 10.0  # for each address
 _MAX_ADDRESSES = 8
-_MAX_LOOKUPS = 4  # at once: they run on threads that all sessions share
+_MAX_LOOKUPS = 4  # at once, since lookups run on threads that all sessions share
 _ABSOLUTE_URI = re.compile(rb"(?i:http)://([^/?#]*)([^#]*)")
 _HOP_BY_HOP = frozenset(
     (b"connection", b"keep-alive", b"te", b"trailer", b"transfer-encoding", b"upgrade", b"expect", b"host")
@@ -33,7 +33,10 @@ async def _resolve(name: str) -> Sequence[str]:
 
 
 class EgressProxy:
-    """One a session. `resolve` maps a name to addresses; `connect` gets one of them, or the host's proxy."""
+    """Decides where one session may connect, and relays the connections that it allows.
+
+    `resolve` maps a name to addresses; `connect` gets one of them, or the host's proxy.
+    """
 
     def __init__(
         self,
@@ -117,8 +120,8 @@ class EgressProxy:
             if proxy:
                 path, headers = b"http://" + authority + path, headers + proxy.headers
             await caller.ask_for_body()
-            await server.request(request.method, path, headers)
-            upload = partial(_upload, caller, server, in_chunks=CHUNKED in headers)
+            await server.start_request(request.method, path, headers)
+            upload = partial(_upload, caller, server)
             await caller.while_connected(partial(_relay_response, server, caller, proxy), upload)
 
     @asynccontextmanager
@@ -210,12 +213,9 @@ def _end_to_end(message: Head) -> Headers:
     ]
 
 
-async def _upload(caller: Caller, server: Server, *, in_chunks: bool) -> None:
+async def _upload(caller: Caller, server: Server) -> None:
     with suppress(*STREAM_ERRORS):  # a server may answer, and close, before it has read everything
-        async for data in caller.body():
-            await server.stream.send(encode_chunk(data) if in_chunks else data)
-        if in_chunks:
-            await server.stream.send(LAST_CHUNK)
+        await server.send_body(caller.body())
 
 
 async def _relay_response(server: Server, caller: Caller, proxy: Proxy | None) -> None:

@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator
 from contextlib import suppress
 
 import anyio
+import h11
 from anyio.abc import ByteStream
 from anyio.streams.tls import TLSStream
 
@@ -19,24 +20,22 @@ _BAD_REPLY = "its reply was cut, or is not valid HTTP"
 
 
 class Server:
-    """One connection to a host, or to the host's proxy."""
+    """One connection to a host, or to the host's proxy, and how far its current exchange has got."""
 
     def __init__(self, stream: ByteStream) -> None:
         self.stream = stream
-        self._reader = http1.Reader()
-        self._method = b""
-        self._all_sent = False
-        self._response: Head | None = None
+        self._http = http1.new_parser(h11.CLIENT)
 
     @property
     def has_unread(self) -> bool:
-        return bool(self._reader.unread)
+        return bool(self._http.trailing_data[0])
 
     @property
     def is_reusable(self) -> bool:
-        """The last exchange ended cleanly."""
-        is_open = self._all_sent and self._response is not None and self._response.keeps_open
-        return is_open and not self._reader.in_body and not self.has_unread
+        """Whether the last exchange ended cleanly, so that another may follow."""
+        states = {self._http.our_state, self._http.their_state}
+        unread, has_closed = self._http.trailing_data
+        return states in ({h11.DONE}, {h11.SWITCHED_PROTOCOL}) and not unread and not has_closed
 
     async def start_tls(self, host: str, context: ssl.SSLContext) -> None:
         with anyio.fail_after(_HANDSHAKE_SECONDS):
@@ -51,35 +50,37 @@ class Server:
             status = (await self.response()).status
         if status >= 300:
             raise OSError(PROXY_REFUSED_US if status == 407 else f"the host's proxy answered {status}")
-        unread, self._reader = bytes(self._reader.unread), http1.Reader()
-        return unread
+        return self._http.trailing_data[0]
 
     async def request(self, method: bytes, target: bytes, headers: Headers, body: bytes = b"") -> None:
-        """More of the body may follow on `stream`."""
-        self._method, self._all_sent, self._response = method, False, None
-        await self.stream.send(http1.encode_head(b"%b %b HTTP/1.1" % (method, target), headers) + body)
-        self._all_sent = True
+        """Sends a whole request."""
+        await self._send(self._begin(method, target, headers), h11.Data(body), h11.EndOfMessage())
+
+    async def start_request(self, method: bytes, target: bytes, headers: Headers) -> None:
+        """Sends a request's head. `send_body` must follow, and may run while the response is read."""
+        await self._send(self._begin(method, target, headers))
+
+    async def send_body(self, parts: AsyncIterator[bytes]) -> None:
+        async for data in parts:
+            await self._send(h11.Data(data))
+        await self._send(h11.EndOfMessage())
 
     async def response(self) -> Head:
+        """Skips informational responses."""
         try:
-            while not (head := self._reader.head(self._method)) or head.status < 200:
-                if head is None and not await self._receive():
+            while not isinstance(event := http1.next_event(self._http), h11.Response):
+                if event is h11.NEED_DATA:
+                    self._http.receive_data(await self._receive())
+                elif not isinstance(event, h11.InformationalResponse):
                     raise OSError(_BAD_REPLY)
-                if head and (head.status < 100 or head.status == 101):  # we offer no other protocol
-                    raise OSError(_BAD_REPLY)
-        except NotHttp:
+        except NotHttp:  # its message may quote a secret that the server has echoed
             raise OSError(_BAD_REPLY) from None
-        self._response = head
-        return head
+        return Head.of(event)
 
     async def body(self) -> AsyncIterator[bytes]:
-        """Chunks that came together are given together."""
         try:
-            while self._reader.in_body:
-                if data := self._reader.body():
-                    yield data
-                elif self._reader.in_body and not await self._receive():
-                    self._reader.close()
+            async for data in http1.read_body(self._http, self._receive):
+                yield data
         except NotHttp:
             raise OSError(_BAD_REPLY) from None
 
@@ -87,10 +88,24 @@ class Server:
         with anyio.move_on_after(1, shield=True), suppress(*STREAM_ERRORS):
             await self.stream.aclose()
 
-    async def _receive(self) -> bool:
-        """False at the end."""
+    def _begin(self, method: bytes, target: bytes, headers: Headers) -> h11.Request:
+        self._http = http1.new_parser(h11.CLIENT)
         try:
-            self._reader.unread += await self.stream.receive()
+            return h11.Request(method=method, target=target, headers=list(headers))
+        except h11.LocalProtocolError:  # its message may quote the key
+            raise NotHttp("a header or an address has a line break, or is otherwise not valid") from None
+
+    async def _send(self, *events: h11.Event) -> None:
+        try:
+            if data := http1.encode(self._http, *events):
+                await self.stream.send(data)
+        except BaseException:
+            self._http.send_failed()
+            raise
+
+    async def _receive(self) -> bytes:
+        """No bytes at the end of the stream, as h11 expects."""
+        try:
+            return await self.stream.receive()
         except anyio.EndOfStream:
-            return False
-        return True
+            return b""

@@ -12,7 +12,7 @@ _CA_FILE_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "
 
 
 class BadHostSetting(Exception):
-    """Names the variable, never its value, which may hold a password."""
+    """A proxy or certificate variable is unusable. The message names it, never its value, which may be secret."""
 
 
 @dataclass(frozen=True)

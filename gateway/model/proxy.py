@@ -1,6 +1,5 @@
 """The model gateway: adds the real key to a sandbox's model calls, streams the replies, and charges each call."""
 
-import asyncio
 import random
 from contextlib import nullcontext, suppress
 from functools import partial
@@ -9,7 +8,7 @@ from typing import Protocol
 import anyio
 from anyio.abc import ByteStream
 
-from pinfold.common.vendor_errors import ApiError, seconds_to_wait
+from pinfold.common.vendor_errors import ApiError, asked_wait
 from pinfold.contract.events import Reason
 from pinfold.contract.limits import MIB
 from pinfold.contract.settings import ModelApi, Vendor
@@ -26,6 +25,7 @@ from pinfold.gateway.model.upstream import Response, Upstream, UpstreamFailed
 MAX_REPLY_BYTES = 32 * MIB  # of a reply that is not streamed, or of one event
 MAX_MESSAGE_CHARS = 1000
 _FIRST_BACKOFF, _MAX_BACKOFF = 1.0, 30.0
+_MIN_WAIT = 0.1
 _PROGRESS_INTERVAL = 0.25
 _PASSING_STATUSES = (408, 409)
 
@@ -34,7 +34,7 @@ class Account(Protocol):
     """The session that pays for the calls."""
 
     async def credentials(self) -> ModelApi:
-        """Has a secret. May wait for one."""
+        """Returns the API's address and secret. After a restart it may wait for a client to offer the key again."""
 
     def capped(self) -> bool:
         """Whether any cap applies. If so, billable calls run one at a time."""
@@ -43,28 +43,30 @@ class Account(Protocol):
         """Asked right before every attempt. Returns the message of a refusal, or None."""
 
     def call_started(self, model: str, estimate: Usage) -> str:
-        """Before it is sent. Returns an id for the attempt. The estimate is for a daemon that dies before it ends."""
+        """Called before an attempt is sent; returns its id. The estimate is charged if the daemon dies meanwhile."""
 
     def call_ended(self, call_id: str, usage: Usage, estimated: bool) -> None:
-        """Exactly once for each id, and before the reply's last bytes reach the agent."""
+        """Called exactly once for each id, and before the reply's last bytes reach the agent."""
 
     def progress(self) -> None:
         """Part of a reply came, or a wait for a rate limit goes on."""
 
     def patience(self) -> float:
-        """Seconds that one call may spend on rate limits and overloads. Asked at its first."""
+        """Seconds that one call may spend on rate limits and overloads. Asked when the call first meets one."""
 
     def warn(self, error_type: str, message: str) -> None:
-        """`rate_limited` or `model_unreachable`. The call or the agent will try again."""
+        """Reports `rate_limited` or `model_unreachable`. The call or the agent will try again."""
 
     def fail_turn(self, reason: Reason, message: str) -> None:
-        """`auth` or `rate_limited`."""
+        """Ends the running turn, with the reason `auth` or `rate_limited`."""
 
     async def stored(self) -> None:
-        """Returns once all that it was told would outlast a crash."""
+        """Returns once all that the account was told would outlast a crash."""
 
 
 class _RateLimited(Exception):
+    """The vendor turned an attempt away, and another may succeed after a wait."""
+
     def __init__(self, message: str, retry_after: float | None) -> None:
         super().__init__(message)
         self.retry_after = retry_after
@@ -93,7 +95,7 @@ class _Bill:
 
 
 class ModelGateway:
-    """One a session."""
+    """The model proxy of one session. It knows that session's calls in flight, so that a turn's end can cut them."""
 
     def __init__(self, upstream: Upstream, vendor: Vendor, account: Account) -> None:
         self._upstream = upstream
@@ -102,7 +104,7 @@ class ModelGateway:
         self._server = HttpServer(self._handle, partial(vendors.render_error, vendor))
         self._reader = RequestReader()
         self._one_at_a_time = anyio.Lock(fast_acquire=True)
-        self._calls: dict[anyio.CancelScope, asyncio.Event] = {}
+        self._calls: dict[anyio.CancelScope, anyio.Event] = {}
         self._mask: Mask | None = None
 
     async def serve(self, stream: ByteStream) -> None:
@@ -125,12 +127,12 @@ class ModelGateway:
         if head.method != b"POST" or billable is None or not head.target.isascii():
             raise Refusal(404, f"only POST to {b' and '.join(routes).decode()} is forwarded")
         with anyio.CancelScope() as scope:
-            self._calls[scope] = asyncio.Event()
+            self._calls[scope] = anyio.Event()
             try:
                 async with self._reader.read(caller, head) as request:
                     await caller.while_connected(partial(self._call, caller, request, billable))
             except Refusal:
-                await self._account.stored()  # or after a crash the agent's own error would pass for the reason
+                await self._account.stored()  # else, after a crash, the agent's error would hide the reason
                 raise
             finally:
                 self._calls.pop(scope).set()
@@ -211,7 +213,7 @@ class ModelGateway:
         await caller.end_reply()
 
     async def _relay_lines(self, caller: Caller, lines: bytes, mask: Mask, bill: _Bill) -> None:
-        if not bill.meter.pending_bytes and not may_end_reply(lines):  # so they need not wait for the meter
+        if not bill.meter.pending_bytes and not may_end_reply(lines):  # these lines need not wait for the meter
             try:
                 await caller.send(_mask_output(mask, lines))
             finally:
@@ -248,14 +250,14 @@ class ModelGateway:
         if status == 429 and (error.is_out_of_money or response.header(b"x-should-retry") == "false"):
             raise self._fail_turn("rate_limited", message)
         if status in (429, 529) or error.is_overload:  # both agents give up on an overload within seconds
-            wait = seconds_to_wait(response.header(b"retry-after"), response.header(b"retry-after-ms"))
-            raise _RateLimited(message, wait)
-        if status == 407:  # its page may quote our credentials
+            wait = asked_wait(response.header(b"retry-after"), response.header(b"retry-after-ms"))
+            raise _RateLimited(message, None if wait is None else max(wait, _MIN_WAIT))
+        if status == 407:  # the proxy's error page may quote our credentials
             raise UpstreamFailed(PROXY_REFUSED_US)
         if status < 400:
             raise UpstreamFailed(f"the model API answered {status}, and no redirect is followed; check the base URL")
         if self._vendor == "openai" and 400 < status < 500 and status not in _PASSING_STATUSES:
-            raise vendors.final_refusal(self._vendor, status, message)  # or codex would try it for minutes
+            raise vendors.final_refusal(self._vendor, status, message)  # codex would retry it for minutes
         await caller.reply(status, _reply_headers(response, mask), body)
 
     async def _read_whole(self, response: Response) -> bytes:

@@ -24,13 +24,13 @@ _READ = frozenset(("model", "service_tier", "speed", *_LIMITS, *_UNMETERED))
 
 
 class _Name:
-    """Equal to no other, so that a field which is given twice shows."""
+    """A field's name. It equals no other, so that a field which is given twice shows."""
 
     def __init__(self, _: type, text: str) -> None:
         self.text = text
 
 
-# It checks the values without building them, several times faster than `json`. A conversation can be megabytes.
+# This decoder checks the values without building them, as a conversation can be megabytes.
 _OUTLINE = msgspec.json.Decoder(dict[_Name, msgspec.Raw], dec_hook=_Name)
 
 
@@ -45,7 +45,7 @@ class ModelRequest:
 
 
 class RequestReader:
-    """One a session. A request that finds no room waits, unread."""
+    """Bounds the memory that one session's requests hold. A request that finds no room waits, unread."""
 
     def __init__(self) -> None:
         self._held = 0

@@ -46,14 +46,18 @@ class _Origin(NamedTuple):
 
 @dataclass
 class _Connection:
+    """A connection to a model API, in use or idle in the pool."""
+
     origin: _Origin
     server: Server
-    raw: SocketStream  # under any TLS
-    forwarder: Proxy | None  # it gets the requests themselves, as they are plain HTTP
+    raw: SocketStream  # the socket below any TLS
+    forwarder: Proxy | None  # the host's proxy, if it gets the requests themselves, as it does for plain HTTP
     idle_until: float = 0.0
 
 
 class Response:
+    """A model API's reply, whose body has yet to be read."""
+
     def __init__(self, head: Head, server: Server) -> None:
         self.status = head.status
         self.fields = head.fields
@@ -78,6 +82,8 @@ class Response:
 
 
 class Upstream:
+    """The daemon's pool of connections to the model APIs, with the trusted authorities and the price list."""
+
     def __init__(self, prices: Prices) -> None:
         self.prices = prices
         self._preparing = anyio.Lock()
@@ -131,7 +137,7 @@ class Upstream:
             await self._idle.pop(0).server.aclose()
         while connection := next((each for each in reversed(self._idle) if each.origin == origin), None):
             self._idle.remove(connection)
-            if connection.raw.is_quiet():  # or its server has closed it
+            if connection.raw.is_quiet():  # an idle connection with something to read was closed by its server
                 return connection
             await connection.server.aclose()
         return None
@@ -168,7 +174,7 @@ def _split(url: str) -> tuple[_Origin, str]:
 
 
 def _cause(error: BaseException) -> str:
-    """The outer errors say little more than that all attempts failed."""
+    """The most telling error of a chain. The outer ones say little more than that all attempts failed."""
     outer = str(error) or type(error).__name__
     inner: BaseException | None = error
     while inner:

@@ -6,28 +6,16 @@ ignores the delay that its server names; and none tries again when the error com
 
 import random
 import re
-import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from email.utils import parsedate_to_datetime
 from typing import Any
+
+from pinfold.common.vendor_errors import ApiError, asked_wait
 
 _LONGEST_WAIT_SECONDS = 120
 _FIRST_BACKOFF_SECONDS = 0.5
 _MOST_DOUBLINGS = 4
-_STATUS_IN_A_STREAM = {  # whose own status was 200
-    "context_length_exceeded": 400,
-    "insufficient_quota": 429,
-    "rate_limit_error": 429,
-    "rate_limit_exceeded": 429,
-    "api_error": 500,
-    "server_error": 500,
-    "server_is_overloaded": 503,
-    "slow_down": 503,
-    "timeout_error": 504,
-    "overloaded_error": 529,
-}
 
 
 class ReplyError(Exception):
@@ -40,7 +28,7 @@ class ReplyError(Exception):
 
 @dataclass(frozen=True)
 class Failure:
-    """It keeps nothing of the SDK's exception, which holds the request and so the key."""
+    """One failed attempt. It keeps nothing of the SDK's exception, which holds the request and so the key."""
 
     problem: str
     status: int | None
@@ -52,10 +40,11 @@ class Failure:
         import httpx2
 
         body = _body(error)
-        status = _status(error, body)
+        reported = ApiError.of(body)
+        status = _status(error) or reported.status
         is_passing = any(isinstance(each, httpx2.TransportError) for each in (error, error.__cause__))
         is_passing |= status is not None and (status in (408, 409, 429) or status >= 500)
-        is_passing &= "insufficient_quota" not in (body.get("code"), body.get("type"))  # a 429 that no wait cures
+        is_passing &= not reported.is_out_of_money
         is_passing = {"true": True, "false": False}.get(headers.get("x-should-retry", ""), is_passing)
         problem = f"{type(error).__name__}: {error}" + (f" ({error.__cause__!r})" if error.__cause__ else "")
         if (wait := _asked_wait(headers, body)) and wait > _LONGEST_WAIT_SECONDS:
@@ -83,29 +72,23 @@ def _body(error: Exception) -> Mapping[str, Any]:
     return body if isinstance(body, Mapping) else {}
 
 
-def _status(error: Exception, body: Mapping[str, Any]) -> int | None:
+def _status(error: Exception) -> int | None:
+    """None for an error inside a stream, whose own status was 200."""
     for status in (getattr(error, "status_code", None), getattr(error, "code", None)):
         if isinstance(status, int) and status >= 300:
             return status
-    return _STATUS_IN_A_STREAM.get(str(body.get("code"))) or _STATUS_IN_A_STREAM.get(str(body.get("type")))
-
-
-def _asked_wait(headers: Mapping[str, str], body: Mapping[str, Any]) -> float | None:
-    """Gemini names it in the body."""
-    readers: tuple[Callable[[], float], ...] = (
-        lambda: float(headers["retry-after-ms"]) / 1000,
-        lambda: float(headers["retry-after"]),
-        lambda: parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time(),
-        lambda: _protobuf_seconds(next(each["retryDelay"] for each in body["details"] if "retryDelay" in each)),
-    )
-    for read in readers:
-        with suppress(KeyError, TypeError, ValueError, StopIteration):
-            if (seconds := read()) > 0:
-                return seconds
     return None
 
 
+def _asked_wait(headers: Mapping[str, str], body: Mapping[str, Any]) -> float | None:
+    seconds = asked_wait(headers.get("retry-after", ""), headers.get("retry-after-ms", ""))
+    if seconds is None or seconds <= 0:
+        with suppress(KeyError, TypeError, ValueError, StopIteration):  # Gemini names the wait in the body
+            seconds = _protobuf_seconds(next(each["retryDelay"] for each in body["details"] if "retryDelay" in each))
+    return seconds if seconds is not None and seconds > 0 else None
+
+
 def _protobuf_seconds(duration: object) -> float:
-    """Whole seconds have been rounded down."""
+    """Gemini rounds a whole number of seconds down, so that gets one more."""
     text = str(duration).removesuffix("s")
     return float(text) + text.isdigit()

@@ -1,4 +1,4 @@
-"""Our reading and writing of HTTP, against h11's."""
+"""Both sides of a proxy, with h11 as the peer."""
 
 import anyio
 import h11
@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pinfold.gateway.http.dialing import Server
-from pinfold.gateway.http.http1 import MAX_HEAD_BYTES, NotHttp, Reader, encode_head
+from pinfold.gateway.http.http1 import MAX_HEAD_BYTES, NotHttp
 from pinfold.gateway.http.serving import MAX_CONNECTIONS, HttpServer, Refusal
 from support.gateway import Replay
 
@@ -15,6 +15,7 @@ seeded = settings(derandomize=True, database=None, deadline=None, max_examples=1
 texts = st.lists(st.sampled_from([b"a", b"\r\n", b"\n", b"\r", b"0\r\n\r\n", b"GET / HTTP/1.1\r\n\r\n"])).map(b"".join)
 EXTRAS = [("X-Empty", ""), ("X-Twice", "a \t b"), ("X-High", b"\xe9"), ("Upgrade", "h2c"), ("Connection", "Upgrade")]
 requests = st.tuples(st.lists(st.sampled_from(EXTRAS), max_size=4), st.lists(texts, max_size=3), st.booleans())
+HOST = [(b"host", b"x")]
 OLD = b"POST / HTTP/1.0\r\nconnection: keep-alive\r\nexpect: 100-continue\r\n"
 POST = b"POST / HTTP/1.1\r\nhost: x\r\n"
 
@@ -64,7 +65,7 @@ def serve(pieces, status=200):
 def fetch(reply, method=b"GET", size=10**6):
     async def exchange():
         server = Server(Replay(cut(reply, size)))
-        await server.request(method, b"/", [])
+        await server.request(method, b"/", HOST)
         head = await server.response()
         return head.status, b"".join([data async for data in server.body()]), server.is_reusable
 
@@ -93,20 +94,18 @@ def test_a_damaged_request_is_refused_or_read_as_h11_reads_it(sent, data):
     at = data.draw(st.integers(len(b"POST "), len(written)))
     damage = data.draw(st.sampled_from([b"", b"\r", b"\n", b"\r\n", b" ", b"\t", b"\0", b"1", b";", b":", b",", b"-"]))
     written = written[:at] + damage + written[at + data.draw(st.integers(0, 2)) :]
-    ours = Reader()
-    ours.unread += written
+    seen, received = serve([written])
     try:
-        head, body = ours.head(), ours.body() if ours.in_body else b""
-    except NotHttp:
-        return
-    if head:
-        encode_head(head.target, head.headers)
-    try:
-        their_head, their_body, rest = read_by_h11(h11.Connection(h11.SERVER), written)
+        head, body, rest = read_by_h11(h11.Connection(h11.SERVER), written)
     except h11.RemoteProtocolError:
+        assert all(b"\0" not in value and b"\r" not in value for _, headers, _ in seen for _, value in headers)
         return
-    assert (bool(head), body) == (bool(their_head), their_body)
-    assert rest == (ours.unread if head and not ours.in_body else None)
+    if rest is None:
+        assert seen == []
+    elif seen:
+        assert seen[0] == (head.target, head.headers.raw_items(), body)
+    else:
+        assert received.startswith(b"HTTP/1.1 400")
 
 
 @pytest.mark.parametrize(
@@ -123,6 +122,9 @@ def test_a_damaged_request_is_refused_or_read_as_h11_reads_it(sent, data):
         (POST + b"x: a\rb\r\n\r\n", 400),
         (POST + b"x: a\0b\r\n\r\n", 400),
         (POST + b"x: y\r\n" * (MAX_HEAD_BYTES // 6) + b"\r\n", 431),
+        (b"POST / HTTP/1.1\r\ncontent-length: 01\r\ncontent-length: 2\r\n\r\nab", 400),
+        (b"POST / HTTP/1.1\r\ncontent-length: 1\r\ntransfer-encoding: chunked\r\n\r\n0\r\n\r\n", 400),
+        (POST + b"content-length: " + b"1" * 5000 + b"\r\n\r\n", 400),
         (b"TRACK / HTTP/1.1\r\n\r\n", 400),
         (b"trace / HTTP/1.1\r\n\r\n", 400),
         (b"\x16\x03\x01", 400),
@@ -132,7 +134,7 @@ def test_a_damaged_request_is_refused_or_read_as_h11_reads_it(sent, data):
 def test_an_unclear_request_ends_its_connection(sent, status):
     seen, received = serve(cut(sent + POST + b"\r\n", 1000))
     assert seen == [] and received.startswith(b"HTTP/1.1 %d " % status) and received.count(b"HTTP/1.1 ") == 1
-    assert b"connection: close\r\n" in received and b"not valid HTTP/1.1: " in received
+    assert b"connection: close\r\n" in received.lower() and b"not valid HTTP/1.1: " in received
 
 
 @pytest.mark.parametrize(
@@ -140,9 +142,10 @@ def test_an_unclear_request_ends_its_connection(sent, status):
     [
         b"\r\nPOST / HTTP/1.1\nhost: x\ncontent-length: 2 \n\nhi",
         POST + b"content-length: " + b"0" * 5000 + b"2\r\n\r\nhi",
+        b"POST / HTTP/1.1\r\ncontent-length: 2\r\n\r\nhi",
         POST + b"Transfer-Encoding: Chunked\r\n\r\n2;a=b\r\nhi\r\n0 \r\n\r\n",
     ],
-    ids=["typed", "zeros", "extension"],
+    ids=["typed", "zeros", "no host", "extension"],
 )
 def test_a_loosely_written_request_is_read(sent):
     assert [body for *_, body in serve([sent, *cut(sent, 1)])[0]] == [b"hi", b"hi"]
@@ -151,9 +154,13 @@ def test_a_loosely_written_request_is_read(sent):
 @pytest.mark.parametrize(
     ("sent", "status", "answer"),
     [
-        (OLD + b"content-length: 2\r\n\r\nhi", 200, b"200 OK\r\nconnection: close\r\n\r\nhi"),
-        (b"HEAD / HTTP/1.1\r\nconnection: close\r\n\r\n", 200, b"200 OK\r\nconnection: close\r\n\r\n"),
-        (POST + b"connection: close\r\n\r\n", 204, b"204 No Content\r\nconnection: close\r\n\r\n"),
+        (OLD + b"content-length: 2\r\n\r\nhi", 200, b"200 OK\r\nConnection: close\r\n\r\nhi"),
+        (
+            b"HEAD / HTTP/1.1\r\nconnection: close\r\n\r\n",
+            200,
+            b"200 OK\r\nTransfer-Encoding: chunked\r\nConnection: close\r\n\r\n",
+        ),
+        (POST + b"connection: close\r\n\r\n", 204, b"204 No Content\r\nConnection: close\r\n\r\n"),
     ],
 )
 def test_replies_that_have_no_chunks(sent, status, answer):
@@ -161,7 +168,7 @@ def test_replies_that_have_no_chunks(sent, status, answer):
 
 
 def test_a_refusal_has_a_body_unless_it_answers_head():
-    received = serve([b"HEAD /refused HTTP/1.1\r\n\r\n?"])[1]
+    received = serve([b"HEAD /refused HTTP/1.1\r\n\r\n\x16"])[1]
     assert b"content-length: 2\r\n\r\nHTTP/1.1 400" in received and b"not valid HTTP/1.1: " in received
 
 
@@ -171,7 +178,7 @@ def test_a_refusal_in_the_middle_of_a_reply_drops_the_connection():
         raise Refusal(502, "no")
 
     anyio.run(HttpServer(break_off, render).serve, stream := Replay([POST + b"\r\n"] * 2))
-    assert stream.received == b"HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n"
+    assert stream.received == b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n"
 
 
 def test_a_caller_that_sends_on_while_it_waits_is_dropped():
@@ -201,7 +208,7 @@ def test_the_body_of_a_refused_request_is_never_taken_for_a_request():
     refused = b"POST /refused HTTP/1.1\r\ncontent-length: %d\r\n" % len(inner)
     assert len(serve([refused + b"\r\n" + inner + inner])[0]) == 1
     seen, received = serve([refused + b"expect: 100-continue\r\n\r\n", inner, inner])
-    assert seen == [] and received.startswith(b"HTTP/1.1 404") and b"connection: close" in received
+    assert seen == [] and received.startswith(b"HTTP/1.1 404") and b"connection: close" in received.lower()
 
 
 @pytest.mark.parametrize("size", [1, 10**6])
@@ -237,12 +244,12 @@ async def test_a_connection_is_not_used_again_after_a_request_without_an_answer_
                 raise BrokenPipeError
 
     server = Server(Closing([b"HTTP/1.1 204 X\r\n\r\n"] * 2))
-    await server.request(b"POST", b"/", [])
+    await server.request(b"POST", b"/", HOST)
     await server.response()
-    await server.request(b"POST", b"/", [])
+    await server.request(b"POST", b"/", HOST)
     assert not server.is_reusable
     with pytest.raises(BrokenPipeError):
-        await server.request(b"POST", b"/", [], b"large")
+        await server.request(b"POST", b"/", [*HOST, (b"content-length", b"5")], b"large")
     assert (await server.response()).status == 204 and not server.is_reusable
 
 
@@ -263,6 +270,7 @@ def test_a_response_that_is_cut_or_unclear_fails(reply):
 
 
 @pytest.mark.parametrize("value", [b"a\r\nx: y", b"a\nb", b"a\r"])
-def test_no_line_break_is_written_into_a_head(value):
-    with pytest.raises(NotHttp, match="line break"):
-        encode_head(b"GET / HTTP/1.1", [(b"x", value)])
+async def test_no_line_break_is_written_into_a_head(value):
+    with pytest.raises(NotHttp, match="line break") as caught:
+        await Server(stream := Replay([])).request(b"GET", b"/", [*HOST, (b"x-api-key", b"secret" + value)])
+    assert stream.received == b"" and "secret" not in str(caught.value)

@@ -229,10 +229,21 @@ async def test_a_long_reply_that_nobody_streams_is_charged_once_it_has_begun(can
     assert budget.usage.input_tokens > 0
 
 
-async def test_an_account_that_is_out_of_money_is_not_tried_again(canned, waits):
-    empty = {"error": {"code": 429, "type": "insufficient_quota", "message": "Top up"}}
+@pytest.mark.parametrize(
+    ("cls", "fields"),
+    [
+        (OpenAILLM, {"code": 429, "type": "insufficient_quota"}),
+        (OpenAILLM, {"code": 429, "type": "project_spend_limit_exceeded"}),
+        (
+            AnthropicLLM,
+            {"code": 429, "type": "rate_limit_error", "details": {"error_code": "credit_balance_exhausted"}},
+        ),
+    ],
+)
+async def test_an_account_that_is_out_of_money_is_not_tried_again(canned, waits, cls, fields):
+    empty = {"error": {**fields, "message": "Top up"}}
     with pytest.raises(LLMError, match="Top up") as caught:
-        await OpenAILLM("m", base_url=canned(empty, empty), max_retries=1).invoke(HELLO)
+        await cls("m", base_url=canned(empty, empty), max_retries=1).invoke(HELLO)
     assert (caught.value.status, waits) == (429, [])
 
 
