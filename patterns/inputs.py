@@ -2,10 +2,18 @@
 
 from collections.abc import Mapping
 from copy import deepcopy
-from typing import Any
+from typing import Any, NamedTuple
 
 from pinfold.patterns.definitions import InputField
 from pinfold.patterns.findings import Finding, PatternError
+
+
+class Fault(NamedTuple):
+    """One way in which a value does not fit its field."""
+
+    path: list[str]
+    keyword: str  # of JSON Schema, such as `type` or `enum`
+    message: str
 
 
 def checked_input(fields: Mapping[str, InputField] | None, given: Any, root: str = "input") -> Any:
@@ -15,16 +23,16 @@ def checked_input(fields: Mapping[str, InputField] | None, given: Any, root: str
     whole = InputField(type="object", properties=dict(fields))
     value = _with_defaults(whole, given)
     if problems := faults(whole, value):
-        raise PatternError(*(Finding(".".join([root, *path]), text, "INVALID_INPUT") for path, text in problems))
+        raise PatternError(*(Finding(".".join([root, *path]), text, "INVALID_INPUT") for path, _, text in problems))
     return value
 
 
-def faults(field: InputField, value: Any) -> list[tuple[list[str], str]]:
+def faults(field: InputField, value: Any) -> list[Fault]:
     from jsonschema import Draft202012Validator
 
     validator = Draft202012Validator(_schema(field), format_checker=Draft202012Validator.FORMAT_CHECKER)
     errors = validator.iter_errors(_with_defaults(field, value))
-    return [([str(step) for step in error.absolute_path], error.message[:300]) for error in errors]
+    return [Fault(list(map(str, error.absolute_path)), str(error.validator), error.message[:300]) for error in errors]
 
 
 def has_default(field: InputField) -> bool:
@@ -32,7 +40,7 @@ def has_default(field: InputField) -> bool:
 
 
 def may_be_left_out(field: InputField) -> bool:
-    """So may an object that can be made of defaults alone."""
+    """An optional field may, and so may an object that can be made of defaults alone."""
     inner = (field.properties or {}).values()
     return not field.required or has_default(field) or (bool(inner) and all(map(may_be_left_out, inner)))
 

@@ -10,6 +10,23 @@ from pinfold.patterns.definitions import Pattern
 from pinfold.patterns.findings import Origin, Path
 
 _STRATEGIES = "voting, consensus, merge or first"
+# By the type of pydantic's error. Its context fills the braces.
+_RULES = {
+    "bool_type": "must be a valid boolean",
+    "int_type": "must be a valid integer",
+    "float_type": "must be a valid number",
+    "string_type": "must be a valid string",
+    "list_type": "must be a valid list",
+    "dict_type": "must be a valid dictionary",
+    "model_type": "must be a valid dictionary",
+    "model_attributes_type": "must be a valid dictionary",
+    "finite_number": "must be a finite number",
+    "literal_error": "must be {expected}",
+    "greater_than": "must be greater than {gt:.15g}",
+    "greater_than_equal": "must be greater than or equal to {ge:.15g}",
+    "less_than_equal": "must be less than or equal to {le:.15g}",
+    "value_error": "{error}",
+}
 
 
 def load(data: Mapping[str, Any], lines: dict[Path, int] | None = None) -> Pattern:
@@ -23,7 +40,10 @@ def load(data: Mapping[str, Any], lines: dict[Path, int] | None = None) -> Patte
                 pattern = Pattern.from_wire(document)
         except ValidationError as error:
             problems = {_locate(document, problem["loc"]): problem for problem in error.errors(include_url=False)}
-            origin.rejected.extend(origin.finding(*_explain(path, problem)) for path, problem in problems.items())
+            origin.rejected.extend(
+                origin.finding(*_explain(path, problem, from_file=lines is not None))
+                for path, problem in problems.items()
+            )
             for path in problems:
                 _drop(document, path)
         else:
@@ -40,7 +60,7 @@ def _plain(value: Any) -> Any:
 
 
 def _locate(node: Any, location: Path) -> Path:
-    """Without the names that pydantic adds for the members of a union."""
+    """The path of an error in the document, without the names that pydantic adds for the members of a union."""
     path: list[str | int] = []
     for step in location:
         if (isinstance(node, dict) and step in node) or (isinstance(node, list) and isinstance(step, int)):
@@ -50,7 +70,7 @@ def _locate(node: Any, location: Path) -> Path:
 
 
 def _drop(document: dict[str, Any], path: Path) -> None:
-    """A list goes whole, so that its other items keep their numbers."""
+    """Removes a value that does not fit. A list goes whole, so that its other items keep their numbers."""
     while path and isinstance(path[-1], int) and isinstance(_at(document, path[:-1]), list):
         path = path[:-1]
     if not path:
@@ -63,19 +83,22 @@ def _at(node: Any, path: Path) -> Any:
     try:
         for step in path:
             node = node[step]
-    except (LookupError, TypeError):  # it has gone with something above it
+    except (LookupError, TypeError):  # the value was dropped with something above it
         return None
     return node
 
 
-def _explain(path: Path, problem: ErrorDetails) -> tuple[Path, str, str]:
-    kind, message = problem["type"], problem["msg"].removeprefix("Value error, ").replace("Input should", "must")
+def _explain(path: Path, problem: ErrorDetails, *, from_file: bool) -> tuple[Path, str, str]:
+    """A finding's place, code and message."""
+    kind = problem["type"]
     if kind == "union_tag_not_found":
         return (*path, "strategy"), "REQUIRED_FIELD", f"is required: {_STRATEGIES}"
     if kind == "union_tag_invalid":
         return (*path, "strategy"), "UNKNOWN_STRATEGY", f"must be {_STRATEGIES}"
-    message = f"{message.partition(' or instance of')[0]}, not {str(problem['input'])[:60]!r}"
+    rule = _RULES[kind].format_map(problem.get("ctx", {})) if kind in _RULES else problem["msg"]
+    message = f"{rule}, not {str(problem['input'])[:60]!r}"
     if path[-1:] == ("strategy",):
         return path, "UNKNOWN_STRATEGY", message
-    is_type = kind.endswith("_type") or "must be a number" in message or "type" in problem["loc"][-1:]
+    is_no_time = from_file and kind == "value_error"  # in a file, only a time that is no number raises this
+    is_type = kind.endswith("_type") or is_no_time or problem["loc"][-1:] == ("type",)
     return path, "INVALID_TYPE" if is_type else "INVALID_VALUE", message

@@ -49,7 +49,7 @@ def _read(source: str | bytes, text_keys: Collection[str] = ()) -> tuple[list[An
         if odd := _ODD_SPACE.search(text):
             message = "a no-break space, as in text copied from a web page; type a plain one"
             raise _fault(text.count("\n", 0, odd.start()) + 1, message) from None
-        tab = "'\\t'" in (error.problem or "")
+        tab = error.problem_mark is not None and text.startswith("\t", error.problem_mark.index)
         raise _fault(line, "a tab; indent with spaces" if tab else f"this is not YAML: {error.problem}") from None
     except yaml.reader.ReaderError as error:
         raise _fault(text.count("\n", 0, error.position) + 1, "a control character; remove it") from None

@@ -243,8 +243,8 @@ class _Checker:
         except (re.error, OverflowError, RecursionError) as error:
             self._error((*path, "pattern"), "INVALID_VALUE", f"is not a regular expression: {error}")
         if field.default is not None and len(self._result.errors) == errors_before:
-            for _, message in faults(field, field.default)[:1]:
-                self._error((*path, "default"), "INVALID_TYPE" if "type" in message else "INVALID_VALUE", message)
+            for _, keyword, message in faults(field, field.default)[:1]:
+                self._error((*path, "default"), "INVALID_TYPE" if keyword == "type" else "INVALID_VALUE", message)
 
     def _check_keys(self, value: object, path: Path) -> None:
         if isinstance(value, dict | list):

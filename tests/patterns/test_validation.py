@@ -32,6 +32,12 @@ def found(findings):
         (voting().input({"text": "str"}), "input.text", "INVALID_TYPE"),
         (voting().input({"n": {"type": "integer", "default": "1"}}), "input.n.default", "INVALID_TYPE"),
         (voting().input({"s": {"type": "string", "pattern": "(", "default": ""}}), "input.s.pattern", "INVALID_VALUE"),
+        (
+            voting().input({"s": {"type": "string", "enum": ["a"], "default": "prototype"}}),
+            "input.s.default",
+            "INVALID_VALUE",
+        ),
+        (voting().voting(method="must be a number"), "aggregation.method", "INVALID_VALUE"),
         (voting().parallel(strategy="fast"), "execution.strategy", "UNKNOWN_STRATEGY"),
         (voting().parallel(timeout=-1), "execution.timeout", "INVALID_VALUE"),
         (voting().parallel(wait_for_all=False), "execution.minResults", "REQUIRED_FIELD"),
