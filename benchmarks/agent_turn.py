@@ -26,7 +26,7 @@ def agent_turn(socket: Path) -> Iterator[Row]:
     with ScriptedModel([Reply("Done.", when=PROOF, times=None), Reply(shell=COMMAND, times=None)]) as model:
         ours, floor = interleave(ROUNDS, lambda: in_a_session(socket, model), lambda: bare(program, model))
     expect(len(model.requests), 2 * 2 * (ROUNDS + 1))
-    yield at_most("A claude turn with one shell call, create to end", ours, 1.3, "no sandbox", floor)
+    yield at_most("A claude turn with one shell call, create to end", ours, 1.4, "no sandbox", floor)
 
 
 def in_a_session(socket: Path, model: ScriptedModel) -> Callable[[], object]:

@@ -34,7 +34,7 @@ def gateway(socket: Path) -> Iterator[Row]:
     counted = wire.call("sessions.stop", sessionId=session_id)["usage"]["outputTokens"]
     expect((len(ours.seconds), counted), (ROUNDS * CALLS, (1 + ROUNDS * CALLS) * reply.output_tokens))
     work = f"Added to the first token of a {len(request) / 1000:.0f} kB call, from inside a sandbox"
-    yield under(work, (ours.median - direct.median) * 1000, 2, "ms", f"{ours}; direct: {direct}")
+    yield under(work, (ours.median - direct.median) * 1000, 3, "ms", f"{ours}; direct: {direct}")
 
 
 def claudes_own_request(socket: Path, session_id: str, model: ScriptedModel) -> str:

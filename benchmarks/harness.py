@@ -39,12 +39,15 @@ class Row:
     ours: str
     beside: str
     target: str
-    share: float  # of what the target allows
-    floor_bound: bool = False  # its floor already takes all that is allowed, so a miss does not fail the run
+    share: float | None  # of what the target allows; None for a plain figure, which has no target
 
     @property
     def holds(self) -> bool:
-        return self.share <= 1
+        return self.share is None or self.share <= 1
+
+
+def figure(work: str, ours: Samples, name: str, peer: Samples) -> Row:
+    return Row(work, str(ours), f"{name}: {peer}", f"{ours.median / peer.median:.2f}x, no target", None)
 
 
 def at_most(work: str, ours: Samples, times: float, name: str, floor: Samples) -> Row:
@@ -121,11 +124,11 @@ def peak_mb(process: psutil.Process) -> float:
 
 
 @contextmanager
-def daemon() -> Iterator[Path]:
-    """Yields the socket of a fresh one."""
+def daemon(**more_env: str) -> Iterator[Path]:
+    """Yields the socket of a fresh daemon."""
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "daemon.sock")
-        env = {**os.environ, "PINFOLD_STATE_DIR": f"{folder}/state", "PINFOLD_SOCKET": str(path)}
+        env = {**os.environ, **more_env, "PINFOLD_STATE_DIR": f"{folder}/state", "PINFOLD_SOCKET": str(path)}
         argv = [sys.executable, "-m", "pinfold", "daemon", "--until-stdin-closes"]
         with subprocess.Popen(argv, env=env, stdin=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
             while not path.exists() and process.poll() is None:

@@ -11,11 +11,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from harness import command
+from harness import command, daemon
 
 _FOLDER = Path(__file__).parents[1] / ".cache" / "bench-peers"
 PYTHON = _FOLDER / "python"
 _NODE_MODULES = _FOLDER / "node" / "node_modules"
+BASELINE = "42e7756"  # the commit of an earlier Pinfold; scripts/bench-peers names it too
 
 
 class Http:
@@ -54,6 +55,16 @@ def swe_rex() -> Iterator[Http]:
     argv = [sys.executable, "-m", "swerex", "--auth-token", token]
     with _server(argv, PYTHONPATH=str(PYTHON)) as connection:
         yield Http(connection, f"x-api-key: {token}\r\n")
+
+
+@contextmanager
+def baseline() -> Iterator[Path | None]:
+    """Yields the socket of the daemon at `BASELINE`, or None if that commit could not be installed."""
+    if not (_FOLDER / "baseline" / "installed").exists():
+        yield None
+        return
+    with daemon(PYTHONPATH=str(_FOLDER / "baseline" / "python")) as path:
+        yield path
 
 
 def sandbox_runtime(*argv: str) -> Callable[[], object]:

@@ -56,15 +56,16 @@ def main() -> int:
     for name in arguments.groups or groups:
         with daemon() as socket:
             for row in groups[name](socket):
-                verdict = "yes" if row.holds else "NO"
+                verdict = "" if row.share is None else "yes" if row.holds else "NO"
                 print(f"| {row.work} | {row.ours} | {row.beside} | {row.target} | {verdict} |", flush=True)
-                rows.append(row)
+                if row.share is not None:
+                    rows.append(row)
     if arguments.chart:
         arguments.chart.write_text(chart(rows))
     missed = [row for row in rows if not row.holds]
-    print(f"\n{len(rows) - len(missed)} of {len(rows)} rows hold.")
+    print(f"\n{len(rows) - len(missed)} of {len(rows)} rows with a target hold.")
     print(f"Other virtual machines took {psutil.cpu_times_percent().steal:.1f}% of the CPU time.")
-    return int(any(not row.floor_bound for row in missed))
+    return int(bool(missed))
 
 
 if __name__ == "__main__":
