@@ -94,8 +94,11 @@ class Provisioner:
             self._progress("workspace", f"{'reading' if sandbox.is_direct else 'copying'} {plan.cwd}")
             source = Source(Path(plan.cwd), plan.workspace, list(self._context.private_paths()), plan.loan is not None)
         await sandbox.workspace.capture(source, self._context.cache)
+        state = sandbox.workspace.shelf.load()
+        for error_type, message in state.warnings.items():
+            self._journal.emit(events.ErrorEvent(error_type=error_type, message=message, recoverable=True))
         if plan.loan:
-            own = sandbox.workspace.shelf.load().lent
+            own = state.lent
             more = [f"{len(own) - _MOST_NAMED} more of the project's"] if len(own) > _MOST_NAMED else []
             if names := [*plan.loan.names, *own[:_MOST_NAMED], *more]:
                 self._progress(

@@ -6,7 +6,7 @@ import stat
 import struct
 import time
 from collections.abc import Iterable
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from anyio.from_thread import check_cancelled
 
@@ -39,10 +39,23 @@ def stamp_of_text(text: bytes) -> bytes:
     return hashlib.sha256(text).digest()
 
 
+def _stamp_of(status: os.stat_result) -> bytes:
+    return _STAMP.pack(status.st_ino, status.st_size, status.st_mtime, status.st_ctime_ns)
+
+
 class BaseWriter:
     """With the catalog and size of a `base`, it leaves out what that has, and so writes a delta."""
 
-    def __init__(self, file: BinaryIO, max_bytes: int, base: Catalog | None = None, base_bytes: int = 0) -> None:
+    def __init__(
+        self,
+        file: BinaryIO,
+        max_bytes: int,
+        base: Catalog | None = None,
+        base_bytes: int = 0,
+        known: dict[str, Any] | None = None,
+    ) -> None:
+        self.known = known  # what the capture that wrote the base had `learned`
+        self.learned: dict[str, Any] = {}  # as JSON
         self._file = file
         self._max_bytes = max_bytes
         self._base = base or {}
@@ -91,28 +104,26 @@ class BaseWriter:
         self._start(kind, path, size, stamp, 0, indexed)
         self._file.writelines(chunks)
 
+    def add_file(
+        self, kind: bytes, path: bytes, file: BinaryIO, stamp: bytes, *, mtime_ns: int = 0, indexed: bool = False
+    ) -> None:
+        size = os.fstat(file.fileno()).st_size
+        self._start(kind, path, size, stamp, mtime_ns, indexed)
+        os.lseek(file.fileno(), 0, os.SEEK_SET)
+        self._write_content(path, file.fileno(), size)
+
+    def has_copy(self, path: bytes, status: os.stat_result) -> bool:
+        return self._base.get(path, _DELETED)[3] == _stamp_of(status)
+
     def data(self, path: bytes, data: bytes) -> None:
         if not self.reuse(path, stamp := stamp_of_text(data)):
             self.add(archive.FILE, path, len(data), [data], stamp)
 
-    def copy(
-        self,
-        folder: int,
-        name: bytes,
-        path: bytes,
-        status: os.stat_result,
-        *,
-        indexed: bool = False,
-        stamp: bytes = b"",
-    ) -> None:
+    def copy(self, folder: int, name: bytes, path: bytes, status: os.stat_result, *, indexed: bool = False) -> None:
         """`status` is from before this call, so that a change made meanwhile shows next time."""
-        if not stamp:
-            stamp = _STAMP.pack(status.st_ino, status.st_size, status.st_mtime, status.st_ctime_ns)
-            if self.reuse(path, stamp, indexed=indexed):
-                return
-            stamp = stamp if self.is_settled(status.st_ctime_ns) else UNTRUSTED
-        elif self.reuse(path, stamp, indexed=indexed):
+        if self.reuse(path, stamp := _stamp_of(status), indexed=indexed):
             return
+        stamp = stamp if self.is_settled(status.st_ctime_ns) else UNTRUSTED
         if path in self._seen and not indexed:  # asked for twice
             return
         is_link = stat.S_ISLNK(status.st_mode)
@@ -128,8 +139,7 @@ class BaseWriter:
             return
         try:
             self._start(kind_of(status), path, status.st_size, stamp, status.st_mtime_ns, indexed)
-            if not archive.write_content(self._file, fd, status.st_size):
-                raise Conflict(f"{os.fsdecode(path)!r} shrank while it was being copied; try again")
+            self._write_content(path, fd, status.st_size)
         finally:
             os.close(fd)
 
@@ -155,6 +165,10 @@ class BaseWriter:
             self._file.write(archive.record(archive.DELETED, path))
             if parent := path.rpartition(b"/")[0]:  # unpacking the deletion may take it away
                 self._file.write(archive.record(archive.FOLDER, parent))
+
+    def _write_content(self, path: bytes, fd: int, size: int) -> None:
+        if not archive.write_content(self._file, fd, size):
+            raise Conflict(f"{os.fsdecode(path)!r} shrank while it was being copied; try again")
 
     def _start(self, kind: bytes, path: bytes, size: int, stamp: bytes, mtime_ns: int, indexed: bool) -> None:
         if len(self.written) % 64 == 0 or size > archive.CHUNK:

@@ -2,7 +2,9 @@
 
 import os
 import stat
+import tempfile
 from collections.abc import Sequence
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,8 +17,14 @@ from pinfold.sandbox.guest.ignore import Rules
 from pinfold.sandbox.guest.tree import MAX_NOTES
 from pinfold.sandbox.guest.tree_walk import Folder, Scope, Walk
 from pinfold.sandbox.workspace.base import BaseWriter, Unreadable
+from pinfold.sandbox.workspace.checkout import credentials
+from pinfold.sandbox.workspace.checkout.commit_files import is_named
+from pinfold.sandbox.workspace.checkout.git_dir import GitDir
+from pinfold.sandbox.workspace.checkout.operation import read_operation
+from pinfold.sandbox.workspace.checkout.whole import Checkout
+from pinfold.sandbox.workspace.git import Background
 from pinfold.sandbox.workspace.lending import Lending
-from pinfold.sandbox.workspace.repository import GITLINK, Repository, blaming
+from pinfold.sandbox.workspace.repository import GITLINK, Repository, blaming, read_small
 from pinfold.sandbox.workspace.shelf import INDEX, SCOPE, UNTRACKED, Index, Shelf, State
 
 
@@ -45,13 +53,13 @@ class Source:
 def capture_folder(source: Source, writer: BaseWriter, shelf: Shelf) -> State:
     """Blocks. Puts the index and the scope on the shelf, and returns the state to commit."""
     root = check_folder(source.cwd)
-    with blaming(root):
+    with blaming(root), ExitStack() as resources:
         repository = Repository.around(root)
-        capture = _Capture(root, source, writer, shelf.folder)
+        capture = _Capture(root, source, writer, shelf.folder, resources)
         capture.exclude([*source.exclude, shelf.folder])
         commit = _find_commit(root, repository, source.settings)
         capture.run(repository, commit)
-        git_start = _describe_start(repository, commit, capture.scope) if repository else None
+        git_start = capture.describe_start() if repository else None
     writer.finish()
     (shelf.folder / INDEX).write_bytes(Index.encode(writer.indexed))
     (shelf.folder / SCOPE).write_bytes(archive.OPENING + capture.scope.encode())
@@ -59,25 +67,13 @@ def capture_folder(source: Source, writer: BaseWriter, shelf: Shelf) -> State:
     if len(capture.notes) > MAX_NOTES:
         notes.append(f"{len(capture.notes) - MAX_NOTES} more starting files were left out")
     state = State(has_base=True, object_format=repository.object_format if repository else "sha1", notes=notes)
+    state.warnings = capture.warnings()
     if git_start:
         state.git_start = git_start
-        (shelf.folder / UNTRACKED).write_bytes(
-            b"" if commit else b"".join(path + b"\0" for path in capture.untracked())
-        )
+        (shelf.folder / UNTRACKED).write_bytes(b"" if commit else b"".join(path + b"\0" for path in capture.untracked))
     if capture.lending:
         state.lent, state.mounted = capture.lending.copied, capture.lending.mounted
     return state
-
-
-def _describe_start(repository: Repository, commit: str | None, scope: Scope) -> dict[str, str | None]:
-    branch = None if commit else repository.git.optional("symbolic-ref", "--quiet", "HEAD")
-    first, _, name = scope.refs.get(b"", b"").partition(b"\n")[0].partition(b" ")
-    return {
-        "commit": commit or repository.commit_of("HEAD"),
-        "branch": branch.removeprefix(b"refs/heads/").decode(errors="replace") if branch else None,
-        "subfolder": repository.lead.decode(errors="replace"),
-        "base": first.decode() if name == b"HEAD" else None,
-    }
 
 
 def check_folder(cwd: Path) -> Path:
@@ -103,13 +99,24 @@ def _find_commit(root: Path, repository: Repository | None, settings: WorkspaceS
 
 
 class _Capture:
-    def __init__(self, root: Path, source: Source, writer: BaseWriter, scratch: Path) -> None:
+    def __init__(self, root: Path, source: Source, writer: BaseWriter, scratch: Path, resources: ExitStack) -> None:
         settings = source.settings
-        self._root, self._writer, self._scratch = root, writer, scratch
+        self._root, self._writer = root, writer
+        self._scratch = resources.enter_context(tempfile.TemporaryDirectory(dir=scratch))
+        self._open_files = resources.enter_context(ExitStack())
+        self._background = resources.enter_context(closing(Background()))  # ends before what its threads use
         self._direct = settings.mode == "direct"
         self._include = Rules(os.fsencode("\n".join(settings.include))) if settings.include else None
         self._excluded: set[bytes] = set()
         self._repositories: dict[bytes, Repository] = {}
+        self._checkouts: dict[bytes, Checkout] = {}
+        self._submodules: set[bytes] = set()  # the prefixes of the user's own, however deep
+        self._skipped: list[bytes] = []  # tracked paths that git does not expect in the working tree
+        self._credentials: list[bytes] = []
+        self._lacking: list[bytes] = []
+        self._mentions_filter = False
+        self._has_commit = settings.ref is not None
+        self.untracked: list[bytes] = []
         self._on_disk = Scope()  # what counts in the user's folder
         self.scope = Scope()  # what will count in the sandbox
         self.notes: list[str] = []
@@ -125,24 +132,59 @@ class _Capture:
         self.scope.hidden |= self._excluded
 
     def run(self, repository: Repository | None, commit: str | None) -> None:
-        if repository:
-            self._adopt(b"", repository)
         if repository and commit:
+            self._repositories[b""] = repository
             self._write_commit(b"", repository, commit)
             self._list_base()
         if not commit or self._include or self.lending:
+            if repository:
+                self._adopt(b"", repository)
             self._walk(with_files=not commit)
         if not commit:
             self._list_base()
             self.scope.outer_rules = self._on_disk.outer_rules
-            for prefix, each in self._repositories.items():
-                if not self._direct:
-                    self.scope.refs[prefix] = each.write_git_dir(self._writer, prefix, None, self._scratch)
+            self.scope.sparse = {path for path in self._skipped if not self.scope.has_file(path)}
+            for prefix, checkout in self._checkouts.items():
+                self.scope.refs[prefix] = checkout.write_git_dir(mentions_filter=self._mentions_filter)
         if self.lending:
             self.lending.write(self._writer)
 
-    def untracked(self) -> list[bytes]:
-        return [path for path in self._writer.indexed if not self._on_disk.has_file(path)]
+    def describe_start(self) -> dict[str, str | None]:
+        repository = self._repositories[b""]
+        if checkout := self._checkouts.get(b""):
+            git_dir = checkout.git_dir
+            commit, branch, base, operation = git_dir.start, git_dir.branch, git_dir.head, git_dir.operation
+        else:
+            commit, branch, base, operation = repository.head(), repository.branch(), None, read_operation(repository)
+        return {
+            "commit": commit,
+            "branch": branch.removeprefix(b"refs/heads/").decode(errors="replace") if branch else None,
+            "subfolder": repository.lead.decode(errors="replace"),
+            "in_progress": operation.name,
+            "base": base,
+        }
+
+    def warnings(self) -> dict[str, str]:
+        found = {}
+        if self._credentials:
+            found["credentials_found"] = credentials.describe(self._credentials, is_direct=self._direct)
+        if self._lacking:
+            found["content_unavailable"] = (
+                f"{credentials.list_names(self._lacking)} stayed out of the sandbox, since git's filter cannot give "
+                "the content at that ref on this machine\nrun `git lfs fetch` for the ref, or unlock the repository"
+            )
+        return found
+
+    def _begin_checkout(self, prefix: bytes, repository: Repository, commit: str | None) -> Checkout:
+        scratch = Path(tempfile.mkdtemp(dir=self._scratch))
+        git_dir = GitDir(repository, prefix, commit, scratch, self._open_files)
+        is_users = not prefix or prefix in self._submodules
+        self._checkouts[prefix] = Checkout(git_dir, self._writer, self._background, is_users=is_users)
+        return self._checkouts[prefix]
+
+    def _note_submodule(self, parent: bytes, prefix: bytes) -> None:
+        if not parent or parent in self._submodules:
+            self._submodules.add(prefix)
 
     def _list_base(self) -> None:
         for path in self._writer.indexed:
@@ -151,25 +193,34 @@ class _Capture:
     def _adopt(self, prefix: bytes, repository: Repository) -> None:
         self._repositories[prefix] = repository
         self._on_disk.outer_rules[prefix] = repository.outer_rules
+        if not self._direct and not self._has_commit:
+            self._begin_checkout(prefix, repository, None)
         # A `.git` file can name a folder among the files, whose configuration would then be copied as it is.
         git_dirs = {repository.git_dir, repository.common_dir}
         self.exclude([path for path in git_dirs if path.name != ".git" and self._root in path.parents])
         excluded = tuple(path + b"/" for path in self._excluded)
-        for name, mode in repository.tracked.items():
+        submodules = {}
+        for about, name in repository.entries():
             path = prefix + name
-            if (path + b"/").startswith(excluded):
+            if excluded and (path + b"/").startswith(excluded):
                 continue
-            if mode != GITLINK:
-                self._on_disk.add(path)
+            if about[2:8] == GITLINK:
+                submodules[path + b"/"] = path + b"/.git"
                 continue
-            self._on_disk.add(path + b"/.git")  # a submodule is entered even where a rule ignores it
-            self._meet_repository(path + b"/")
+            self._on_disk.add(path)
+            if about[0] in b"Ss":
+                self._skipped.append(path)
+        for inner, marker in submodules.items():
+            self._on_disk.add(marker)  # a submodule is entered even where a rule ignores it
+            self._note_submodule(prefix, inner)
+            self._meet_repository(inner)
 
     def _nested(self, prefix: bytes) -> Repository | None:
         folder = self._root / os.fsdecode(prefix)
         found = Repository.at(folder) if folder.resolve() == folder else None
         # A `.git` file can name any repository on this machine, and copying would hand that to the agent.
-        homes = [self._root, *(known.common_dir for known in self._repositories.values())]
+        known = [*self._repositories.values(), *(each.git_dir.repository for each in self._checkouts.values())]
+        homes = [self._root, *(each.common_dir for each in known)]
         if found and not any(found.common_dir.is_relative_to(home) for home in homes):
             self.notes.append(archive.describe(prefix + b".git", "it points to a repository outside the folder"))
             return None
@@ -177,15 +228,21 @@ class _Capture:
 
     def _meet_repository(self, prefix: bytes) -> None:
         if prefix and prefix not in self._repositories and (found := self._nested(prefix)):
+            if prefix not in self._submodules:
+                found.forget_own_paths()
             self._adopt(prefix, found)
 
     def _write_commit(self, prefix: bytes, repository: Repository, commit: str) -> None:
-        submodules, notes = repository.write_commit(self._writer, prefix, commit)
-        self.notes += notes
+        checkout = self._begin_checkout(prefix, repository, commit)
+        files = checkout.write_commit()
+        self.notes += files.notes
+        self._lacking += [prefix + path for path in files.lacking]
+        self.scope.sparse.update(prefix + path for path in (*files.sparse, *files.lacking))
         self.scope.outer_rules[prefix] = repository.outer_rules
-        self.scope.refs[prefix] = repository.write_git_dir(self._writer, prefix, commit, self._scratch)
-        for name, pinned in submodules.items():
+        self.scope.refs[prefix] = checkout.write_git_dir(mentions_filter=files.uses_filters)
+        for name, pinned in files.submodules.items():
             self._writer.folder(prefix + name)
+            self._note_submodule(prefix, prefix + name + b"/")
             submodule = self._nested(prefix + name + b"/")
             if submodule and submodule.commit_of(pinned):
                 self._write_commit(prefix + name + b"/", submodule, pinned)
@@ -198,10 +255,7 @@ class _Capture:
         try:
             for folder in walk.folders(root):
                 if with_files:
-                    if folder.prefix:
-                        self._writer.folder(folder.prefix[:-1])
-                    for name, status in folder.files.items():
-                        self._copy(folder, folder.prefix + name, status, indexed=True)
+                    self._copy_files(folder)
                 for name, status in folder.ignored.items():
                     path = folder.prefix + name
                     if self._direct:  # the agent sees it, and no change to the rules should make it look new
@@ -214,6 +268,44 @@ class _Capture:
             os.close(root)
         self.notes += walk.notes
         self.scope.hidden |= walk.unseen
+
+    def _copy_files(self, folder: Folder) -> None:
+        prefix, tracked = folder.prefix, self._on_disk.files.get(folder.prefix, ())
+        if prefix:
+            self._writer.folder(prefix[:-1])
+        if b".gitattributes" in folder.files and not self._mentions_filter:
+            self._mentions_filter = b"filter=" in read_small(self._root / os.fsdecode(prefix + b".gitattributes"))
+        for name, status in folder.files.items():
+            path = prefix + name
+            if name not in tracked:
+                if self._looks_secret(folder, name, status) and self._withhold(folder, path, status):
+                    continue
+                if self._repositories:
+                    self.untracked.append(path)
+            self._copy(folder, path, status, indexed=True)
+
+    def _looks_secret(self, folder: Folder, name: bytes, status: os.stat_result) -> bool:
+        if not stat.S_ISREG(status.st_mode) or not status.st_size:
+            return False
+        if credentials.has_telling_name(name):
+            return True
+        # Without git, a file is in the base only if it passed this test then.
+        is_cleared = not self._repositories and not self._direct and not self._include
+        if is_cleared and self._writer.has_copy(folder.prefix + name, status):
+            return False
+        return credentials.has_telling_content(folder.fd, folder.prefix + name, status.st_size)
+
+    def _withhold(self, folder: Folder, path: bytes, status: os.stat_result) -> bool:
+        """Whether the file stays out of the patch. In direct mode the agent has it anyway, and its edits must show."""
+        is_asked_for = self._include and self._is_included(path, is_folder=False)
+        if not is_asked_for:
+            self._credentials.append(path)
+        if self._direct:
+            return False
+        self.scope.hidden.add(path)
+        if is_asked_for:
+            self._copy(folder, path, status, indexed=False)
+        return True
 
     def _bring(self, folder: Folder, path: bytes, status: os.stat_result) -> None:
         """Copy what `include` names, at or under an ignored path."""
@@ -242,8 +334,7 @@ class _Capture:
         folders = list(archive.parents(path))
         if path in self.scope.folders or any(map(self.scope.has_file, [path, *folders])):
             return False  # the ref has something there
-        verdicts = (self._include.verdict(each, is_folder or each != path) for each in (path, *folders))
-        return next((verdict for verdict in verdicts if verdict is not None), False)
+        return is_named(self._include, path, is_folder=is_folder)
 
     def _copy(self, folder: Folder, path: bytes, status: os.stat_result, *, indexed: bool) -> None:
         try:

@@ -4,6 +4,7 @@ The cache keeps one base for each folder. A session shares that file, and has a 
 """
 
 import hashlib
+import json
 import secrets
 from contextlib import suppress
 from pathlib import Path
@@ -19,6 +20,7 @@ from pinfold.sandbox.workspace.catalog import read_catalog, write_catalog
 from pinfold.sandbox.workspace.shelf import BASE, CATALOGS, DELTA, Shelf, State
 
 _ID = "id"  # of a cached base
+_KNOWN = "known"  # what its capture learned, for the next
 _SHARED = (BASE, CATALOGS[BASE])
 
 
@@ -28,31 +30,32 @@ async def freeze(source: Source, shelf: Shelf, cache: Cache, max_bytes: int) -> 
     place = (check_folder(source.cwd), sorted(source.exclude))
     kind = (VERSION, place, settings.mode, settings.ref is None, settings.include, source.lends)
     async with cache.entry(f"base-{hashlib.sha256(ascii(kind).encode()).hexdigest()[:24]}") as entry:
-        if entry.exists():
+        if (entry / _KNOWN).exists():
             with suppress(Outgrown):
                 return await run_sync(_write_delta, source, shelf, entry, max_bytes)
-            await cache.discard(entry)
-        state = await run_sync(_write_base, source, shelf, max_bytes)
+        await cache.discard(entry)
+        state, learned = await run_sync(_write_base, source, shelf, max_bytes)
         async with cache.draft() as draft:
             for name in _SHARED:
                 await run_sync(share, shelf.folder / name, draft / name)
             (draft / _ID).write_text(state.archive_ids[BASE])
+            (draft / _KNOWN).write_text(learned)
             draft.rename(entry)
         return state
 
 
-def _write_base(source: Source, shelf: Shelf, max_bytes: int) -> State:
+def _write_base(source: Source, shelf: Shelf, max_bytes: int) -> tuple[State, str]:
     with open(shelf.folder / BASE, "xb", buffering=archive.CHUNK) as file:
         state = capture_folder(source, writer := BaseWriter(file, max_bytes), shelf)
     write_catalog(shelf.folder / CATALOGS[BASE], writer.written)
     state.archive_ids = {BASE: secrets.token_hex(12)}
-    return state
+    return state, json.dumps(writer.learned)
 
 
 def _write_delta(source: Source, shelf: Shelf, entry: Path, max_bytes: int) -> State:
-    base_id = (entry / _ID).read_text()
+    base_id, known = (entry / _ID).read_text(), json.loads((entry / _KNOWN).read_bytes())
     with open(shelf.folder / DELTA, "wb", buffering=archive.CHUNK) as file:
-        writer = BaseWriter(file, max_bytes, read_catalog(entry / CATALOGS[BASE]), (entry / BASE).stat().st_size)
+        writer = BaseWriter(file, max_bytes, read_catalog(entry / CATALOGS[BASE]), (entry / BASE).stat().st_size, known)
         state = capture_folder(source, writer, shelf)
     for name in _SHARED:
         share(entry / name, shelf.folder / name)

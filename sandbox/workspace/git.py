@@ -1,20 +1,27 @@
-"""Runs git on the host so that nothing in a repository's configuration is executed. Calls block."""
+"""Runs git on the host so that it runs no hook or monitor, and fetches nothing. Calls block."""
 
 import contextlib
+import copy
 import os
 import subprocess
 import tempfile
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
 from pathlib import Path
-from typing import IO
+from typing import IO, Self, TypeVar
 
 import anyio
 
 from pinfold.contract.errors import PinfoldError, TooLarge, Unsupported
 
 TIME_LIMIT_S = 120.0
+
+T = TypeVar("T")
+
+_BACKGROUND_THREADS = 2
+_this_thread = threading.local()
 
 _SETTINGS = ("core.fsmonitor=", "core.hooksPath=/dev/null", "core.splitIndex=false", "core.untrackedCache=false")
 _ENVIRONMENT = {
@@ -52,6 +59,38 @@ class Git:
         (folder / "config").write_text(format_config(object_format) + "[core]\nbare = true\n")
         alone = {"HOME": str(folder), "GIT_CONFIG_NOSYSTEM": "1", "GIT_ATTR_NOSYSTEM": "1"}
         return cls([f"--git-dir={folder}"], folder, alone)
+
+    def using(self, settings: Mapping[str, str] | None = None, /, **variables: str) -> Self:
+        """With more configuration, and more environment."""
+        git = copy.copy(self)
+        git._environment = environment = {**self._environment, **variables}
+        for key, value in (settings or {}).items():  # `-c` would split a filter's name at an equals sign
+            count = int(environment.get("GIT_CONFIG_COUNT", 0))
+            environment |= {f"GIT_CONFIG_KEY_{count}": key, f"GIT_CONFIG_VALUE_{count}": value}
+            environment["GIT_CONFIG_COUNT"] = str(count + 1)
+        return git
+
+    def working_in(self, folder: Path) -> Self:
+        git = copy.copy(self)
+        git._argv, git._cwd = [*self._argv, f"--work-tree={folder}"], folder
+        return git
+
+    def run(self, *arguments: str, stdin: int | IO[bytes] = subprocess.DEVNULL, stdout: IO[bytes]) -> None:
+        """Unlike `output`, it can be cancelled while git is at work."""
+        with self.running(*arguments, stdin=stdin, stdout=stdout):
+            pass
+
+    def records(self, *arguments: str, stdin: bytes = b"") -> Iterator[bytes]:
+        """Those that end in a NUL, as they come."""
+        with tempfile.TemporaryFile() as source:
+            source.write(stdin)
+            source.seek(0)
+            with self.running(*arguments, stdin=source, stdout=subprocess.PIPE) as process:
+                assert process.stdout
+                rest = b""
+                while chunk := process.stdout.read(2**16):
+                    *whole, rest = (rest + chunk).split(b"\0")
+                    yield from whole
 
     def output(self, *arguments: str, stdin: bytes = b"") -> bytes:
         with tempfile.TemporaryFile() as source:
@@ -110,6 +149,28 @@ class Git:
                 raise GitFailed(f"git {arguments[0]} failed: {stderr.read(1000).decode(errors='replace').strip()}")
 
 
+class Background:
+    """Threads that wait for git. `close` ends their work."""
+
+    def __init__(self) -> None:
+        self._stopped = threading.Event()
+        self._pool = ThreadPoolExecutor(
+            _BACKGROUND_THREADS, initializer=lambda: setattr(_this_thread, "stopped", self._stopped)
+        )
+
+    def start(self, work: Callable[[T], None], argument: T) -> Future[None]:
+        return self._pool.submit(work, argument)
+
+    def wait(self, work: Future[None]) -> None:
+        while not wait([work], 0.05).done:
+            _check_cancelled()
+        work.result()
+
+    def close(self) -> None:
+        self._stopped.set()
+        self._pool.shutdown(cancel_futures=True)
+
+
 def format_config(object_format: str) -> str:
     if object_format == "sha1":
         return "[core]\nrepositoryformatversion = 0\n"
@@ -117,6 +178,8 @@ def format_config(object_format: str) -> str:
 
 
 def _check_cancelled() -> None:
+    if (stopped := getattr(_this_thread, "stopped", None)) and stopped.is_set():
+        raise CancelledError
     with contextlib.suppress(anyio.NoEventLoopError):  # not on one of anyio's threads
         anyio.from_thread.check_cancelled()
 

@@ -1,11 +1,9 @@
-"""Reads a user's repository, and gives its copy a `.git` that stands alone and holds no secret. Calls block."""
+"""Reads a user's repository. Calls block."""
 
 import contextlib
 import os
 import re
 import stat
-import subprocess
-import tempfile
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
@@ -13,19 +11,12 @@ from pathlib import Path
 from pinfold.contract.errors import InvalidParams, NotFound
 from pinfold.sandbox.guest import archive
 from pinfold.sandbox.guest.ignore import MAX_RULES_BYTES, Layer, Rules, is_ignored
-from pinfold.sandbox.workspace.base import BaseWriter, Unreadable, stamp_of_text
-from pinfold.sandbox.workspace.git import Git, GitFailed, format_config
+from pinfold.sandbox.workspace.git import Git, GitFailed
 
 GITLINK = b"160000"
 
-_HARMLESS_KEY = re.compile(
-    rb"core\.(autocrlf|eol|filemode|symlinks)|user\.(name|email)|branch\..+\.merge"
-    rb"|remote\..+\.(fetch|promisor|partialclonefilter)|submodule\..+\.active"
-)
-_SPARSE_KEY = re.compile(rb"core\.sparsecheckout(cone)?|index\.sparse")
-_URL_KEY = re.compile(rb"(remote|submodule)\..+\.url|branch\..+\.remote")
-_OBJECT_FOLDER = re.compile(rb"[0-9a-f]{2}|pack")
-_OBJECT_FILE = re.compile(rb"[0-9a-f]{38,62}|[\w-]+\.(pack|idx|rev|promisor)")
+_PATH_KEYS = (b"core.excludesfile", b"core.attributesfile", b"lfs.storage")
+_FALSE = (b"false", b"no", b"off", b"0", b"", b"input")
 
 
 class Repository:
@@ -58,28 +49,82 @@ class Repository:
         entries = (entry.partition(b"\n") for entry in self.git.output("config", "--list", "-z").split(b"\0")[:-1])
         return [(key, value if separator else b"true") for key, separator, value in entries]
 
+    @cached_property
+    def settings(self) -> dict[bytes, bytes]:
+        """The value that counts, for each key."""
+        return dict(self.config)
+
+    def forget_own_paths(self) -> None:
+        """For a repository that anyone may have made: it must not choose files of the host's to be copied."""
+        for key in self.settings.keys() & _PATH_KEYS:
+            self.settings[key] = self.git.optional("config", "--global", "--includes", "--get", key.decode()) or b""
+
+    def is_set(self, key: bytes) -> bool:
+        return self.settings.get(key, b"").lower() not in _FALSE
+
     @property
     def object_format(self) -> str:
-        return "sha256" if dict(self.config).get(b"extensions.objectformat") == b"sha256" else "sha1"
+        return "sha256" if self.settings.get(b"extensions.objectformat") == b"sha256" else "sha1"
+
+    @cached_property
+    def is_partial(self) -> bool:
+        return any(key.endswith((b".promisor", b".partialclone")) and self.is_set(key) for key in self.settings)
+
+    @cached_property
+    def shallow(self) -> bytes:
+        """The commits at which a shallow clone's history ends."""
+        return read_small(self.common_dir / "shallow", limit=-1)
+
+    def is_ours(self) -> bool:
+        """Whether this user owns it. Git, too, obeys no configuration of another's."""
+        places = (self.top, self.top / ".git", self.git_dir, self.common_dir, self.common_dir / "config")
+        return all(place.stat().st_uid == os.geteuid() for place in places if place.exists())
+
+    def entries(self) -> Iterator[tuple[bytes, bytes]]:
+        return entries_of(self.git, self.lead)
 
     @cached_property
     def tracked(self) -> dict[bytes, bytes]:
         """The mode of each path in the index."""
-        entries = (entry.partition(b"\t") for entry in self.git.output("ls-files", "-z", "--stage").split(b"\0")[:-1])
-        return {path[len(self.lead) :]: about[:6] for about, _, path in entries if path.startswith(self.lead)}
+        return {path: about[2:8] for about, path in self.entries()}
+
+    def announced(self) -> set[bytes]:
+        """The paths of `git add --intent-to-add` that are in the working tree."""
+        empty = self.git.output("hash-object", "-t", "tree", "--stdin").decode().strip()
+        listing = ("diff-index", "--cached", "--name-only", "-z")
+        paths = set(self.git.records(*listing, "--ita-visible-in-index", empty))
+        paths.difference_update(self.git.records(*listing, "--ita-invisible-in-index", empty))
+        ours = (path for path in paths if path.startswith(self.lead) and os.path.lexists(self.top / os.fsdecode(path)))
+        return {path[len(self.lead) :] for path in ours}
 
     @cached_property
     def outer_rules(self) -> list[tuple[bytes, bytes]]:
         """The ignore rules that lie outside the folder, weakest first, each with the way from there to here."""
-        config_home = Path(os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config"))
-        configured = dict(self.config).get(b"core.excludesfile")
-        personal = self.top / os.fsdecode(os.path.expanduser(configured)) if configured else config_home / "git/ignore"
-        rules = [(self.lead, _read_small(personal)), (self.lead, _read_small(self.common_dir / "info/exclude"))]
+        files = (self.personal_file(b"core.excludesfile", "ignore"), self.common_dir / "info/exclude")
+        return [*((self.lead, read_small(file)) for file in files), *self.files_above(b".gitignore")]
+
+    def personal_file(self, key: bytes, default_name: str) -> Path:
+        if configured := self.settings.get(key):
+            return self.top / os.fsdecode(os.path.expanduser(configured))
+        return Path(os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config"), "git", default_name)
+
+    def files_above(self, name: bytes, commit: str | None = None) -> Iterator[tuple[bytes, bytes]]:
+        """From the top down: the way from each parent folder to here, and the text of its file of that name."""
         parts = self.lead.split(b"/")
         for depth in range(len(parts) - 1):
-            file = self.top / os.fsdecode(b"/".join([*parts[:depth], b".gitignore"]))
-            rules.append((b"/".join(parts[depth:]), b"" if file.is_symlink() else _read_small(file)))
-        return rules
+            path = os.fsdecode(b"/".join([*parts[:depth], name]))
+            if commit:
+                text = self.git.optional("cat-file", "blob", f"{commit}:{path}") or b""
+            else:
+                text = b"" if (self.top / path).is_symlink() else read_small(self.top / path)
+            yield b"/".join(parts[depth:]), text
+
+    def head(self) -> str | None:
+        found = self.git.optional("rev-parse", "--verify", "--quiet", "HEAD^{commit}")
+        return found.decode() if found else None
+
+    def branch(self) -> bytes | None:
+        return self.git.optional("symbolic-ref", "--quiet", "HEAD")
 
     def commit_of(self, ref: str) -> str | None:
         found = self.git.optional("rev-parse", "--verify", "--quiet", "--end-of-options", ref)
@@ -121,124 +166,6 @@ class Repository:
         paths.update(hooks, (hook for folder in hooks for hook in folder.glob("*")))
         return paths | {path.resolve() for path in paths}
 
-    def write_git_dir(self, writer: BaseWriter, prefix: bytes, commit: str | None, scratch: Path) -> bytes:
-        """With a commit, HEAD is detached there; else HEAD and the index are the user's. Returns its `Scope.refs`."""
-        target = prefix + b".git/"
-        for name in (b"objects/info", b"objects/pack", b"refs/heads", b"refs/tags"):
-            writer.folder(target + name)
-        writer.data(target + b"config", self._harmless_config(sparse=not commit and not self.lead))
-        excludes = (_seen_from(lead, text) for lead, text in self.outer_rules)
-        writer.data(target + b"info/exclude", b"\n".join(excludes))
-        with tempfile.TemporaryDirectory(dir=scratch) as folder:
-            if self.lead:
-                return self._write_subtree(writer, target, commit or self.commit_of("HEAD"), Path(folder))
-            refs = self._write_refs(writer, target, commit)
-            if commit:
-                self._borrower(Path(folder)).output("read-tree", commit)
-                _copy(writer, Path(folder), rb"index", target)
-            else:
-                _copy(writer, self.git_dir, rb"index|sharedindex\.[0-9a-f]+", target)
-                _copy(writer, self.git_dir / "info", rb"sparse-checkout", target + b"info/")
-        _copy(writer, self.common_dir, rb"shallow", target)
-        # Last, so that a commit made meanwhile leaves no ref without its objects.
-        for objects in self._object_folders():
-            for name in filter(_OBJECT_FOLDER.fullmatch, os.listdir(bytes(objects))):
-                _copy(writer, objects / name.decode(), _OBJECT_FILE.pattern, b"%sobjects/%s/" % (target, name))
-        return refs
-
-    def _write_refs(self, writer: BaseWriter, target: bytes, commit: str | None) -> bytes:
-        packed = []
-        for line in self.git.output("for-each-ref", "--format=%(objectname) %(refname) %(symref)").splitlines():
-            object_id, name, points_to = line.split(b" ")
-            if points_to:
-                writer.data(target + name, b"ref: %s\n" % points_to)
-            elif name != b"refs/stash":
-                packed.append(b"%s %s\n" % (object_id, name))
-        writer.data(target + b"packed-refs", b"".join(packed))
-        branch = None if commit else self.git.optional("symbolic-ref", "--quiet", "HEAD")
-        head = b"ref: " + branch if branch else (commit or self.require("HEAD")).encode()
-        writer.data(target + b"HEAD", head + b"\n")
-        tip = commit or self.commit_of("HEAD")
-        return b"".join([*([b"%s HEAD\n" % tip.encode()] if tip else []), *packed])
-
-    def _write_subtree(self, writer: BaseWriter, target: bytes, commit: str | None, scratch: Path) -> bytes:
-        """One commit of this folder alone, so that `git diff` works and the rest of the history stays out."""
-        writer.data(target + b"HEAD", b"ref: refs/heads/main\n")
-        tree = commit and self.tree_at(commit)
-        if not tree:
-            return b""
-        git = self._borrower(scratch)
-        text = f"tree {tree}\nauthor Pinfold <> 0 +0000\ncommitter Pinfold <> 0 +0000\n\nStart\n"
-        start = git.output("hash-object", "-w", "-t", "commit", "--stdin", stdin=text.encode())
-        git.output("read-tree", tree)
-        git.output("pack-objects", "--quiet", "--revs", "--window=0", "objects/pack/pack", stdin=start)
-        writer.data(target + b"refs/heads/main", start)
-        _copy(writer, scratch, rb"index", target)
-        _copy(writer, scratch / "objects/pack", _OBJECT_FILE.pattern, target + b"objects/pack/")
-        return b"%s HEAD\n%s refs/heads/main\n" % (start.strip(), start.strip())
-
-    def write_commit(self, writer: BaseWriter, prefix: bytes, commit: str) -> tuple[dict[bytes, str], list[str]]:
-        """Write the files as git stores them, through no filter. Returns the submodules' commits, and notes."""
-        listing = self.git.output("ls-tree", "-r", "-z", f"{commit}:{os.fsdecode(self.lead)}")
-        blobs, submodules, notes = [], {}, []
-        for entry in listing.split(b"\0")[:-1]:
-            about, _, path = entry.partition(b"\t")
-            mode, _, object_id = about.split()
-            kind = {b"120000": archive.LINK, b"100755": archive.PROGRAM}.get(mode, archive.FILE)
-            if fault := archive.path_fault(prefix + path, is_link=kind == archive.LINK):
-                notes.append(archive.describe(prefix + path, fault))
-            elif mode == GITLINK:
-                submodules[path] = object_id.decode()
-            elif not writer.reuse(prefix + path, stamp_of_text(kind + object_id), indexed=True):
-                blobs.append((kind, prefix + path, object_id))
-        with tempfile.TemporaryFile() as wanted:
-            wanted.writelines(object_id + b"\n" for _, _, object_id in blobs)
-            wanted.seek(0)
-            with self.git.running("cat-file", "--batch", stdin=wanted, stdout=subprocess.PIPE) as process:
-                assert process.stdout
-                for kind, path, object_id in blobs:
-                    answer = process.stdout.readline().split()
-                    if len(answer) != 3:
-                        raise NotFound(f"{self.top} lacks {os.fsdecode(path)!r} at that ref; fetch it in full")
-                    size = int(answer[2])
-                    chunks = archive.read_chunks(process.stdout, size)
-                    writer.add(kind, path, size, chunks, stamp_of_text(kind + object_id), indexed=True)
-                    process.stdout.read(1)
-        return submodules, notes
-
-    def _borrower(self, folder: Path) -> Git:
-        """A repository of ours that can read the user's objects, for the commands that write."""
-        git = Git.scratch(folder, self.object_format)
-        (folder / "borrowed").symlink_to(self.common_dir / "objects")
-        (folder / "objects/info/alternates").write_text("../borrowed\n")
-        return git
-
-    def _object_folders(self) -> list[Path]:
-        folders = [(self.common_dir / "objects").resolve()]
-        for folder in folders:
-            for line in _read_small(folder / "info/alternates").splitlines():
-                other = (folder / os.fsdecode(line)).resolve()
-                if line and not line.startswith(b"#") and other not in folders and other.is_dir():
-                    folders.append(other)
-        return folders
-
-    def _harmless_config(self, *, sparse: bool) -> bytes:
-        # A copy has other inodes and ctimes than the index knows, and git would read every file again in each sandbox.
-        lines = [format_config(self.object_format).encode(), b"[core]\ncheckStat = minimal\ntrustctime = false\n"]
-        for key, value in self.config:
-            if self.lead and not key.startswith((b"core.", b"user.")):
-                continue
-            if _URL_KEY.fullmatch(key):
-                value = _without_secrets(value)
-            elif not _HARMLESS_KEY.fullmatch(key) and not (sparse and _SPARSE_KEY.fullmatch(key)):
-                continue
-            section, _, rest = key.partition(b".")
-            subsection, _, name = rest.rpartition(b".")
-            if b"://" not in subsection:  # git names a remote after its URL, password and all, where it has no name
-                heading = b"%s %s" % (section, _quoted(subsection)) if subsection else section
-                lines.append(b"[%s]\n%s = %s\n" % (heading, name, _quoted(value)))
-        return b"".join(lines)
-
     def _ignores_lead(self) -> bool:
         if not self.lead:
             return False
@@ -260,60 +187,17 @@ def blaming(root: Path) -> Iterator[None]:
         raise InvalidParams(f"cannot read the repository of {root}; make `git status` work there ({error})") from None
 
 
-def _seen_from(lead: bytes, rules: bytes) -> bytes:
-    """A parent's rules for the git in the sandbox, less those with a wildcard on the way to this folder."""
-    lines = []
-    for line in rules.removeprefix(b"\xef\xbb\xbf").splitlines():
-        pattern = line.removeprefix(b"!")
-        if not lead or pattern.startswith(b"**/") or b"/" not in pattern.rstrip(b"/ "):
-            lines.append(line)
-        elif (path := pattern.removeprefix(b"/")).startswith(lead):
-            lines.append(line.removesuffix(pattern) + path[len(lead) - 1 :])
-    return b"\n".join(lines)
+def entries_of(git: Git, lead: bytes) -> Iterator[tuple[bytes, bytes]]:
+    """Of an index, in the folder `lead`: the tag of `ls-files -v`, the mode, the id and the stage; and the path."""
+    for entry in git.records("ls-files", "-z", "--stage", "-v"):
+        about, _, path = entry.partition(b"\t")
+        if not lead or path.startswith(lead):
+            yield about, path[len(lead) :]
 
 
-def _without_secrets(url: bytes) -> bytes:
-    scheme, separator, rest = url.partition(b"://")
-    if b"::" in scheme:  # a remote helper, whose address is a command line or anything else
-        return b""
-    if not separator:
-        return url.rpartition(b"@")[2] if b":" in url else url
-    return scheme + separator + re.split(rb"[?#]", rest.rpartition(b"@")[2])[0]
-
-
-def _quoted(text: bytes) -> bytes:
-    return b'"%s"' % text.replace(b"\\", b"\\\\").replace(b'"', b'\\"').replace(b"\n", b"\\n")
-
-
-def _read_small(path: Path) -> bytes:
+def read_small(path: Path, limit: int = MAX_RULES_BYTES) -> bytes:
     try:
         with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY), "rb") as file:
-            return file.read(MAX_RULES_BYTES) if stat.S_ISREG(os.fstat(file.fileno()).st_mode) else b""
+            return file.read(limit) if stat.S_ISREG(os.fstat(file.fileno()).st_mode) else b""
     except OSError:
         return b""
-
-
-def _copy(writer: BaseWriter, folder: Path, pattern: bytes, target: bytes) -> None:
-    """Copy the files whose names match, where the folder exists."""
-    try:
-        fd = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
-    except FileNotFoundError:
-        return
-    try:
-        for name in filter(re.compile(pattern).fullmatch, map(os.fsencode, os.listdir(fd))):
-            try:
-                status = os.stat(name, dir_fd=fd, follow_symlinks=False)
-                if stat.S_ISLNK(status.st_mode):
-                    raise GitFailed(f"cannot read {folder / os.fsdecode(name)}: it is a link")
-                # An object's name stands for its content, while git touches its file whenever it meets it again.
-                is_object = _OBJECT_FILE.fullmatch(name)
-                writer.copy(
-                    fd, name, target + name, status, stamp=stamp_of_text(b"%d" % status.st_size) if is_object else b""
-                )
-            except FileNotFoundError:
-                continue
-            except Unreadable as error:
-                if not error.is_gone:
-                    raise GitFailed(f"cannot read {folder / os.fsdecode(name)}: {error}") from None
-    finally:
-        os.close(fd)
