@@ -14,7 +14,7 @@ from pinfold.contract.daemon import BackendInfo
 from pinfold.contract.errors import PinfoldError, SandboxUnavailable
 from pinfold.daemon.config.settings import Config
 from pinfold.daemon.sandboxes.overlays import Overlays
-from pinfold.daemon.sessions.account import Pools
+from pinfold.daemon.store.pools import Pools
 from pinfold.daemon.store.store import Store
 from pinfold.gateway.model.upstream import Upstream
 from pinfold.providers import programs

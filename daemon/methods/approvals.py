@@ -5,6 +5,7 @@ from pinfold.contract.errors import Conflict, NotFound
 from pinfold.contract.methods import Empty
 from pinfold.daemon.methods.registry import handles
 from pinfold.daemon.sessions.supervisor import Supervisor
+from pinfold.daemon.store import lookups
 
 
 @handles(methods.APPROVALS_LIST)
@@ -29,8 +30,6 @@ async def respond(supervisor: Supervisor, params: sessions.RespondParams) -> Emp
     await store.committed_or_raise()
     if answered:
         return Empty()
-    sql = """SELECT 1 FROM events WHERE session_id = ? AND type = 'agent.approval.requested'
-             AND json_extract(CAST(body AS TEXT), '$.approvalId') = ? LIMIT 1"""
-    if await store.query(sql, session_id, params.approval_id):
+    if await lookups.had_approval(store, session_id, params.approval_id):
         raise Conflict(f"approval {params.approval_id} was already answered, or has expired; the first answer stands")
     raise NotFound(f"there is no approval {params.approval_id[:80]!r}; approvals.list shows the open ones")

@@ -15,29 +15,12 @@ from pinfold.daemon.methods.registry import Handlers, handles
 from pinfold.daemon.ops.disk_use import disk_use
 from pinfold.daemon.ops.retention import collect
 from pinfold.daemon.sessions.supervisor import Supervisor
-from pinfold.daemon.store.store import Store
+from pinfold.daemon.store import reports
 from pinfold.providers.registry import PROVIDERS, VENDOR_OF_KIND
 
 _STATES = ("queued", "starting", "idle", "running", "ended")
 _DAY_SECONDS = 86400
 _IDLE_PATIENCE = 2
-
-_USAGE_OF_SESSIONS = """
-    SELECT id, json_extract(session, '$.usage.cost_usd') AS cost,
-        json_extract(session, '$.usage.input_tokens') AS input,
-        json_extract(session, '$.usage.output_tokens') AS output
-    FROM sessions
-    WHERE NOT deleting AND julianday(json_extract(session, '$.created_at')) >= julianday(?1, 'unixepoch')"""
-# Events are read only for a session that began before the period and ran into it.
-_USAGE_OF_OLDER_SESSIONS = """
-    SELECT id, json_extract(CAST(body AS TEXT), '$.usage.costUsd'),
-        json_extract(CAST(body AS TEXT), '$.usage.inputTokens'),
-        json_extract(CAST(body AS TEXT), '$.usage.outputTokens')
-    FROM sessions CROSS JOIN events ON session_id = id
-    WHERE NOT deleting AND julianday(json_extract(session, '$.created_at')) < julianday(?1, 'unixepoch')
-        AND julianday(coalesce(json_extract(session, '$.ended_at'), 'now')) >= julianday(?1, 'unixepoch')
-        AND type = 'agent.llm.end'
-        AND julianday(json_extract(CAST(body AS TEXT), '$.timestamp')) >= julianday(?1, 'unixepoch')"""
 
 
 class Operations:
@@ -95,11 +78,10 @@ class Operations:
         disk = await anyio.to_thread.run_sync(disk_use, state_dir, limiter=self._measuring)
         sessions, pools, spend, recent, failure = {}, [], daemon.Spend(), daemon.Spend(), store.failure
         try:
-            by_state = "SELECT json_extract(session, '$.state'), count(*) FROM sessions WHERE NOT deleting GROUP BY 1"
-            sessions = dict.fromkeys(_STATES, 0) | dict(await store.query(by_state))
-            spend, recent = await _spend_since(store, 0), await _spend_since(store, time.time() - _DAY_SECONDS)
-            rows = await store.query("SELECT name, usd, spent FROM pools ORDER BY name")
-            pools = [daemon.PoolStatus(name=name, usd=usd, spent_usd=round(spent, 10)) for name, usd, spent in rows]
+            sessions = dict.fromkeys(_STATES, 0) | await reports.count_by_state(store)
+            spend = await reports.spend_since(store, 0)
+            recent = await reports.spend_since(store, time.time() - _DAY_SECONDS)
+            pools = await reports.pools(store)
         except InternalError as error:
             failure = error
         return daemon.DaemonStatus(
@@ -161,17 +143,3 @@ async def end_everything(supervisor: Supervisor) -> list[str]:
             supervisor.live[session_id].turns.end_session("stopped")
         await supervisor.changed.wait()
     return list(ended)
-
-
-async def _spend_since(store: Store, since: float) -> daemon.Spend:
-    [(cost, input_tokens, output_tokens, unpriced)] = await store.query(
-        f"""SELECT total(cost), total(input), total(output), count(DISTINCT CASE WHEN cost IS NULL THEN id END)
-            FROM ({_USAGE_OF_SESSIONS} UNION ALL {_USAGE_OF_OLDER_SESSIONS})""",
-        since,
-    )
-    return daemon.Spend(
-        cost_usd=round(cost, 10),
-        input_tokens=int(input_tokens),
-        output_tokens=int(output_tokens),
-        unpriced_sessions=unpriced,
-    )

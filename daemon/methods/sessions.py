@@ -9,6 +9,7 @@ from pinfold.daemon.admission.planning import check_prompt, resolve_model_api
 from pinfold.daemon.methods.live_sandbox import in_live_sandbox
 from pinfold.daemon.methods.registry import handles
 from pinfold.daemon.sessions.supervisor import Supervisor
+from pinfold.daemon.store import lookups
 
 
 @handles(methods.SESSIONS_CREATE)
@@ -33,9 +34,8 @@ async def post_message(supervisor: Supervisor, params: sessions.PostMessageParam
     async with live.posting if live else anyio.Lock():
         if params.idempotency_key is not None:
             await store.committed_or_raise()  # an earlier caller may have left before its commit
-            sql = "SELECT id FROM turns WHERE session_id = ? AND idempotency_key = ?"
-            if rows := await store.query(sql, params.session_id, params.idempotency_key):
-                return sessions.Posted(turn_id=rows[0][0])
+            if earlier := await lookups.turn_with_key(store, params.session_id, params.idempotency_key):
+                return sessions.Posted(turn_id=earlier)
         live = await supervisor.require_live(params.session_id)
         await live.refuse_if_ending()
         check_prompt(live.record.plan.kind, params.text)

@@ -5,6 +5,7 @@ from pinfold.contract.errors import Conflict, NotFound
 from pinfold.contract.methods import Empty
 from pinfold.daemon.methods.registry import handles
 from pinfold.daemon.sessions.supervisor import Supervisor
+from pinfold.daemon.store import lookups
 
 
 @handles(methods.TOOLS_RESPOND)
@@ -19,10 +20,7 @@ async def respond_to_tool(supervisor: Supervisor, params: sessions.RespondToolPa
     if answered:
         return Empty()
     await store.session(params.session_id)
-    sql = """SELECT 1 FROM events WHERE session_id = ? AND type = 'agent.tool.intent'
-             AND json_extract(CAST(body AS TEXT), '$.toolCallId') = ?
-             AND json_extract(CAST(body AS TEXT), '$.clientTool') LIMIT 1"""
-    if await store.query(sql, params.session_id, params.tool_call_id):
+    if await lookups.had_client_tool_call(store, params.session_id, params.tool_call_id):
         raise Conflict(f"call {params.tool_call_id} was already answered, was denied, or ended with its turn")
     raise NotFound(
         f"there is no call {params.tool_call_id[:80]!r} of a client tool; "

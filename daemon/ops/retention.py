@@ -3,7 +3,6 @@
 import logging
 import time
 from contextlib import suppress
-from datetime import datetime
 
 import anyio
 
@@ -12,6 +11,7 @@ from pinfold.contract.errors import PinfoldError, SessionNotFound
 from pinfold.contract.limits import MIB
 from pinfold.daemon.ops.space import Ended, choose
 from pinfold.daemon.sessions.supervisor import Supervisor
+from pinfold.daemon.store import reports
 from pinfold.sandbox.guest_bundle import remove_folder
 
 log = logging.getLogger(__name__)
@@ -41,15 +41,9 @@ async def collect(
     """`older_than` takes the place of the configured retention. A live session is never touched."""
     context, retention = supervisor.context, supervisor.context.config.retention
     max_age, max_mb = (retention.max_age, retention.max_size_mb) if older_than is None else (older_than, None)
-    rows = await context.store.query(
-        """SELECT id, json_extract(session, '$.ended_at') AS ended_at, json_extract(state, '$.log_bytes')
-           FROM sessions WHERE ended AND NOT deleting ORDER BY julianday(ended_at)"""
-    )
     sessions = [
-        Ended(
-            session_id, context.session_dir(session_id), time.time() - datetime.fromisoformat(ended_at).timestamp(), log
-        )
-        for session_id, ended_at, log in rows
+        Ended(each.session_id, context.session_dir(each.session_id), time.time() - each.ended_at, each.log_bytes)
+        for each in await reports.ended_sessions(context.store)
     ]
     unused = [entry for entry in context.cache.entries() if not context.cache.is_used(entry, context.sandboxes_in_use)]
     choice = await anyio.to_thread.run_sync(choose, sessions, unused, max_age, max_mb and max_mb * MIB, grace)

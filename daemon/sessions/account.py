@@ -4,30 +4,21 @@ import secrets
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
-from weakref import WeakValueDictionary
 
 from pinfold.common.wakeup import Signal
 from pinfold.contract import events
-from pinfold.contract.errors import Conflict
 from pinfold.contract.events import Reason
-from pinfold.contract.settings import ModelApi, Pool
+from pinfold.contract.settings import ModelApi
 from pinfold.contract.usage import Usage
 from pinfold.daemon.sessions.turns import Turns
 from pinfold.daemon.state.records import OpenModelCall, Record
+from pinfold.daemon.store.pools import PoolBalance, Pools
 from pinfold.daemon.store.store import Store
 from pinfold.gateway.model.vendors import BASE_URLS
 from pinfold.providers.registry import VENDOR_OF_KIND
 
 _RATE_LIMIT_PATIENCE = 300.0  # for a session with no time limit
-
-
-@dataclass
-class PoolBalance:
-    name: str
-    usd: float
-    spent: float
 
 
 class _Note(OpenModelCall):
@@ -36,31 +27,13 @@ class _Note(OpenModelCall):
     estimated: bool = True
 
 
-class Pools:
-    """Caps that sessions share. Those in use are in memory, so that a check and a charge need no wait."""
-
-    def __init__(self, store: Store) -> None:
-        self._store = store
-        self._in_use: WeakValueDictionary[str, PoolBalance] = WeakValueDictionary()
-
-    async def join(self, pool: Pool) -> PoolBalance:
-        balance = self._in_use.get(pool.name)
-        if balance is None:
-            rows = await self._store.query("SELECT usd, spent FROM pools WHERE name = ?", pool.name)
-            balance = self._in_use.setdefault(
-                pool.name, PoolBalance(pool.name, *(rows[0] if rows else (pool.usd, 0.0)))
-            )
-        if balance.usd != pool.usd:
-            raise Conflict(f"the pool {pool.name!r} has a cap of ${balance.usd:g}; give the same, or use another name")
-        return balance
-
-
 class Account:
     def __init__(
         self,
         record: Record,
         turns: Turns,
         store: Store,
+        pools: Pools,
         balance: PoolBalance | None,
         daemon_api: Callable[[], ModelApi],
         notes: Path,
@@ -71,12 +44,13 @@ class Account:
         self._budget = record.plan.budget
         self._turns = turns
         self._store = store
+        self._pools = pools
         self._balance = balance
         self._daemon_api = daemon_api
         self._offered: ModelApi | None = None  # in memory alone
         self._key_offered = Signal()
         if balance:
-            store.execute("INSERT OR IGNORE INTO pools (name, usd) VALUES (?, ?)", balance.name, balance.usd)
+            pools.add(balance)
 
     def offer(self, api: ModelApi) -> None:
         self._offered = api
@@ -145,8 +119,7 @@ class Account:
         if turn and turn.turn_id == call.turn_id:
             turn.usage += usage
         if self._balance and usage.cost_usd:
-            self._balance.spent += usage.cost_usd
-            self._store.execute("UPDATE pools SET spent = ? WHERE name = ?", self._balance.spent, self._balance.name)
+            self._pools.charge(self._balance, usage.cost_usd)
         duration = max(0.0, time.time() - call.since)
         ended = events.LlmEndEvent(model=call.model, usage=usage, estimated=estimated, duration=duration)
         self._turns.journal.emit(ended, span=call_id)

@@ -24,10 +24,11 @@ from pinfold.daemon.sandboxes.limiter import Limiter
 from pinfold.daemon.sandboxes.network import Network
 from pinfold.daemon.sandboxes.provisioning import Provisioner
 from pinfold.daemon.sandboxes.session_sandbox import SessionSandbox
-from pinfold.daemon.sessions.account import Account, PoolBalance
+from pinfold.daemon.sessions.account import Account
 from pinfold.daemon.sessions.agent import AgentPipes, Exit, agent_setup, new_process
 from pinfold.daemon.sessions.turns import Turns
 from pinfold.daemon.state.records import Record, Turn
+from pinfold.daemon.store.pools import PoolBalance
 from pinfold.daemon.store.store import has_ended
 from pinfold.providers.base import Send
 from pinfold.providers.registry import VENDOR_OF_KIND
@@ -54,6 +55,7 @@ class LiveSession:
             record,
             self.turns,
             context.store,
+            context.pools,
             balance,
             lambda: context.config.model_api(VENDOR_OF_KIND[record.plan.kind]),
             context.session_dir(self.id) / "calls",

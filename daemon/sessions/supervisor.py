@@ -21,6 +21,7 @@ from pinfold.daemon.context import DaemonContext
 from pinfold.daemon.sandboxes.session_sandbox import SessionSandbox
 from pinfold.daemon.sessions.owner import LiveSession
 from pinfold.daemon.state.records import Plan, Record, SessionState
+from pinfold.daemon.store import lookups
 from pinfold.daemon.store.store import has_ended, no_such_session
 from pinfold.sandbox.guest_bundle import remove_folder
 from pinfold.sandbox.link.client import GuestClient
@@ -28,8 +29,6 @@ from pinfold.sandbox.link.client import GuestClient
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
-
-_MARK_AS_DELETED = "UPDATE sessions SET deleting = 1, ended = 1, idempotency_key = NULL WHERE id = ?"
 
 
 class Supervisor:
@@ -50,26 +49,25 @@ class Supervisor:
 
     async def recover(self) -> None:
         """Comes before the first call. Each session finds out for itself whether its sandbox is still there."""
-        known = {row[0] for row in await self._store.query("SELECT id FROM sessions")}
-        half_made = [path for path in (self.context.state_dir / "sessions").glob("*") if path.name not in known]
-        for (session_id,) in await self._store.query("SELECT id FROM sessions WHERE NOT ended ORDER BY number"):
-            if session_id in self._store.hidden:
-                continue
+        stored = await self._store.inventory()
+        half_made = [path for path in (self.context.state_dir / "sessions").glob("*") if path.name not in stored.known]
+        for session_id in stored.unended:
             record = await self._store.record(session_id)
             balance = await self.context.pools.join(record.plan.budget.pool) if record.plan.budget.pool else None
             self.context.sandboxes_in_use.add(session_id)
             self._launch(LiveSession(self.context, record, self._sandbox_of(session_id, record.plan), balance))
-        half_deleted = {row[0] for row in await self._store.query("SELECT id FROM sessions WHERE deleting")}
-        half_deleted |= self._store.hidden
         for session_id in self._store.hidden:
-            self._store.execute(_MARK_AS_DELETED, session_id)
+            self._store.mark_as_deleted(session_id)
 
         async def clean_up() -> None:
             await self.reap()
-            for path in (*half_made, *map(self.context.session_dir, half_deleted)):  # before any wait for a commit
+            for path in (
+                *half_made,
+                *map(self.context.session_dir, stored.half_deleted),
+            ):  # before any wait for a commit
                 with suppress(OSError):
                     await anyio.to_thread.run_sync(remove_folder, path)
-            for session_id in half_deleted:
+            for session_id in stored.half_deleted:
                 await self._erase(session_id)
 
         self._admit()
@@ -151,7 +149,7 @@ class Supervisor:
 
     async def checkpoint_of(self, session_id: str, turn_id: str) -> tuple[str, str | None]:
         """Its name, and the id of the conversation in it."""
-        turn = await self._store.turn(session_id, turn_id)
+        turn = await lookups.turn(self._store, session_id, turn_id)
         if not turn.completed:
             raise Conflict(f"turn {turn_id} has not ended yet; wait for its agent.turn.completed")
         if turn.checkpoint is None:
@@ -182,7 +180,7 @@ class Supervisor:
             if live := self.live.get(session_id):
                 await live.stop()
                 await store.until_committed()
-            store.execute(_MARK_AS_DELETED, session_id)
+            store.mark_as_deleted(session_id)
             await self._erase(session_id)
             done.set()
 
@@ -199,7 +197,7 @@ class Supervisor:
         async with anyio.create_task_group() as waiting:
 
             async def give_up() -> None:
-                await self._store.failed()
+                await self._store.until_failed()
                 waiting.cancel_scope.cancel()
 
             waiting.start_soon(give_up)
@@ -247,8 +245,7 @@ class Supervisor:
         async with self._key_locks.setdefault(key, anyio.Lock(fast_acquire=True)):
             self._store.require_healthy()
             await self._store.committed_or_raise()  # an earlier caller may have left before its commit
-            rows = await self._store.query("SELECT id FROM sessions WHERE idempotency_key = ?", key)
-            yield rows[0][0] if rows else None
+            yield await lookups.session_with_key(self._store, key)
 
     def _require_room(self) -> None:
         self._store.require_healthy()
@@ -282,9 +279,7 @@ class Supervisor:
 
     def _open(self, live: LiveSession, params: CreateParams, api: ModelApi | None) -> None:
         session, plan = live.record.session, live.record.plan
-        insert = "INSERT INTO sessions (id, idempotency_key, session, state) VALUES (?, ?, '', '')"
-        self._store.execute(insert, live.id, params.idempotency_key)
-        self._store.execute("INSERT INTO plans VALUES (?, ?)", live.id, plan.model_dump_json())
+        self._store.add_session(live.id, plan, params.idempotency_key)
         tags = session.model_dump(include={"company_id", "agent_id", "issue_id"})
         live.journal.emit(events.SessionStartedEvent(kind=plan.kind, backend=plan.backend, **tags))
         if api and params.model_api and params.model_api.secret:

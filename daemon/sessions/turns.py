@@ -38,8 +38,7 @@ class Turns:
             raise Overloaded(f"{len(queue)} messages are queued already; wait for some turns to complete")
         turn_id = secrets.token_hex(8)
         queue.append(Message(turn_id=turn_id, text=text))
-        insert = "INSERT INTO turns (session_id, id, idempotency_key) VALUES (?, ?, ?)"
-        self._store.execute(insert, self._record.session.session_id, turn_id, idempotency_key)
+        self._store.add_turn(self._record.session.session_id, turn_id, idempotency_key)
         self._save()
         return turn_id
 
@@ -125,12 +124,8 @@ class Turns:
             duration=max(0.0, time.time() - turn.started_at),
         )
         self.journal.emit(completed)
-        self._store.execute(
-            "UPDATE turns SET completed = 1, checkpoint = ?, conversation_id = ? WHERE session_id = ? AND id = ?",
-            state.last_checkpoint,
-            state.conversation_id,
-            self._record.session.session_id,
-            turn.turn_id,
+        self._store.complete_turn(
+            self._record.session.session_id, turn.turn_id, state.last_checkpoint, state.conversation_id
         )
         state.turn = None
         self._save()

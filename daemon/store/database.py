@@ -1,19 +1,15 @@
 """Opens the SQLite file and brings its schema up to date."""
 
-import asyncio
 import sqlite3
-from collections.abc import AsyncIterator, Callable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
-from typing import TypeVar
 
+import aiosqlite
 import anyio
 
 from pinfold.contract.errors import InternalError, Unsupported
 from pinfold.daemon.store.reserve import Reserve
-
-T = TypeVar("T")
 
 # The schema's version is the number of these that have run. Append; never edit.
 MIGRATIONS = (
@@ -56,32 +52,19 @@ _BYTES_TO_OPEN = 256 * 1024
 _RESTORE = "restore it from a backup, or move the state folder aside"
 
 
-class Database:
-    """A connection on a thread of its own. aiosqlite would take a trip there for each statement of a transaction."""
-
-    def __init__(self, connection: sqlite3.Connection, thread: ThreadPoolExecutor) -> None:
-        self._connection = connection
-        self._thread = thread
-
-    async def run(self, work: Callable[[sqlite3.Connection], T]) -> T:
-        return await asyncio.get_running_loop().run_in_executor(self._thread, work, self._connection)
-
-
 @asynccontextmanager
-async def open_database(path: Path) -> AsyncIterator[Database]:
+async def open_database(path: Path) -> AsyncIterator[aiosqlite.Connection]:
     # With an empty database, every session's files and sandbox would look like leaks, and be removed.
     if not (path.exists() and path.stat().st_size) and any(path.with_name("sessions").glob("*")):
         raise InternalError(f"the database {path} is missing or empty, though sessions are stored; {_RESTORE}")
-    with ThreadPoolExecutor(1) as thread:
-        try:
-            database = Database(await asyncio.wrap_future(thread.submit(_connect, path)), thread)
-        except sqlite3.Error as error:
-            raise storage_error(path, error) from None
-        try:
-            yield database
-        finally:
-            with anyio.CancelScope(shield=True):
-                await database.run(sqlite3.Connection.close)
+    try:
+        connection = await _connect(path)
+    except sqlite3.Error as error:
+        raise storage_error(path, error) from None
+    try:
+        yield connection
+    finally:
+        await _close(connection)
 
 
 def storage_error(path: Path, error: sqlite3.Error) -> InternalError:
@@ -101,40 +84,45 @@ def lacks_room(error: sqlite3.Error) -> bool:
     return getattr(error, "sqlite_errorcode", 0) & 0xFF in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)
 
 
-def _connect(path: Path) -> sqlite3.Connection:
+async def _connect(path: Path) -> aiosqlite.Connection:
     """Also on a full volume, which only a running daemon can free."""
     for _ in range(2):
         try:
-            return _connect_with(path, "unix")
+            return await _connect_with(path, "unix")
         except sqlite3.Error as error:
             if not lacks_room(error):
                 raise
         Reserve(path.parent).give(_BYTES_TO_OPEN)
     # This keeps the index of the log in memory, at the price of locking other programs out.
-    return _connect_with(path, "unix-excl")
+    return await _connect_with(path, "unix-excl")
 
 
-def _connect_with(path: Path, vfs: str) -> sqlite3.Connection:
-    connection = sqlite3.connect(f"{path.absolute().as_uri()}?vfs={vfs}", timeout=_BUSY_SECONDS, uri=True)
+async def _connect_with(path: Path, vfs: str) -> aiosqlite.Connection:
+    connection = await aiosqlite.connect(f"{path.absolute().as_uri()}?vfs={vfs}", timeout=_BUSY_SECONDS, uri=True)
     try:
-        _prepare(connection, path)
+        await _prepare(connection, path)
     except BaseException:
-        connection.close()
+        await _close(connection)
         raise
     return connection
 
 
-def _prepare(connection: sqlite3.Connection, path: Path) -> None:
-    [(version,)] = connection.execute("PRAGMA user_version").fetchall()
+async def _close(connection: aiosqlite.Connection) -> None:
+    with anyio.CancelScope(shield=True):  # The thread of an open connection would keep the process from exiting.
+        await connection.close()
+
+
+async def _prepare(connection: aiosqlite.Connection, path: Path) -> None:
+    [(version,)] = await connection.execute_fetchall("PRAGMA user_version")
     if version > len(MIGRATIONS):
         raise Unsupported(
             f"the database {path} has format {version}, and this Pinfold knows only up to {len(MIGRATIONS)}; "
             "upgrade Pinfold, or set PINFOLD_STATE_DIR to another folder"
         )
     if version == 0:
-        connection.execute("PRAGMA auto_vacuum = INCREMENTAL").fetchall()
-    connection.execute("PRAGMA journal_mode = WAL").fetchall()
-    connection.execute("PRAGMA journal_size_limit = 16777216").fetchall()
-    connection.execute("PRAGMA synchronous = FULL").fetchall()  # what a client was told survives a power cut
+        await connection.execute_fetchall("PRAGMA auto_vacuum = INCREMENTAL")
+    await connection.execute_fetchall("PRAGMA journal_mode = WAL")
+    await connection.execute_fetchall("PRAGMA journal_size_limit = 16777216")
+    await connection.execute_fetchall("PRAGMA synchronous = FULL")  # what a client was told survives a power cut
     for number, script in enumerate(MIGRATIONS[version:], version + 1):
-        connection.executescript(f"BEGIN; {script}; PRAGMA user_version = {number}; COMMIT;")
+        await connection.executescript(f"BEGIN; {script}; PRAGMA user_version = {number}; COMMIT;")

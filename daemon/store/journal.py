@@ -10,7 +10,8 @@ from pinfold.contract import events
 from pinfold.contract.limits import KIB, MAX_EVENT_FIELD_CHARS
 from pinfold.contract.sessions import Session
 from pinfold.daemon.state.records import Record
-from pinfold.daemon.store.store import Batch, Store, StoredEvent
+from pinfold.daemon.store.batch import Batch, StoredEvent
+from pinfold.daemon.store.store import Store
 
 # What a full log leaves out. The rest is needed for the grammar of a turn.
 _DISPENSABLE = (

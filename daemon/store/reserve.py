@@ -10,6 +10,8 @@ _BYTES = 8 * MIB
 
 
 class Reserve:
+    """A file that holds the space, and is shortened or removed when the volume is full."""
+
     def __init__(self, state_dir: Path) -> None:
         self._path = state_dir / "reserve"
 

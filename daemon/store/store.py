@@ -4,27 +4,25 @@ import asyncio
 import json
 import logging
 import os
-import sqlite3
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass, field
-from itertools import chain
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import aiosqlite
+
 from pinfold.common.wakeup import Signal
-from pinfold.contract.errors import InternalError, NotFound, SessionEnded, SessionNotFound
+from pinfold.contract.errors import InternalError, SessionEnded, SessionNotFound
 from pinfold.contract.limits import MIB
 from pinfold.contract.sessions import ListSessionsParams, Session, SessionPage
 from pinfold.daemon.state.records import Plan, Record, SessionState
-from pinfold.daemon.store.database import Database, lacks_room, open_database, storage_error
+from pinfold.daemon.store.batch import Batch
+from pinfold.daemon.store.database import lacks_room, open_database, storage_error
 from pinfold.daemon.store.reserve import Reserve
 
 log = logging.getLogger(__name__)
 
-Statement = tuple[str, Sequence[object]]
-StoredEvent = tuple[str, int, str, bytes]  # session id, seq, type, body
-_ROWS_TO_A_STATEMENT = 32
 _PAGE_BYTES = MIB
 _RETRY_SECONDS = 0.5
 # The log needs as much room as a transaction frees, and on a full volume it has only the reserve.
@@ -39,38 +37,22 @@ _CHECKPOINT = "PRAGMA wal_checkpoint(PASSIVE)"
 _DELETING = "deleting-"  # with a session's id, the name of an empty file beside the database
 
 
-@dataclass
-class Batch:
-    """One transaction."""
-
-    statements: list[Statement] = field(default_factory=list)
-    sessions: list[tuple[str, str, bool, str]] = field(default_factory=list)  # session, state, ended, id
-    events: list[StoredEvent] = field(default_factory=list)
-    afterwards: list[Callable[[], None]] = field(default_factory=list)
-    pages_to_free: int = 0
-
-    def commit(self, connection: sqlite3.Connection) -> None:
-        with connection:
-            if self.pages_to_free:  # as a script, since `execute` would stop after the first page
-                connection.executescript(f"PRAGMA incremental_vacuum({self.pages_to_free})")
-            for sql, values in self.statements:
-                connection.execute(sql, values)
-            if self.sessions:
-                update = "UPDATE sessions SET session = ?, state = ?, ended = ? WHERE id = ?"
-                connection.executemany(update, self.sessions)
-            for sql, rows in _inserts(self.events):
-                connection.executemany(sql, rows)
-
-
 @dataclass(frozen=True)
-class StoredTurn:
-    completed: bool
-    checkpoint: str | None
-    conversation_id: str | None
+class Inventory:
+    """The ids of the stored sessions, for a daemon that starts."""
+
+    known: set[str]
+    unended: list[str]  # oldest first
+    half_deleted: set[str]
 
 
 class Store:
-    def __init__(self, path: Path, writer: Database, reader: Database) -> None:
+    """The database of a daemon. Changes join the open batch without waiting; `write_forever` commits batch by batch.
+
+    `execute` and `query` take SQL, and are for the modules of this folder alone.
+    """
+
+    def __init__(self, path: Path, writer: aiosqlite.Connection, reader: aiosqlite.Connection) -> None:
         self._path = path
         self._writer = writer
         self._reader = reader
@@ -96,7 +78,7 @@ class Store:
             yield store
 
     def include(self, contributor: Callable[[Batch], None]) -> int:
-        """It is called once as the next transaction begins, however often it was included. Returns its number."""
+        """Calls `contributor` as the next batch begins, once however often included. Returns the batch's number."""
         self._contributors[contributor] = None
         self._want_commit()
         return self._wanted
@@ -105,6 +87,23 @@ class Store:
         self._open.statements.append((sql, values))
         self._want_commit()
 
+    def add_session(self, session_id: str, plan: Plan, idempotency_key: str | None) -> None:
+        """The session's journal fills in its row, in the same batch."""
+        insert = "INSERT INTO sessions (id, idempotency_key, session, state) VALUES (?, ?, '', '')"
+        self.execute(insert, session_id, idempotency_key)
+        self.execute("INSERT INTO plans VALUES (?, ?)", session_id, plan.model_dump_json())
+
+    def add_turn(self, session_id: str, turn_id: str, idempotency_key: str | None) -> None:
+        insert = "INSERT INTO turns (session_id, id, idempotency_key) VALUES (?, ?, ?)"
+        self.execute(insert, session_id, turn_id, idempotency_key)
+
+    def complete_turn(self, session_id: str, turn_id: str, checkpoint: str | None, conversation_id: str | None) -> None:
+        update = "UPDATE turns SET completed = 1, checkpoint = ?, conversation_id = ? WHERE session_id = ? AND id = ?"
+        self.execute(update, checkpoint, conversation_id, session_id, turn_id)
+
+    def mark_as_deleted(self, session_id: str) -> None:
+        self.execute("UPDATE sessions SET deleting = 1, ended = 1, idempotency_key = NULL WHERE id = ?", session_id)
+
     async def until_committed(self) -> None:
         """Waits until all changes so far are stored, however long the database is out of order."""
         wanted = self._wanted
@@ -112,7 +111,7 @@ class Store:
             await self._settled.wait()
 
     async def committed_or_raise(self) -> None:
-        """The same for a client, who would rather hear what is wrong."""
+        """Waits likewise, but raises while the database is out of order: a client would rather hear that."""
         wanted = self._wanted
         while self._committed < wanted:
             if self.failure:
@@ -140,7 +139,7 @@ class Store:
                 callback()
             self._settled.notify()
 
-    async def failed(self) -> None:
+    async def until_failed(self) -> None:
         """Waits until the database is out of order."""
         while not self.failure:
             await self._settled.wait()
@@ -166,7 +165,7 @@ class Store:
         self.hidden.add(session_id)
         folder = os.open(mark.parent, os.O_RDONLY)
         try:
-            os.fsync(folder)  # or a power cut could bring the session back without its files
+            os.fsync(folder)  # Unsynced, a power cut could bring the session back without its files.
         finally:
             os.close(folder)
 
@@ -216,12 +215,12 @@ class Store:
     async def _try(self, batch: Batch) -> bool:
         self._tries += 1
         try:
-            await self._writer.run(batch.commit)
-        except sqlite3.Error as error:
+            await batch.commit(self._writer)
+        except aiosqlite.Error as error:
             if lacks_room(error):
-                with suppress(sqlite3.Error):  # the next try can then write over the log, and need not lengthen it
-                    await self._writer.run(lambda connection: connection.execute(_CHECKPOINT).fetchall())
-                if batch.pages_to_free:  # which is not worth holding up the rest for
+                with suppress(aiosqlite.Error):  # the next try can then write over the log, and need not lengthen it
+                    await self._writer.execute_fetchall(_CHECKPOINT)
+                if batch.pages_to_free:  # Freeing pages is not worth holding up the rest of the batch.
                     batch.pages_to_free = 0
                     return await self._try(batch)
             if not self.failure:
@@ -236,9 +235,17 @@ class Store:
 
     async def query(self, sql: str, *values: object) -> list[Any]:
         try:
-            return await self._reader.run(lambda connection: connection.execute(sql, values).fetchall())
-        except sqlite3.Error as error:
+            return list(await self._reader.execute_fetchall(sql, values))
+        except aiosqlite.Error as error:
             raise storage_error(self._path, error) from None
+
+    async def inventory(self) -> Inventory:
+        rows = await self.query("SELECT id, ended, deleting FROM sessions ORDER BY number")
+        return Inventory(
+            known={session_id for session_id, _, _ in rows},
+            unended=[session_id for session_id, ended, _ in rows if not ended and session_id not in self.hidden],
+            half_deleted={session_id for session_id, _, deleting in rows if deleting} | self.hidden,
+        )
 
     async def session(self, session_id: str) -> Session:
         rows = await self.query("SELECT session FROM sessions WHERE id = ? AND NOT deleting", session_id)
@@ -283,15 +290,6 @@ class Store:
             next_cursor=str(rows[-1][0]) if rows and rows[-1][2] else None,
         )
 
-    async def turn(self, session_id: str, turn_id: str) -> StoredTurn:
-        sql = "SELECT completed, checkpoint, conversation_id FROM turns WHERE session_id = ? AND id = ?"
-        rows = await self.query(sql, session_id, turn_id)
-        if not rows:
-            raise NotFound(
-                f"session {session_id} has no turn {turn_id[:80]!r}; its agent.turn.started events have them"
-            )
-        return StoredTurn(*rows[0])
-
     async def events(self, session_id: str | None, after: int, limit: int) -> list[tuple[int, str, bytes]]:
         """(cursor, type, JSON), fewer than `limit` when they are large. A session's cursor is its `seq`."""
         cursor, where, values = ("seq", "session_id = ? AND", [session_id]) if session_id else ("number", "", [])
@@ -308,17 +306,6 @@ class Store:
 
     async def last_event_number(self) -> int:
         return int((await self.query("SELECT coalesce(max(number), 0) FROM events"))[0][0])
-
-
-def _inserts(events: list[StoredEvent]) -> Iterator[tuple[str, Sequence[Sequence[object]]]]:
-    """Many rows to a statement, since each statement contends for the interpreter's lock; the rest one by one."""
-    insert, size = "INSERT INTO events (session_id, seq, type, body) VALUES ", _ROWS_TO_A_STATEMENT
-    whole = len(events) - len(events) % size
-    if whole:
-        groups = [list(chain.from_iterable(events[at : at + size])) for at in range(0, whole, size)]
-        yield insert + ", ".join(["(?, ?, ?, ?)"] * size), groups
-    if events[whole:]:
-        yield insert + "(?, ?, ?, ?)", events[whole:]
 
 
 def no_such_session(session_id: str) -> SessionNotFound:

@@ -56,7 +56,7 @@ async def test_reading_the_end_of_a_log_takes_no_more_steps_when_it_is_long(tmp_
             with closing(sqlite3.connect(path)) as database, database:
                 insert = "INSERT INTO events (session_id, seq, type, body) VALUES ('s', ?, 'chunk', x'7b7d')"
                 database.executemany(insert, ((seq,) for seq in range(1, length + 1)))
-            await store._reader.run(lambda reader: reader.set_progress_handler(lambda: taken.append(1), 10))
+            await store._reader.set_progress_handler(lambda: taken.append(1), 10)
             for session_id in ("s", None):
                 rows = await store.events(session_id, length - 100, 1000)
                 assert [row[0] for row in rows] == list(range(length - 99, length + 1))

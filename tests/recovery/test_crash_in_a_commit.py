@@ -19,14 +19,14 @@ REMOTE = "from pinfold.sandbox.backends.bubblewrap.backend import Bubblewrap; Bu
 
 def dies_storing(text):
     return f"""
-import os, signal, time
-from pinfold.daemon.store.store import Batch
+import anyio, os, signal
+from pinfold.daemon.store.batch import Batch
 
-def commit_or_die(batch, connection, commit=Batch.commit):
+async def commit_or_die(batch, connection, commit=Batch.commit):
     if {text!r} in repr(batch):
-        time.sleep(1.5)  # in which all else goes on
+        await anyio.sleep(1.5)  # in which all else goes on
         os.kill(os.getpid(), signal.SIGKILL)
-    commit(batch, connection)
+    await commit(batch, connection)
 
 Batch.commit = commit_or_die
 """

@@ -57,16 +57,16 @@ def test_a_real_agent_carries_on_through_a_crash_that_cuts_its_model_call(make_d
 
 # A daemon that never gets to commit the start of its second model call.
 STUCK_AT_SECOND_CALL = """
-import threading
-from pinfold.daemon.store.store import Batch
+import anyio
+from pinfold.daemon.store.batch import Batch
 
 commit, calls = Batch.commit, []
 
-def commit_until_then(batch, connection):
+async def commit_until_then(batch, connection):
     calls.extend(event for event in batch.events if event[2] == "agent.llm.start")
     if len(calls) > 1:
-        threading.Event().wait()
-    commit(batch, connection)
+        await anyio.sleep_forever()
+    await commit(batch, connection)
 
 Batch.commit = commit_until_then
 """
