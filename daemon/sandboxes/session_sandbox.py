@@ -191,4 +191,6 @@ class SessionSandbox:
         for lent in mounting.lent:
             binds += self._box.cover(lent.source, lent.target, lent.hidden) if lent.source and lent.hidden else []
         binds.append(Bind(await self._context.kit(), layout.KIT))
-        return SandboxSpec(name, plan.token, *self._user, limits, in_order(binds), plan.sandbox.image)
+        return SandboxSpec(
+            name, plan.token, *self._user, limits, in_order(binds), plan.sandbox.image, links=mounting.links
+        )

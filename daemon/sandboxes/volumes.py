@@ -43,6 +43,7 @@ class Mounting:
     volumes: list[Volume]
     mounts: list[Bind] = field(default_factory=list)  # read-only
     lent: list[Lent] = field(default_factory=list)
+    links: dict[str, str] = field(default_factory=dict)
 
     @property
     def targets(self) -> list[str]:
@@ -70,6 +71,7 @@ def mounting_for(plan: Plan, shelf: Shelf, marks: Marks | None) -> Mounting:
             mounting.mounts.append(mount)
     if plan.loan is None:
         return mounting
+    mounting.links = plan.loan.links
     for lent in plan.loan.folders:
         if not any(PurePosixPath(lent.target).is_relative_to(mount.target) for mount in mounting.mounts):
             mounting.lend(lent)

@@ -82,6 +82,7 @@ class SandboxSpec:
     image: str | None = None
     runtime: str | None = None
     report: Callable[[str, str], None] = lambda stage, message: None  # a slow start's progress
+    links: dict[str, str] = field(default_factory=dict)  # to make, by path; only a loan has any, so only bubblewrap
 
 
 @dataclass(frozen=True)

@@ -110,6 +110,14 @@ def test_a_subfolder_uses_the_dependencies_at_the_top(home, start):
     assert session.sh(_SEARCH) == ""
 
 
+def test_a_link_on_the_path_leads_into_its_toolchain(home, start):
+    managed = python(home / ".local/share/uv/python/cpython-3.12")
+    link(home / ".local/bin/python3.12", managed / "bin/python3.12")
+    link(home / ".local/bin/yarn", program(home / ".local/lib/node_modules/yarn/bin/yarn.js", "yarn"))
+    session = start(make_repo(home / "project", {"a": ""}), {"PATH": f"{home}/.local/bin:/usr/bin"})
+    assert session.sh('realpath "$(command -v python3.12)"; yarn').split() == [f"{managed}/bin/python3.12", "yarn"]
+
+
 def test_a_fork_has_the_same_tools(daemon, home, start):
     nvm = node(home / ".nvm/versions/node/v22.1.0")
     first = start(make_repo(home / "project", {"a": ""}), {"PATH": f"{nvm}/bin:/usr/bin"})

@@ -101,7 +101,8 @@ class Bubblewrap(Backend):
             listener = ours.enter_context(unix.listen(folder / "socket", 8)).fileno()
             info = ours.enter_context((folder / "info").open("wb")).fileno()
             copies = system_view.open_copies(binds, ours)
-            command = confined.launcher + _command(spec.uid, spec.gid, binds, copies, "--info-fd", str(info))
+            links = [option for path, program in spec.links.items() for option in ("--symlink", program, path)]
+            command = confined.launcher + _command(spec.uid, spec.gid, binds, copies, *links, "--info-fd", str(info))
             self._launchers[spec.name] = subprocess.Popen(
                 command + guest_command(listener, spec.name),
                 env={"PATH": DEFAULT_PATH, TOKEN_VARIABLE: spec.token},
@@ -182,7 +183,7 @@ def _command(uid: int, gid: int, binds: list[Bind], copies: dict[str, int], *ext
     for bind in binds:
         command += ["--bind" if bind.writable else "--ro-bind", str(bind.source), bind.target]
     command += system_view.covers(copies)
-    return [*command, "--remount-ro", "/dev", "--remount-ro", "/", "--chdir", layout.WORKSPACE, *extra, "--"]
+    return [*command, *extra, "--remount-ro", "/dev", "--remount-ro", "/", "--chdir", layout.WORKSPACE, "--"]
 
 
 def _needs_outer(binds: list[Bind]) -> bool:
