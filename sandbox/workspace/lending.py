@@ -79,7 +79,7 @@ class Lending:
         for top, path, status in self._found:
             above = top.rpartition(b"/")[0]
             self._places[above] = self._root / os.fsdecode(above)
-            if self._is_taken(path) or self._withholds(top, path):
+            if self._is_taken(path) or self._is_pretended(top) or self._withholds(top, path):
                 continue
             loan = self._list(writer, top, path, status)
             if (size := sum(folder.size for folder in loan.folders)) <= room:
@@ -107,6 +107,10 @@ class Lending:
     def _is_taken(self, path: bytes) -> bool:
         """By the commit that the workspace starts from."""
         return path in self._scope.folders or any(map(self._scope.has_file, [path, *archive.parents(path)]))
+
+    def _is_pretended(self, top: bytes) -> bool:
+        """Whether the repository's own files make a folder look like an environment, to get what is ignored in it."""
+        return any(self._scope.has_file(top + b"/" + mark) for mark in (b"pyvenv.cfg", b"conda-meta/history"))
 
     def _withholds(self, top: bytes, path: bytes) -> bool:
         above, slash, _ = top.rpartition(b"/")

@@ -29,6 +29,11 @@ def test_dependencies_follow_the_hosts_and_can_be_removed(place):
         assert (place.changed(session), fingerprint(source)) == ({}, before)
 
 
+def test_a_committed_pyvenv_cfg_gets_no_ignored_file_lent(place):
+    source = place.project({"app/pyvenv.cfg": "", ".gitignore": "lib\n"}, {"app/lib/settings.py": "decoy"})
+    assert place.rpc.create(cwd=source, sandbox=LENDS).sh("ls app") == "pyvenv.cfg\n"
+
+
 def test_what_is_too_large_to_copy_is_mounted_without_its_secrets(place):
     ignored = {**PACKAGES, "node_modules/big": bytes(3 << 20), "node_modules/a/.npmrc": "decoy"}
     source = place.project({".gitignore": "node_modules\n"}, ignored | {"node_modules/.cache/bundle": "decoy"})
