@@ -1,12 +1,16 @@
 """Writes an archive of starting files: all of them, or those that differ from an earlier archive's. Calls block."""
 
 import hashlib
+import marshal
+import math
 import os
 import stat
 import struct
 import time
 from collections.abc import Iterable
-from typing import Any, BinaryIO
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, BinaryIO, Self
 
 from anyio.from_thread import check_cancelled
 
@@ -14,7 +18,9 @@ from pinfold.contract.errors import Conflict, TooLarge
 from pinfold.sandbox.guest import archive
 from pinfold.sandbox.guest.tree_manifest import settled_at
 from pinfold.sandbox.guest.tree_walk import kind_of, open_file
-from pinfold.sandbox.workspace.catalog import UNTRUSTED, Catalog, Entry, folders_above
+from pinfold.sandbox.workspace.catalog import ENTRY, UNTRUSTED, Entry
+from pinfold.sandbox.workspace.path_table import NOTHING, PathTable
+from pinfold.sandbox.workspace.shelf import Index
 
 _STAMP = struct.Struct(">QqdQ")  # inode, size, mtime as a float that no date overflows, ctime
 _DELETED: Entry = (archive.DELETED, 0, 0, UNTRUSTED)
@@ -43,46 +49,66 @@ def _stamp_of(status: os.stat_result) -> bytes:
     return _STAMP.pack(status.st_ino, status.st_size, status.st_mtime, status.st_ctime_ns)
 
 
-class BaseWriter:
-    """With the catalog and size of a `base`, it leaves out what that has, and so writes a delta."""
+@dataclass
+class Contents:
+    """What an archive holds, and what its capture learned that spares the next some work."""
 
-    def __init__(
-        self,
-        file: BinaryIO,
-        max_bytes: int,
-        base: Catalog | None = None,
-        base_bytes: int = 0,
-        known: dict[str, Any] | None = None,
-    ) -> None:
-        self.known = known  # what the capture that wrote the base had `learned`
-        self.learned: dict[str, Any] = {}  # as JSON
+    files: PathTable[Entry] = field(default_factory=lambda: PathTable(ENTRY))
+    folders: dict[bytes, bytes] = field(default_factory=dict)  # the stamp of each
+    learned: dict[str, Any] = field(default_factory=dict)
+
+    def save(self, path: Path) -> None:
+        """Only for the cache, which no other release reads."""
+        with open(path, "wb") as file:
+            marshal.dump((self.folders, self.learned, len(self.files)), file)
+            for folder in self.files.packed.items():
+                marshal.dump(folder, file)
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        with open(path, "rb") as file:
+            folders, learned, count = marshal.load(file)
+            return cls(PathTable(ENTRY, dict(marshal.load(file) for _ in range(count))), folders, learned)
+
+    def __len__(self) -> int:
+        return len(self.folders) + sum(len(entries) for _, entries in self.files.packed.values()) // ENTRY.size
+
+
+class BaseWriter:
+    """With the contents and size of a `base`, it leaves out what that has, and so writes a delta."""
+
+    def __init__(self, file: BinaryIO, max_bytes: int, base: Contents | None = None, base_bytes: int = 0) -> None:
         self._file = file
         self._max_bytes = max_bytes
-        self._base = base or {}
+        self._base = base or Contents()
         self._offset = base_bytes + file.write(archive.OPENING)
         self._began = time.time_ns()
-        self._allowance = max((base_bytes + _BLOCK * len(self._base)) * _LARGEST_SHARE, _SMALL_DELTA)
-        self._seen: Catalog = {}
+        share = (base_bytes + _BLOCK * len(self._base)) * _LARGEST_SHARE
+        self._allowance = max(share, _SMALL_DELTA) if base else math.inf
+        self._started = 0  # files
+        self._unindexed: PathTable[tuple[()]] = PathTable(NOTHING)  # with `indexed`, all the files
+        self._folders: set[bytes] = set()
         self._kept: set[bytes] = set()  # folders whose files are all as in the base
         self.room = max_bytes
-        self.written: Catalog = {}
-        self.indexed: dict[bytes, tuple[bytes, int, int]] = {}  # kind, offset, size
+        self.written = Contents()
+        self.indexed: PathTable[tuple[bytes, int, int]] = PathTable(Index.ENTRY)  # kind, offset, size
+        self.known = None if base is None else base.learned
+        self.learned = self.written.learned
 
     def folder(self, path: bytes, stamp: bytes = UNTRUSTED) -> None:
         """A stamp is of all the files in it."""
-        entry = self._seen[path] = (archive.FOLDER, 0, 0, stamp)
-        if self._base.get(path, _DELETED)[0] != archive.FOLDER and path not in self.written:
-            self._offset += self._file.write(archive.header(archive.FOLDER, path))
-            self.written[path] = entry
-        elif path in self.written:
-            self.written[path] = entry
+        self._folders.add(path)
+        if path not in self._base.folders:
+            if path not in self.written.folders:
+                self._offset += self._file.write(archive.header(archive.FOLDER, path))
+            self.written.folders[path] = stamp
 
     def has_folder(self, path: bytes, stamp: bytes) -> bool:
-        return stamp != UNTRUSTED and self._base.get(path) == (archive.FOLDER, 0, 0, stamp)
+        return stamp != UNTRUSTED and self._base.folders.get(path) == stamp
 
     def keep_folder(self, path: bytes, size: int) -> None:
         """With the files that the base has in it, which spares a look at each."""
-        self._seen[path] = self._base[path]
+        self._folders.add(path)
         self._kept.add(path)
         self.room -= size
 
@@ -92,11 +118,25 @@ class BaseWriter:
 
     def reuse(self, path: bytes, stamp: bytes, *, indexed: bool = False) -> bool:
         """Whether the base has this file, which then needs no writing."""
-        entry = self._base.get(path)
-        if entry is None or entry[3] != stamp or entry[0] == archive.FOLDER:
+        entry = self._base.files.find(path)
+        if entry is None or entry[3] != stamp:
             return False
         self._count(path, entry, indexed)
         return True
+
+    def reuse_all(self, prefix: bytes, files: dict[bytes, os.stat_result]) -> list[bytes]:
+        """For one folder's files that a patch may touch. Returns the names of those that need a `copy`."""
+        old = self._base.files.get(prefix, {})
+        same = {
+            name: entry[:3]
+            for name, status in files.items()
+            if (entry := old.get(name)) and entry[3] == _stamp_of(status)
+        }
+        if (size := sum(entry[2] for entry in same.values())) > self.room:  # `copy` names the one that is too much
+            return list(files)
+        self.room -= size
+        self.indexed.put_all(prefix, same)
+        return [name for name in files if name not in same]
 
     def add(
         self, kind: bytes, path: bytes, size: int, chunks: Iterable[bytes], stamp: bytes, *, indexed: bool = False
@@ -113,7 +153,7 @@ class BaseWriter:
         self._write_content(path, file.fileno(), size)
 
     def has_copy(self, path: bytes, status: os.stat_result) -> bool:
-        return self._base.get(path, _DELETED)[3] == _stamp_of(status)
+        return (self._base.files.find(path) or _DELETED)[3] == _stamp_of(status)
 
     def data(self, path: bytes, data: bytes) -> None:
         if not self.reuse(path, stamp := stamp_of_text(data)):
@@ -124,7 +164,7 @@ class BaseWriter:
         if self.reuse(path, stamp := _stamp_of(status), indexed=indexed):
             return
         stamp = stamp if self.is_settled(status.st_ctime_ns) else UNTRUSTED
-        if path in self._seen and not indexed:  # asked for twice
+        if not indexed and self._has_file(path):  # asked for twice
             return
         is_link = stat.S_ISLNK(status.st_mode)
         try:
@@ -145,46 +185,58 @@ class BaseWriter:
 
     def finish(self) -> None:
         """Deletes what only the base has: the topmost folder that is gone, and not each file in it."""
-        gone = {
-            path
-            for path in self._base.keys() - self._seen.keys()
-            if path.rpartition(b"/")[0] not in self._kept or self._base[path][0] == archive.FOLDER
-        }
+        gone = self._base.folders.keys() - self._folders
+        for prefix, (names, _) in self._base.files.packed.items():
+            if prefix[:-1] not in self._kept and self.indexed.packed.get(prefix, [None])[0] != names:
+                missing = (
+                    self._base.files[prefix].keys()
+                    - self.indexed.get(prefix, ())
+                    - set(self._unindexed.get(prefix, ()))
+                )
+                gone.update(prefix + name for name in missing)
         if not gone:
             return
-        folders = folders_above(iter(self._seen))
-        folders.update(path for path, entry in self._seen.items() if entry[0] == archive.FOLDER)
+        folders = self._folders.union(
+            self.indexed.folders(), self._unindexed.folders(), *map(archive.parents, self._folders)
+        )
         topmost = set()
-        for path in gone - folders:
-            self.written[path] = _DELETED
+        for path in sorted(gone - folders):
+            if self._has_file(path):  # it has taken a folder's place
+                continue
+            self.written.files.put(path, _DELETED)
             while (parent := path.rpartition(b"/")[0]) and parent not in folders:
                 path = parent
-            if path not in self._seen:  # or a file has taken the folder's place
+            if not self._has_file(path):
                 topmost.add(path)
         for path in sorted(topmost):
             self._file.write(archive.record(archive.DELETED, path))
             if parent := path.rpartition(b"/")[0]:  # unpacking the deletion may take it away
                 self._file.write(archive.record(archive.FOLDER, parent))
 
+    def _has_file(self, path: bytes) -> bool:
+        return self.indexed.find(path) is not None or self._unindexed.find(path) is not None
+
     def _write_content(self, path: bytes, fd: int, size: int) -> None:
         if not archive.write_content(self._file, fd, size):
             raise Conflict(f"{os.fsdecode(path)!r} shrank while it was being copied; try again")
 
     def _start(self, kind: bytes, path: bytes, size: int, stamp: bytes, mtime_ns: int, indexed: bool) -> None:
-        if len(self.written) % 64 == 0 or size > archive.CHUNK:
+        if self._started % 64 == 0 or size > archive.CHUNK:
             check_cancelled()
+        self._started += 1
         self._allowance -= size + _BLOCK
-        if self._base and self._allowance < 0:
+        if self._allowance < 0:
             raise Outgrown
         self._offset += self._file.write(archive.header(kind, path, size, mtime_ns))
-        entry = self.written[path] = (kind, self._offset, size, stamp)
+        self.written.files.put(path, entry := (kind, self._offset, size, stamp))
         self._offset += size
         self._count(path, entry, indexed)
 
     def _count(self, path: bytes, entry: Entry, indexed: bool) -> None:
-        self._seen[path] = entry
         if indexed:
-            self.indexed[path] = entry[:3]
+            self.indexed.put(path, entry[:3])
+        else:
+            self._unindexed.put(path, ())
         self.room -= entry[2]
         if self.room < 0:
             raise TooLarge(

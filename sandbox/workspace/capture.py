@@ -6,6 +6,8 @@ import tempfile
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
+from itertools import groupby
+from operator import itemgetter
 from pathlib import Path
 
 from anyio.to_thread import run_sync
@@ -24,6 +26,7 @@ from pinfold.sandbox.workspace.checkout.operation import read_operation
 from pinfold.sandbox.workspace.checkout.whole import Checkout
 from pinfold.sandbox.workspace.git import Background
 from pinfold.sandbox.workspace.lending import Lending
+from pinfold.sandbox.workspace.path_table import NOTHING, PathTable, scope_over, split
 from pinfold.sandbox.workspace.repository import GITLINK, Repository, blaming, read_small
 from pinfold.sandbox.workspace.shelf import INDEX, SCOPE, UNTRACKED, Index, Shelf, State
 
@@ -61,7 +64,7 @@ def capture_folder(source: Source, writer: BaseWriter, shelf: Shelf) -> State:
         capture.run(repository, commit)
         git_start = capture.describe_start() if repository else None
     writer.finish()
-    (shelf.folder / INDEX).write_bytes(Index.encode(writer.indexed))
+    Index.write(shelf.folder / INDEX, writer.indexed)
     (shelf.folder / SCOPE).write_bytes(archive.OPENING + capture.scope.encode())
     notes = [f"in the starting files, {note}" for note in capture.notes[:MAX_NOTES]]
     if len(capture.notes) > MAX_NOTES:
@@ -117,7 +120,9 @@ class _Capture:
         self._mentions_filter = False
         self._has_commit = settings.ref is not None
         self.untracked: list[bytes] = []
+        self._tracked: PathTable[tuple[()]] = PathTable(NOTHING)
         self._on_disk = Scope()  # what counts in the user's folder
+        scope_over(self._tracked, self._on_disk)
         self.scope = Scope()  # what will count in the sandbox
         self.notes: list[str] = []
         self.lending = Lending(root, self.scope, self._excluded) if source.lends and not self._direct else None
@@ -135,13 +140,13 @@ class _Capture:
         if repository and commit:
             self._repositories[b""] = repository
             self._write_commit(b"", repository, commit)
-            self._list_base()
+            scope_over(self._writer.indexed, self.scope)
         if not commit or self._include or self.lending:
             if repository:
                 self._adopt(b"", repository)
             self._walk(with_files=not commit)
         if not commit:
-            self._list_base()
+            scope_over(self._writer.indexed, self.scope)
             self.scope.outer_rules = self._on_disk.outer_rules
             self.scope.sparse = {path for path in self._skipped if not self.scope.has_file(path)}
             for prefix, checkout in self._checkouts.items():
@@ -186,10 +191,6 @@ class _Capture:
         if not parent or parent in self._submodules:
             self._submodules.add(prefix)
 
-    def _list_base(self) -> None:
-        for path in self._writer.indexed:
-            self.scope.add(path)
-
     def _adopt(self, prefix: bytes, repository: Repository) -> None:
         self._repositories[prefix] = repository
         self._on_disk.outer_rules[prefix] = repository.outer_rules
@@ -199,21 +200,29 @@ class _Capture:
         git_dirs = {repository.git_dir, repository.common_dir}
         self.exclude([path for path in git_dirs if path.name != ".git" and self._root in path.parents])
         excluded = tuple(path + b"/" for path in self._excluded)
-        submodules = {}
-        for about, name in repository.entries():
-            path = prefix + name
-            if excluded and (path + b"/").startswith(excluded):
-                continue
-            if about[2:8] == GITLINK:
-                submodules[path + b"/"] = path + b"/.git"
-                continue
-            self._on_disk.add(path)
-            if about[0] in b"Ss":
-                self._skipped.append(path)
-        for inner, marker in submodules.items():
-            self._on_disk.add(marker)  # a submodule is entered even where a rule ignores it
+        submodules: list[bytes] = []
+        entries = ((about, *split(prefix + path)) for about, path in repository.entries())
+        for folder, run in groupby(entries, itemgetter(1)):
+            names: dict[bytes, tuple[()]] = {}
+            for about, _, name in run:
+                if excluded and (folder + name + b"/").startswith(excluded):
+                    continue
+                if about[2:8] == GITLINK:
+                    submodules.append(folder + name + b"/")
+                    continue
+                names[name] = ()
+                if about[0] in b"Ss":
+                    self._skipped.append(folder + name)
+            self._track(folder, names)
+        for inner in submodules:
+            self._track(inner, {b".git": ()})  # a submodule is entered even where a rule ignores it
             self._note_submodule(prefix, inner)
             self._meet_repository(inner)
+
+    def _track(self, prefix: bytes, names: dict[bytes, tuple[()]]) -> None:
+        if names:
+            self._tracked.put_all(prefix, names)
+            self._on_disk.folders.update(archive.parents(prefix))
 
     def _nested(self, prefix: bytes) -> Repository | None:
         folder = self._root / os.fsdecode(prefix)
@@ -275,14 +284,14 @@ class _Capture:
             self._writer.folder(prefix[:-1])
         if b".gitattributes" in folder.files and not self._mentions_filter:
             self._mentions_filter = b"filter=" in read_small(self._root / os.fsdecode(prefix + b".gitattributes"))
-        for name, status in folder.files.items():
-            path = prefix + name
-            if name not in tracked:
-                if self._looks_secret(folder, name, status) and self._withhold(folder, path, status):
-                    continue
-                if self._repositories:
-                    self.untracked.append(path)
-            self._copy(folder, path, status, indexed=True)
+        files = dict(folder.files)
+        for name in sorted(files.keys() - tracked):
+            if self._looks_secret(folder, name, files[name]) and self._withhold(folder, prefix + name, files[name]):
+                del files[name]
+            elif self._repositories:
+                self.untracked.append(prefix + name)
+        for name in self._writer.reuse_all(prefix, files):
+            self._copy(folder, prefix + name, files[name], indexed=True)
 
     def _looks_secret(self, folder: Folder, name: bytes, status: os.stat_result) -> bool:
         if not stat.S_ISREG(status.st_mode) or not status.st_size:

@@ -4,7 +4,6 @@ The cache keeps one base for each folder. A session shares that file, and has a 
 """
 
 import hashlib
-import json
 import secrets
 from contextlib import suppress
 from pathlib import Path
@@ -14,13 +13,13 @@ from anyio.to_thread import run_sync
 from pinfold.contract import VERSION
 from pinfold.sandbox.cache import Cache, share
 from pinfold.sandbox.guest import archive
-from pinfold.sandbox.workspace.base import BaseWriter, Outgrown
+from pinfold.sandbox.workspace.base import BaseWriter, Contents, Outgrown
 from pinfold.sandbox.workspace.capture import Source, capture_folder, check_folder
-from pinfold.sandbox.workspace.catalog import read_catalog, write_catalog
+from pinfold.sandbox.workspace.catalog import write_catalog
 from pinfold.sandbox.workspace.shelf import BASE, CATALOGS, DELTA, Shelf, State
 
 _ID = "id"  # of a cached base
-_KNOWN = "known"  # what its capture learned, for the next
+_CONTENTS = "contents"
 _SHARED = (BASE, CATALOGS[BASE])
 
 
@@ -30,38 +29,38 @@ async def freeze(source: Source, shelf: Shelf, cache: Cache, max_bytes: int) -> 
     place = (check_folder(source.cwd), sorted(source.exclude))
     kind = (VERSION, place, settings.mode, settings.ref is None, settings.include, source.lends)
     async with cache.entry(f"base-{hashlib.sha256(ascii(kind).encode()).hexdigest()[:24]}") as entry:
-        if (entry / _KNOWN).exists():
+        if (entry / _CONTENTS).exists():
             with suppress(Outgrown):
                 return await run_sync(_write_delta, source, shelf, entry, max_bytes)
         await cache.discard(entry)
-        state, learned = await run_sync(_write_base, source, shelf, max_bytes)
+        state, contents = await run_sync(_write_base, source, shelf, max_bytes)
         async with cache.draft() as draft:
             for name in _SHARED:
                 await run_sync(share, shelf.folder / name, draft / name)
             (draft / _ID).write_text(state.archive_ids[BASE])
-            (draft / _KNOWN).write_text(learned)
+            await run_sync(contents.save, draft / _CONTENTS)
             draft.rename(entry)
         return state
 
 
-def _write_base(source: Source, shelf: Shelf, max_bytes: int) -> tuple[State, str]:
+def _write_base(source: Source, shelf: Shelf, max_bytes: int) -> tuple[State, Contents]:
     with open(shelf.folder / BASE, "xb", buffering=archive.CHUNK) as file:
         state = capture_folder(source, writer := BaseWriter(file, max_bytes), shelf)
-    write_catalog(shelf.folder / CATALOGS[BASE], writer.written)
+    write_catalog(shelf.folder / CATALOGS[BASE], writer.written.files, writer.written.folders)
     state.archive_ids = {BASE: secrets.token_hex(12)}
-    return state, json.dumps(writer.learned)
+    return state, writer.written
 
 
 def _write_delta(source: Source, shelf: Shelf, entry: Path, max_bytes: int) -> State:
-    base_id, known = (entry / _ID).read_text(), json.loads((entry / _KNOWN).read_bytes())
+    base_id = (entry / _ID).read_text()
     with open(shelf.folder / DELTA, "wb", buffering=archive.CHUNK) as file:
-        writer = BaseWriter(file, max_bytes, read_catalog(entry / CATALOGS[BASE]), (entry / BASE).stat().st_size, known)
+        writer = BaseWriter(file, max_bytes, Contents.load(entry / _CONTENTS), (entry / BASE).stat().st_size)
         state = capture_folder(source, writer, shelf)
     for name in _SHARED:
         share(entry / name, shelf.folder / name)
     state.archive_ids = {BASE: base_id}
     if writer.written:
-        write_catalog(shelf.folder / CATALOGS[DELTA], writer.written)
+        write_catalog(shelf.folder / CATALOGS[DELTA], writer.written.files, writer.written.folders)
         with open(shelf.folder / DELTA, "rb") as delta:
             state.archive_ids[DELTA] = hashlib.file_digest(delta, "sha256").hexdigest()[:24]
     return state

@@ -13,14 +13,16 @@ import secrets
 import shutil
 import struct
 from bisect import bisect_left
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
+from itertools import starmap
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from pinfold.contract.errors import InternalError, NotFound, Unsupported
 from pinfold.sandbox.guest import archive
 from pinfold.sandbox.workspace.catalog import Catalog, apply_delta, read_catalog
+from pinfold.sandbox.workspace.path_table import PathTable
 
 VERSION = 1
 BASE = "base"  # the starting files, as an archive
@@ -251,21 +253,28 @@ class Index:
     """
 
     _COUNT = struct.Struct(">Q")
-    _ENTRY = struct.Struct(">cQQ")  # kind, offset, size
+    ENTRY = struct.Struct(">cQQ")  # kind, offset, size
 
     def __init__(self, data: bytes = bytes(_COUNT.size), base_bytes: float = math.inf) -> None:
         self._base_bytes = base_bytes
         (count,) = self._COUNT.unpack_from(data)
         self._data = data
-        self._paths = data[self._COUNT.size + count * self._ENTRY.size :].split(b"\0")[:-1]
+        self._paths = data[self._COUNT.size + count * self.ENTRY.size :].split(b"\0")[:-1]
         if len(self._paths) != count:
             raise ValueError("it is cut short")
 
     @classmethod
-    def encode(cls, files: Mapping[bytes, tuple[bytes, int, int]]) -> bytes:
-        paths = sorted(files)
-        entries = [cls._ENTRY.pack(*files[path]) for path in paths]
-        return b"".join([cls._COUNT.pack(len(paths)), *entries, b"\0".join([*paths, b""])])
+    def write(cls, path: Path, files: PathTable[tuple[bytes, int, int]]) -> None:
+        count, paths = 0, bytearray()
+        with open(path, "wb") as file:
+            file.seek(cls._COUNT.size)
+            for prefix, names, entries in files.in_order():
+                file.write(b"".join(starmap(cls.ENTRY.pack, map(entries.__getitem__, names))))
+                paths += prefix + (b"\0" + prefix).join(names) + b"\0"
+                count += len(names)
+            file.write(paths)
+            file.seek(0)
+            file.write(cls._COUNT.pack(count))
 
     @classmethod
     def read(cls, shelf: Shelf) -> "Index":
@@ -283,7 +292,7 @@ class Index:
         number = bisect_left(self._paths, path)
         if self._paths[number : number + 1] != [path]:
             return None
-        kind, offset, size = self._ENTRY.unpack_from(self._data, self._COUNT.size + number * self._ENTRY.size)
+        kind, offset, size = self.ENTRY.unpack_from(self._data, self._COUNT.size + number * self.ENTRY.size)
         return starting_content(kind, offset, size, self._base_bytes)
 
     def under(self, folder: bytes) -> list[bytes]:

@@ -1,5 +1,6 @@
 import os
 import subprocess
+import tracemalloc
 from pathlib import Path
 
 import pytest
@@ -215,3 +216,18 @@ def test_control_paths_cover_all_that_git_would_run(bench):
     bench.git(source, "config", "core.hooksPath", "not-yet")
     with pytest.raises(Unsupported, match="not-yet"):
         git_control_paths(source)
+
+
+async def test_a_capture_needs_little_memory_for_each_file(bench):
+    """Git's own index takes about 240 bytes a file."""
+    source, peaks = bench.repository({"a": ""}), []
+    for batch in range(2):
+        bench.write(source, {f"d{batch}-{n // 50}/file{n}.py": "" for n in range(1500)})
+        bench.commit(source)
+        for _ in range(2):  # a base, then a delta
+            workspace = bench.session().workspace
+            tracemalloc.start()
+            await workspace.capture(Source(source, WorkspaceSettings(include=[f"{batch}"])), bench.cache)
+            peaks.append(tracemalloc.get_traced_memory()[1])
+            tracemalloc.stop()
+    assert max(peaks[2] - peaks[0], peaks[3] - peaks[1]) < 1500 * 240

@@ -22,7 +22,7 @@ class Borrower:
     @cached_property
     def git(self) -> Git:
         repository, folder = self.repository, self.folder
-        git = Git.scratch(folder, repository.object_format)
+        git = Git.scratch(folder, repository.object_format).using({"core.fsync": "none"})  # nothing here is kept
         (folder / "borrowed").symlink_to(repository.common_dir / "objects")
         (folder / "objects/info/alternates").write_text("../borrowed\n")
         if repository.shallow:

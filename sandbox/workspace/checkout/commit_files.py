@@ -39,18 +39,22 @@ class CommitFiles:
         files = self._list()
         has_rules = any(self._git_dir.outer_attributes) or any(b".gitattributes" in f.path for f in files)
         attributes = view.attributes(lead + file.path for file in files) if has_rules or lead else {}
-        regular = {file: attributes.get(lead + file.path, {}) for file in files if file.kind != archive.LINK}
-        named = {Version(lead + file.path, file.blob): each.get(b"filter", b"") for file, each in regular.items()}
-        drivers = {version: view.drivers[name] for version, name in named.items() if name in view.drivers}
-        self._filtering.read_pointers(drivers)
+        ruled = (file for file in files if file.kind != archive.LINK and lead + file.path in attributes)
+        named = {file: attributes[lead + file.path].get(b"filter", b"") for file in ruled}
+        drivers = {file: view.drivers[name] for file, name in named.items() if name in view.drivers}
+        self._filtering.read_pointers({Version(lead + file.path, file.blob): each for file, each in drivers.items()})
         self.uses_filters = bool(drivers)
-        stored, converted = [], {}
+        stored, converted, usual = [], {}, self._conversion({})
         for file in files:
-            driver = drivers.get(version := Version(lead + file.path, file.blob))
-            if driver and not self._filtering.is_stored_plainly(version, driver):
-                self._write_filtered(file, self._filtering.real(version, driver))
-                continue
-            conversion = self._conversion(regular[file]) if file in regular else b""
+            if driver := drivers.get(file):
+                version = Version(lead + file.path, file.blob)
+                if not self._filtering.is_stored_plainly(version, driver):
+                    self._write_filtered(file, self._filtering.real(version, driver))
+                    continue
+            if file in named:
+                conversion = self._conversion(attributes[lead + file.path])
+            else:
+                conversion = b"" if file.kind == archive.LINK else usual
             stamp = stamp_of_text(file.kind + file.blob + conversion)
             if self._writer.reuse(self._prefix + file.path, stamp, indexed=True):
                 continue
