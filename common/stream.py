@@ -1,6 +1,7 @@
 """A socket as an anyio stream, for the connections to a guest and to a model API.
 
-Unlike anyio's own stream, it gives what came before a reset, and can tell whether an idle connection is still good.
+Unlike anyio's own stream, it stays registered with the event loop between reads, gives what came before a reset, and
+can tell whether an idle connection is still good.
 """
 
 import asyncio

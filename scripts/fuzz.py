@@ -13,7 +13,7 @@ from pathlib import Path
 
 import atheris
 
-with atheris.instrument_imports(include=["pinfold"]):
+with atheris.instrument_imports(include=["pinfold", "h11"]):
     import anyio
     import h11
 

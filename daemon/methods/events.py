@@ -13,7 +13,7 @@ from pinfold.daemon.sessions.supervisor import Supervisor
 @handles_on_connection(methods.EVENTS_SUBSCRIBE)
 async def subscribe(supervisor: Supervisor, params: sessions.SubscribeParams, streams: Streams) -> sessions.Subscribed:
     subscription = await Subscription.open(supervisor, params)
-    await streams.open(subscription)
+    streams.open(subscription)
     return sessions.Subscribed(subscription_id=subscription.id)
 
 

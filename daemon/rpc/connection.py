@@ -1,17 +1,18 @@
 """JSON-RPC 2.0 on one connection: concurrent calls, batches, notifications and streams."""
 
+import asyncio
 import logging
-import math
 import select
 import socket
-from collections.abc import Awaitable, Callable, Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import nullcontext
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
 import anyio
-from anyio.abc import TaskGroup, TaskStatus
 
+from pinfold.common.wakeup import Signal
 from pinfold.contract import errors
 from pinfold.contract.limits import KIB, MAX_CALLS_IN_FLIGHT, MIB
 from pinfold.contract.methods import Method
@@ -22,6 +23,7 @@ from pinfold.daemon.rpc.messages import error_reply, id_of, is_notification
 from pinfold.daemon.rpc.outbox import Outbox
 from pinfold.daemon.rpc.quota import CALL_BYTES, Quota, no_room
 from pinfold.daemon.rpc.streams import Stream, Streams
+from pinfold.daemon.rpc.tasks import ClientTasks, Lifetime
 
 log = logging.getLogger(__name__)
 
@@ -30,6 +32,17 @@ Routes = Mapping[str, tuple[Method[Any, Any], Callable[..., Awaitable[Result]]]]
 
 _GRACE_SECONDS = 2  # how long a call that ends with its caller may outlive it
 _REFUSALS_BYTES = 32 * MIB  # how far unread refusals may overdraw a quota
+
+
+@dataclass
+class _Line:
+    """One request or one batch, whose replies go out together once its last call has ended."""
+
+    is_batch: bool
+    replies: list[bytes]  # in the order of the requests; empty where none is due
+    unfinished: int  # calls
+    held_bytes: int  # of the client's quota
+    answered: asyncio.Event = field(default_factory=asyncio.Event)
 
 
 class Connection:
@@ -41,31 +54,42 @@ class Connection:
         self._routes = routes
         self._splitter = LineSplitter(quota)
         self._outbox = Outbox(client, quota)
-        self._streams: dict[str, anyio.CancelScope] = {}
+        self._streams: dict[str, Lifetime] = {}
         self._calls = 0
-        self._hung_up_at = math.inf
-        self._graces: dict[anyio.CancelScope, float] = {}  # the work that a hang-up cancels, and how much later
-        self._tasks: TaskGroup  # the calls and the streams
-        self._own_tasks: TaskGroup  # all tasks of the connection
+        self._tasks = ClientTasks(self._close_after_fault)
+        self._scope = anyio.CancelScope()
 
     async def serve(self) -> None:
         """Serves until the client has stopped sending and its calls are done."""
-        async with anyio.create_task_group() as self._own_tasks:
-            self._own_tasks.start_soon(self._outbox.write_forever)
-            async with anyio.create_task_group() as self._tasks:
-                while await self._read():
-                    pass
-                self._own_tasks.start_soon(self._notice_hangup)
-            await self._outbox.flushed()
-            self._own_tasks.cancel_scope.cancel()
+        with self._scope:
+            async with anyio.create_task_group() as helpers:
+                helpers.start_soon(self._outbox.write_forever)
+                async with self._tasks:
+                    await self._read_to_the_end()
+                    helpers.start_soon(self._notice_hangup)
+                await self._outbox.flushed()
+                helpers.cancel_scope.cancel()
 
     def _close(self, why: str) -> None:
         log.warning("closing a connection: %s", why)
-        self._own_tasks.cancel_scope.cancel()
+        self._scope.cancel()
 
-    async def _read(self) -> bool:
+    def _close_after_fault(self, error: Exception) -> None:
+        log.error("a fault in Pinfold has closed a connection", exc_info=error)
+        self._scope.cancel()
+
+    async def _read_to_the_end(self) -> None:
+        loop, readable = asyncio.get_running_loop(), Signal()
+        loop.add_reader(self._socket, readable.notify)  # `anyio.wait_readable` would register anew for each request
+        try:
+            while self._read():
+                await asyncio.sleep(0)  # the loop may already have queued a notice for the bytes just read
+                await readable.wait()
+        finally:
+            loop.remove_reader(self._socket)
+
+    def _read(self) -> bool:
         """Takes the next bytes from the client, and returns whether more may come."""
-        await anyio.wait_readable(self._socket)
         try:
             data = self._socket.recv(64 * KIB)
         except BlockingIOError:
@@ -88,19 +112,7 @@ class Connection:
         with select.epoll() as hangups:
             hangups.register(self._socket, select.EPOLLHUP)
             await anyio.wait_readable(hangups.fileno())
-        self._hung_up_at = anyio.current_time()
-        for scope, grace in self._graces.items():
-            scope.deadline = self._hung_up_at + grace
-
-    @contextmanager
-    def _until_hangup(self, grace: float) -> Iterator[anyio.CancelScope]:
-        """Cancels its block `grace` seconds after the client has hung up."""
-        with anyio.CancelScope(deadline=self._hung_up_at + grace) as scope:
-            self._graces[scope] = grace
-            try:
-                yield scope
-            finally:
-                del self._graces[scope]
+        self._tasks.note_hangup()
 
     def _take(self, line: bytes) -> None:
         try:
@@ -108,7 +120,8 @@ class Connection:
         except errors.PinfoldError as error:
             self._outbox.put(messages.line_refusal(line, error))
             return
-        requests = message if isinstance(message, list) else [message]
+        is_batch = isinstance(message, list)
+        requests = message if is_batch else [message]
         size += CALL_BYTES * len(requests)
         if self._calls + len(self._streams) + len(requests) > MAX_CALLS_IN_FLIGHT:
             busy = errors.Overloaded(f"a connection may have {MAX_CALLS_IN_FLIGHT} calls in flight; wait for answers")
@@ -117,36 +130,32 @@ class Connection:
         else:
             self._calls += len(requests)
             self._quota.add(size)
-            self._tasks.start_soon(self._answer, message, size)
+            pending = _Line(is_batch, [b""] * len(requests), len(requests), size)
+            for index, request in enumerate(requests):
+                self._tasks.start(partial(self._answer, request, pending, index))
             return
-        self._reply(message, [error_reply(id_of(each), busy) for each in requests if not is_notification(each)])
+        self._reply(is_batch, [error_reply(id_of(each), busy) for each in requests if not is_notification(each)])
 
-    async def _answer(self, message: Any, size: int) -> None:
-        requests = message if isinstance(message, list) else [message]
-        replies = [b""] * len(requests)
-        answered = anyio.Event()  # a stream starts after the answer of the call that opened it
-
-        async def call(index: int) -> None:
-            replies[index] = await self._call(requests[index], answered)
-            self._quota.add(len(replies[index]))
-
+    async def _answer(self, request: Any, line: _Line, index: int, lifetime: Lifetime) -> None:
         try:
-            if len(requests) == 1:
-                await call(0)
-            else:
-                async with anyio.create_task_group() as batch:
-                    for index in range(len(requests)):
-                        batch.start_soon(call, index)
+            line.replies[index] = reply = await self._call(request, line, lifetime)
+            line.held_bytes += len(reply)
+            self._quota.add(len(reply))
         finally:
-            self._calls -= len(requests)
-            self._quota.add(-size - sum(map(len, replies)))
-        replies = [reply for reply in replies if reply]
-        self._reply(message, replies)
-        answered.set()
+            line.unfinished -= 1
+            if not line.unfinished:
+                self._finish(line)
 
-    def _reply(self, message: Any, replies: list[bytes]) -> None:
+    def _finish(self, line: _Line) -> None:
+        self._calls -= len(line.replies)
+        self._quota.add(-line.held_bytes)
+        line.replies = [reply for reply in line.replies if reply]
+        self._reply(line.is_batch, line.replies)
+        line.answered.set()
+
+    def _reply(self, is_batch: bool, replies: list[bytes]) -> None:
         """Empties `replies` as it goes, so that a large batch is never held twice."""
-        if replies and isinstance(message, list):
+        if replies and is_batch:
             opening = b"["
             while replies:
                 self._outbox.put(opening + replies.pop(0)[:-1])
@@ -155,7 +164,7 @@ class Connection:
         elif replies:
             self._outbox.put(replies.pop())
 
-    async def _call(self, request: Any, answered: anyio.Event) -> bytes:
+    async def _call(self, request: Any, line: _Line, lifetime: Lifetime) -> bytes:
         """The reply, or nothing if none is wanted."""
         try:
             messages.check_request(request)
@@ -163,8 +172,7 @@ class Connection:
             return error_reply(id_of(request), error)
         name, request_id = request["method"], request.get("id")
         try:
-            result = await self._dispatch(request, answered)
-            reply = b"" if result is None else messages.result_reply(request_id, result)
+            reply = messages.result_reply(request_id, await self._dispatch(request, line, lifetime))
         except errors.PinfoldError as error:
             reply = error_reply(request_id, error)
         except Exception as error:
@@ -175,8 +183,8 @@ class Connection:
             reply = error_reply(request_id, no_room(f"the answer of {name}, which was carried out"))
         return b"" if is_notification(request) else reply
 
-    async def _dispatch(self, request: dict[str, Any], answered: anyio.Event) -> Result | None:
-        """Runs the handler as the method's traits ask. None if the call was cancelled because its caller has gone."""
+    async def _dispatch(self, request: dict[str, Any], line: _Line, lifetime: Lifetime) -> Result:
+        """Runs the handler as the method's traits ask."""
         name = request["method"]
         if name not in self._routes:
             raise errors.MethodNotFound(f"there is no method {name[:100]!r}: {suggest(name, self._routes)}")
@@ -184,33 +192,30 @@ class Connection:
         params = messages.params_of(request, method.params)
         work: Callable[[], Awaitable[Result]] = partial(handler, params)
         if method.on_connection:
-            work = partial(handler, params, Streams(partial(self._open_stream, answered), self._close_stream))
+            work = partial(handler, params, Streams(partial(self._open_stream, line.answered), self._close_stream))
         if method.large_answer:
             # A call waits only for those that would be slow for the same reason: its method, on its session.
             work = partial(self._outbox.in_turn, (name, getattr(params, "session_id", None)), work)
+        # A notification that changes something is sent for that effect alone, so its sender need not stay.
+        if method.ends_with_caller and (method.read_only or not is_notification(request)):
+            self._tasks.end_with_client(lifetime, _GRACE_SECONDS)
         with self._quota.holding(method.reserved_bytes) if method.reserved_bytes else nullcontext():
-            # A notification is sent for its effect alone, so its sender need not stay.
-            if not method.ends_with_caller or (is_notification(request) and not method.read_only):
-                return await work()
-            with self._until_hangup(_GRACE_SECONDS):
-                return await work()
-        return None
+            return await work()
 
-    async def _open_stream(self, answered: anyio.Event, stream: Stream) -> None:
-        await self._tasks.start(self._forward, stream, answered)
+    def _open_stream(self, answered: asyncio.Event, stream: Stream) -> None:
+        self._quota.add(CALL_BYTES)
+        self._streams[stream.id] = lifetime = self._tasks.start(lambda _: self._forward(stream, answered))
+        self._tasks.end_with_client(lifetime, 0)
 
     def _close_stream(self, stream_id: str) -> bool:
-        if scope := self._streams.pop(stream_id, None):
-            scope.cancel()
-        return scope is not None
+        if lifetime := self._streams.pop(stream_id, None):
+            lifetime.scope.cancel()
+        return lifetime is not None
 
-    async def _forward(self, stream: Stream, answered: anyio.Event, task_status: TaskStatus[None]) -> None:
-        self._quota.add(CALL_BYTES)
+    async def _forward(self, stream: Stream, answered: asyncio.Event) -> None:
         try:
-            task_status.started()
-            with self._until_hangup(0) as self._streams[stream.id]:
-                await answered.wait()
-                await stream.forward(self._outbox, self._quota)
+            await answered.wait()
+            await stream.forward(self._outbox, self._quota)
         except errors.PinfoldError as error:
             # A notification cannot carry an error, and a stream's normal end would be a lie. The client opens it again.
             self._close(f"its subscription failed: {error}")

@@ -1,6 +1,6 @@
 """What a method that is bound to its connection may do with it: open and close streams of notifications."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -21,7 +21,7 @@ class Stream(Protocol):
 class Streams:
     """The streams of the connection that a call came on."""
 
-    open: Callable[[Stream], Awaitable[None]]
+    open: Callable[[Stream], None]
     """The stream starts once the call has been answered."""
     close: Callable[[str], bool]
     """Takes a stream's id, and returns whether that stream was open."""
