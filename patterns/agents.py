@@ -22,12 +22,14 @@ _REQUEST = (
 
 @dataclass(frozen=True)
 class PatternTask:
+    """What one agent of a pattern is asked to do."""
+
     input: Any
-    """The pattern's, or the step's. It is this agent's own copy."""
+    """This agent's own copy of the pattern's input, or of the step's."""
     agent: str
     _: KW_ONLY
     description: str = ""
-    """The pattern's."""
+    """The pattern's description."""
     step: str = ""
     previous: Sequence[Mapping[str, Any]] = ()
     """In a sequence with no steps: `agent`, `result` and `confidence` of those that have answered."""
@@ -37,6 +39,8 @@ class PatternTask:
 
 @dataclass(frozen=True)
 class PatternAgent:
+    """An agent that patterns select by its capabilities."""
+
     name: str
     capabilities: Sequence[str]
     handler: Callable[[PatternTask], Any]
@@ -60,7 +64,7 @@ class PatternAgent:
         result_schema: Mapping[str, Any] | None = None,
         **options: Unpack[RunOptions],
     ) -> Self:
-        """It has the agent's name, and by default its tags. `result_schema` is a JSON Schema for the result."""
+        """Takes the agent's name, and by default its tags. `result_schema` is a JSON Schema for the result."""
         if checked_runner(runner) is None or not hasattr(agent, "system_prompt"):
             raise ConfigError("from_runner takes a runner and an agent, as in from_runner(runner, Agent('judge'))")
         require_known(options, RunOptions.__annotations__, "from_runner")
@@ -103,7 +107,7 @@ def _message(task: PatternTask) -> str:
 
 
 def plain_json(value: Any) -> Any:
-    """A copy. Raises ValueError for what is not JSON, or nests too deeply."""
+    """Copies a value as plain JSON. Raises ValueError for what is not JSON, or nests too deeply."""
 
     def dumped(other: Any) -> Any:
         if isinstance(other, BaseModel):
@@ -119,7 +123,7 @@ def plain_json(value: Any) -> Any:
 
 
 def read_answer(returned: Any) -> tuple[Any, float]:
-    """Its result and confidence. Raises ValueError."""
+    """The result and confidence in what a handler returned. Raises ValueError."""
     returned = dict(returned) if isinstance(returned, BaseModel) else returned
     if not isinstance(returned, Mapping) or "result" not in returned:
         raise ValueError(f"an answer is an object with 'result' and 'confidence', not {returned!r:.100}")
@@ -142,7 +146,7 @@ def checked_agents(agents: Sequence[PatternAgent]) -> tuple[PatternAgent, ...]:
 
 
 def matching(config: AgentConfig, agents: Sequence[PatternAgent], capability: str | None = None) -> list[PatternAgent]:
-    """The preferred ones first."""
+    """The agents that match, with the preferred ones first."""
     needed = {*config.capabilities, *([capability] if capability else [])}
     rank = {name: index for index, name in enumerate(dict.fromkeys(config.prefer))}
     found = (agent for agent in agents if needed.issubset(agent.capabilities))
@@ -150,7 +154,7 @@ def matching(config: AgentConfig, agents: Sequence[PatternAgent], capability: st
 
 
 def least_asked(pool: Sequence[PatternAgent], count: int | None, asked: Counter[str]) -> list[PatternAgent]:
-    """So a retry goes to others, if there are any. Counts them as asked."""
+    """Picks the agents asked least often, so that a retry goes to others, and counts them as asked."""
     chosen = sorted(pool, key=lambda agent: asked[agent.name])[:count]
     asked.update(agent.name for agent in chosen)
     return chosen

@@ -13,19 +13,21 @@ from typing import Any
 from pinfold.patterns.definitions import ConsensusConfig, MergeConfig, VotingConfig
 from pinfold.patterns.outcome import Answer, PatternFailedError
 
-_LARGEST_TO_AVERAGE = 1e150  # its square is still a float
+_LARGEST_TO_AVERAGE = 1e150  # the square of such a number still fits a float
 
 
 @dataclass(frozen=True)
 class Verdict:
+    """The one result that an aggregation makes of many answers."""
+
     result: Any
     confidence: float
     details: dict[str, Any] = field(default_factory=dict)
-    """What references can read of it, besides its result and confidence."""
+    """What references can read of the verdict, besides its result and confidence."""
 
 
 def json_key(value: Any) -> str:
-    """Equal for equal JSON values: `1` is `1.0`, but neither `true` nor `"1"`."""
+    """A key that is equal for equal JSON values: `1` is `1.0`, but neither `true` nor `"1"`."""
 
     def normal(value: Any) -> Any:
         if isinstance(value, dict):
@@ -38,7 +40,7 @@ def json_key(value: Any) -> str:
 
 
 def shape_fault(config: object, result: Any) -> str | None:
-    """Why that aggregation cannot use that result."""
+    """Why the aggregation cannot use this result, if it cannot."""
     if not isinstance(config, MergeConfig | ConsensusConfig) or isinstance(result, dict):
         return None
     if config.fields:
@@ -171,5 +173,5 @@ def _mean(numbers: Iterable[float]) -> float:
 
 
 def _tidy(number: float) -> float:
-    """So that 0.1 + 0.2 ties with 0.3, and three times 0.7 meets a threshold of 0.7."""
+    """Rounds, so that 0.1 + 0.2 ties with 0.3, and three times 0.7 meets a threshold of 0.7."""
     return round(number, 12)

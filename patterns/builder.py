@@ -87,7 +87,7 @@ class PatternBuilder:
         return self._set(switch=_merged(config, options))
 
     def build(self) -> Pattern:
-        """It may be partial or wrong; `validate_pattern` says."""
+        """The pattern so far. `validate_pattern` says whether it is whole and right."""
         return load(self._parts)
 
     def _set(self, **part: Any) -> Self:

@@ -27,6 +27,8 @@ _ORDER = ["name", "version", "description", "author", "tags", "metadata", *_COMM
 
 
 class Parsed(NamedTuple):
+    """A pattern read from text, with what validation found in it."""
+
     pattern: Pattern
     validation: ValidationResult
 
@@ -53,7 +55,7 @@ def compile_to_json(pattern: Pattern, *, minify: bool = False, sort_keys: bool =
 def compile_to_yaml(
     pattern: Pattern, *, include_comments: bool = False, minify: bool = False, sort_keys: bool = False
 ) -> str:
-    """Minified, it is one line and has no comments."""
+    """Minified, the text is one line and has no comments."""
 
     def dump(data: object) -> str:
         return yaml.dump(
@@ -68,7 +70,7 @@ def compile_to_yaml(
 
 
 def _document(pattern: Pattern) -> dict[str, Any]:
-    if rejected := pattern._origin.rejected:  # the text would silently lack them
+    if rejected := pattern._origin.rejected:  # the text would silently lack the rejected values
         raise PatternError(*rejected)
     found = {"version": pattern.version, **pattern.model_dump(mode="json", by_alias=True, exclude_unset=True)}
     return {key: found[key] for key in _ORDER if key in found} | found

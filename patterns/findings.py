@@ -9,6 +9,8 @@ Path = tuple[str | int, ...]
 
 @dataclass(frozen=True)
 class Finding:
+    """One error or warning, with its place in the pattern."""
+
     path: str
     """As in a file, such as `agents.min`."""
     message: str
@@ -22,6 +24,8 @@ class Finding:
 
 @dataclass(frozen=True, kw_only=True)
 class ValidationResult:
+    """All that validation found. Warnings do not make a pattern invalid."""
+
     errors: list[Finding] = field(default_factory=list)
     warnings: list[Finding] = field(default_factory=list)
 

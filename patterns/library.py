@@ -22,7 +22,7 @@ def find_pattern(reference: str, patterns: Sequence[Pattern]) -> Pattern | None:
 
 
 def steps_of(pattern: Pattern) -> Iterator[tuple[Path, PatternStep]]:
-    """A switch's cases too."""
+    """The pattern's steps, and the cases of its switch."""
     for index, step in enumerate(pattern.steps or ()):
         yield ("steps", index), step
     for name, case in pattern.switch.cases.items() if pattern.switch else ():

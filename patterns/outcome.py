@@ -28,17 +28,19 @@ class Answer:
     session_id: str | None = None
     """Of a sandboxed agent: where its files and its patch are."""
     step: str = ""
-    """The ids of the steps that led to it, joined by dots."""
+    """The ids of the steps that led to this answer, joined by dots."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class PatternOutcome(Summarised):
+    """How a pattern's run ended, with every answer that led there."""
+
     output: Any
     finish_reason: Literal["stop", "fallback"] | Failure
     """Only `stop` is success. A failure's outcome is on its `PatternFailedError`."""
     confidence: float
     answers: Sequence[Answer]
-    """Of all steps and attempts; within one, in the order of selection."""
+    """The answers of all steps and attempts; within one, in the order of selection."""
     duration: float
     winner: Answer | None = None
     """The answer that won the race, or ended the sequence, with which the pattern ended."""

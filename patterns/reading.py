@@ -16,11 +16,11 @@ MAX_CHARS = 256 * 1024
 MAX_DEPTH = 40
 MAX_VALUES = 20_000  # once aliases are expanded
 
-# YAML 1.2's, by which `no` and `on` are words.
+# The constants of YAML 1.2, in which `no` and `on` are words.
 _CONSTANTS = {"": None, "~": None, "null": None, "true": True, "false": False}
 INTEGER = re.compile(r"[-+]?(0|[1-9][0-9]{0,99})\Z")
 FLOAT = re.compile(r"[-+]?(\.[0-9]+|(0|[1-9][0-9]*)(\.[0-9]*)?)([eE][-+]?[0-9]+)?\Z")
-_ODD_SPACE = re.compile(r"^ *(-|[\w$-]+:)?\xa0", re.MULTILINE)  # where YAML needs a plain one
+_ODD_SPACE = re.compile(r"^ *(-|[\w$-]+:)?\xa0", re.MULTILINE)  # where YAML needs a plain space
 _NOT_IN_YAML = re.compile("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
 
 
@@ -66,12 +66,14 @@ def _decode(source: str | bytes) -> str:
     text = text.removeprefix("\ufeff")
     with suppress(ValueError, RecursionError):
         json.loads(text)
-        # JSON is YAML but for these.
+        # JSON is valid YAML, except for tabs and these characters.
         text = _NOT_IN_YAML.sub(lambda found: f"\\u{ord(found[0]):04x}", text.replace("\t", " "))
     return text
 
 
 class _Reader:
+    """Builds values from YAML's events, and keeps the anchors, the count of values and each key's line."""
+
     def __init__(self, events: Iterator[yaml.Event], text_keys: Collection[str]) -> None:
         self._events = events
         self._always_text = {(key,) for key in text_keys}

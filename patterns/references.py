@@ -39,13 +39,13 @@ def is_reference(text: str) -> bool:
 
 
 def split_reference(text: str) -> list[str] | None:
-    """Its root and then its steps; None if it is malformed."""
+    """A reference's root and then its steps; None if it is malformed."""
     match = _REFERENCE.match(text)
     return [match[1], *re.findall(r"[\w-]+", match[2])] if match else None
 
 
 def find_references(value: JsonValue, path: Path) -> Iterator[tuple[Path, str, set[str] | None]]:
-    """Each with its place. For a template's placeholder, also the names beside it, which come first."""
+    """Each reference, with its place. For a template's placeholder, also the names beside it, which come first."""
 
     def visit(value: JsonValue, path: Path, siblings: set[str]) -> Iterator[tuple[Path, str, set[str] | None]]:
         if isinstance(value, str) and is_reference(value):
@@ -112,7 +112,7 @@ def _text_for(placeholder: re.Match[str], beside: Mapping[str, Any], roots: Mapp
     name = placeholder[1].strip()
     steps = split_reference("$" + name.removeprefix("$")) or [""]
     for scope in (roots,) if name.startswith("$") else (beside, roots):
-        with suppress(LookupError, TypeError):  # the latter: it holds a template, which no template may read
+        with suppress(LookupError, TypeError):  # a TypeError means that the value holds another template
             value = _look_up(scope, steps)
             return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
     return placeholder[0]

@@ -49,13 +49,17 @@ def summaries(answers: Sequence[Answer], least_confidence: float = 0.0) -> list[
 
 @dataclass
 class _Seat:
+    """One selected agent's place in a round, and its answer so far."""
+
     agent: PatternAgent
     answer: Answer | None = None
-    """None until it is asked."""
+    """None until the agent is asked."""
     is_final: bool = False
 
 
 class Round:
+    """One attempt at a piece of work: asks the selected agents, and collects their answers."""
+
     def __init__(
         self,
         work: Work,
@@ -80,7 +84,7 @@ class Round:
             self._execution.min_confidence or 0.0, getattr(self._aggregation, "min_confidence", None) or 0.0
         )
         self.roots: dict[str, Any] = {"input": task.input}
-        """With the outputs of a sequence's steps, as they come."""
+        """The names that references can read, with the outputs of a sequence's steps, as they come."""
         self.winner: Answer | None = None
 
     @property
@@ -98,7 +102,7 @@ class Round:
         for outcome in outcomes:
             self._settle(outcome)
         for seat in self._seats:
-            if seat.answer and not seat.is_final:  # it was cancelled, or came when all was decided
+            if seat.answer and not seat.is_final:  # the answer was cancelled, or came when all was decided
                 seat.answer = replace(seat.answer, status="cancelled", result=None, confidence=0.0, error=None)
                 self._tell(seat.answer)
         return self._verdict()

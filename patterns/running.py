@@ -106,7 +106,7 @@ def _check(pattern: Pattern, agents: Sequence[PatternAgent], patterns: Sequence[
 
 
 def _require_agents(start: Work, agents: Sequence[PatternAgent], patterns: Sequence[Pattern], name: str = "") -> None:
-    """Before anything is spent. A switch's case is checked when it is taken."""
+    """Checks the pattern before anything is spent. A switch's case is checked when it is taken."""
     seen: set[int] = set()
 
     def lacking(work: Work, path: str) -> Iterator[Finding]:
@@ -134,7 +134,7 @@ class _Done:
     winner: Answer | None = None
     least_confidence: float = 0.0
     has_fallback: bool = False
-    """Its own, or one of its steps'."""
+    """Whether the attempt used a fallback: its own, or one of its steps'."""
 
 
 Attempt = Callable[[], Awaitable[_Done]]
@@ -142,13 +142,15 @@ Attempt = Callable[[], Awaitable[_Done]]
 
 @dataclass
 class _Run:
+    """One run of a pattern and of those that its steps name. It gathers the answers of all attempts."""
+
     agents: Sequence[PatternAgent]
     patterns: Sequence[Pattern]
     scope: Scope
     tell: Callable[[Answer], object]
     answers: list[Answer] = field(default_factory=list)
     asked: dict[str, Counter[str]] = field(default_factory=dict)
-    """By step."""
+    """How often each agent was asked, by step."""
 
     async def outcome(self, pattern: Pattern, given: Any) -> PatternOutcome:
         began = time.monotonic()
@@ -172,7 +174,7 @@ class _Run:
         )
 
     async def _pattern(self, pattern: Pattern, task: PatternTask) -> _Done:
-        """Its verdict's result is its output."""
+        """Runs a pattern. The verdict's result is the pattern's output."""
         task = replace(task, description=pattern.description or task.description)
         body = self._steps if pattern.steps else self._switch if pattern.switch else self._round
         began = time.monotonic()
@@ -188,7 +190,7 @@ class _Run:
                 "execution": {"agentCount": count, "duration": round((time.monotonic() - began) * 1000)},
             }
             result = resolve(pattern.output, done.roots | common)
-        # The names that its author gave to its output come before `result` and `confidence`.
+        # The names that the author gave to the output come before `result` and `confidence`.
         named = result if pattern.output is not None and isinstance(result, dict) else {}
         return replace(done, verdict=Verdict(result, done.verdict.confidence, named))
 
@@ -244,7 +246,7 @@ class _Run:
         steps = [Step(partial(take, step), name=step.id) for step in pattern.steps or ()]
         if error := (await Sequential(steps, name=str(pattern.name))._perform(self.scope)).error:
             raise error
-        # It is no surer than its least sure step.
+        # A pattern is no surer than its least sure step.
         verdict = Verdict(finished[-1].verdict.result, min(done.verdict.confidence for done in finished))
         answers = [answer for done in finished for answer in done.answers]
         return _Done(verdict, roots, answers, finished[-1].winner, 0.0, any(done.has_fallback for done in finished))

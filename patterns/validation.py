@@ -39,12 +39,12 @@ def validate_pattern(pattern: Pattern, *, patterns: Sequence[Pattern] | None = N
 
 
 def check_one(pattern: Pattern, patterns: Sequence[Pattern] | None) -> ValidationResult:
-    """Without the faults of the patterns that it runs."""
+    """A pattern's own faults, without those of the patterns that it runs."""
     return _Checker(pattern, patterns).check()
 
 
 def strategy_of(work: Work) -> str:
-    """Of execution. A step with no aggregation is a race."""
+    """The strategy of execution. A step with no aggregation is a race."""
     strategy = work.execution.strategy if work.execution else None
     if strategy == "first" or (strategy != "sequential" and work.aggregation is None):
         return "race"
@@ -52,6 +52,8 @@ def strategy_of(work: Work) -> str:
 
 
 class _Checker:
+    """Walks one pattern, and collects its errors and warnings."""
+
     def __init__(self, pattern: Pattern, patterns: Sequence[Pattern] | None) -> None:
         self._pattern = pattern
         self._patterns = patterns
@@ -270,7 +272,7 @@ class _Checker:
                 self._error(place, "REQUIRED_FIELD", "is required")
 
     def _was_rejected(self, path: Path, below: int = 1) -> bool:
-        """It was given, and has an error of its own already."""
+        """Whether a value was given there, and has an error of its own already."""
         text = ".".join(map(str, path))
         return any(each.path == text or (below and each.path.startswith(f"{text}.")) for each in self._origin.rejected)
 

@@ -30,7 +30,7 @@ class Operations:
         self._settings = settings
         self._count_clients = count_clients
         self._on_demand = on_demand
-        self._awaiting_idleness = 0  # clients
+        self._awaiting_idleness = 0  # the clients that wait in `_require_idle`
         self._started = time.monotonic()
         self._measuring = anyio.CapacityLimiter(1)
         self._stop_asked = anyio.Event()
@@ -44,7 +44,7 @@ class Operations:
     async def wait_for_stop(self) -> None:
         await self._stop_asked.wait()
         with anyio.move_on_after(1):
-            await anyio.wait_all_tasks_blocked()  # the answer is on its way out
+            await anyio.wait_all_tasks_blocked()  # lets the answer to `daemon.stop` go out first
 
     async def _stop(self, supervisor: Supervisor, params: daemon.StopDaemonParams) -> daemon.DaemonStopping:
         stopped = []
@@ -53,7 +53,7 @@ class Operations:
         if params.all:
             supervisor.context.store.require_healthy()
             stopped = await end_everything(supervisor)
-            self.stops_all = True  # also what is created before we have stopped listening
+            self.stops_all = True  # sessions created before we stop listening are ended too
         self._stop_asked.set()
         return daemon.DaemonStopping(pid=os.getpid(), stopped=stopped, left_running=supervisor.unended)
 

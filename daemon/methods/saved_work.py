@@ -13,7 +13,7 @@ from pinfold.sandbox.workspace.shelf import Content, Shelf
 async def read_diff(supervisor: Supervisor, params: files.DiffParams) -> files.DiffChunk:
     async with supervisor.files(params.session_id) as sandbox:
         checkpoint = await _choose_checkpoint(supervisor, params)
-        if not sandbox.workspace.is_restored():  # it never started, and so changed nothing
+        if not sandbox.workspace.is_restored():  # the session never started, and so changed nothing
             return files.DiffChunk(files=[], content="", encoding="utf8", size=0, eof=True)
         patch = await sandbox.workspace.patch(checkpoint)
         with patch.path.open("rb") as file:

@@ -42,7 +42,7 @@ class Subscription:
         return cls(supervisor, params, await supervisor.context.store.last_event_number())
 
     async def forward(self, outbox: Outbox, quota: Quota) -> None:
-        """Until its session has ended, or is being deleted. While it waits, it holds no events."""
+        """Sends events until the session has ended, or is being deleted. While it waits, it holds no events."""
         while self._caught_up_at is None or self._params.session_id is None:
             await self._wait_for_events()
             lacking = await outbox.in_turn(Subscription, lambda: self._put_page(outbox, quota))

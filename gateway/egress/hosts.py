@@ -29,6 +29,8 @@ _NOT_PUBLIC = tuple(map(ip_network, ("192.0.0.0/24", "192.88.99.0/24", "168.63.1
 
 @dataclass(frozen=True)
 class Destination:
+    """A host and a port, in the one spelling by which they are compared."""
+
     host: str
     """A name in lower-case ASCII, or an address in its usual spelling."""
     port: int

@@ -17,6 +17,8 @@ class BadHostSetting(Exception):
 
 @dataclass(frozen=True)
 class Proxy:
+    """The proxy through which the host reaches the outside."""
+
     host: str
     port: int
     tls: bool

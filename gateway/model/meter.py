@@ -33,7 +33,7 @@ def as_object(value: object) -> dict[str, Any]:
 
 
 class Meter:
-    """One call's reply."""
+    """Reads one call's reply as it passes, and works out the tokens that it used."""
 
     def __init__(self, prices: Prices, vendor: Vendor, request: ModelRequest) -> None:
         self._prices = prices
@@ -48,7 +48,7 @@ class Meter:
         self.finished = False
         """The stream's last event was seen."""
         self.error: ApiError | None = None
-        """What that event reported, if the stream failed."""
+        """What the last event reported, if the stream failed."""
 
     def opening_estimate(self) -> Usage:
         rate = self._prices.base_input_rate(self._vendor, self._request.model)
@@ -75,7 +75,7 @@ class Meter:
         return len(self._event_data)
 
     def result(self, seconds: float) -> tuple[Usage, bool]:
-        """The usage after so long a call, and whether it is an estimate."""
+        """The usage of a call that has lasted so long, and whether it is an estimate."""
         if self._usage_is_final and (usage := self._price(self._usage)):
             return usage, False
         if self.error and self.error.turned_away and not self._output_bytes and not self._usage.get("input_tokens"):

@@ -29,13 +29,15 @@ class ModelPrice(Params):
 
 
 class Prices:
+    """The list prices of models, and the configuration's overrides of them."""
+
     def __init__(self, overrides: Mapping[str, ModelPrice] | None = None) -> None:
         self.overrides: Mapping[str, ModelPrice] = overrides or {}
         self._loaded = False
         self._loading = anyio.Lock()
 
     async def load(self) -> None:
-        """Takes half a second the first time. Without it, the first use blocks for as long."""
+        """Loads the price list off the event loop. Otherwise its first use would block for half a second."""
         async with self._loading:
             if not self._loaded:
                 await anyio.to_thread.run_sync(_warm_up)

@@ -36,6 +36,8 @@ _OUTLINE = msgspec.json.Decoder(dict[_Name, msgspec.Raw], dec_hook=_Name)
 
 @dataclass(frozen=True)
 class ModelRequest:
+    """A checked request, and those of its fields that its price depends on."""
+
     head: Head
     body: bytes
     model: str

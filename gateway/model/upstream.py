@@ -35,6 +35,8 @@ class UpstreamFailed(Exception):
 
 
 class _Origin(NamedTuple):
+    """Where a connection leads. Calls with the same origin may share one."""
+
     scheme: str
     host: str
     port: int

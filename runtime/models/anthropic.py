@@ -29,7 +29,7 @@ _THOUGHTS = ("thinking", "redacted_thinking")
 
 
 class AnthropicLLM(VendorLLM):
-    """Needs the extra `anthropic`."""
+    """A model behind Anthropic's Messages API. It needs the extra `anthropic`."""
 
     provider_name = "anthropic"
     _sdk = "anthropic"
@@ -143,7 +143,7 @@ def _with_portable_id(block: Json) -> Json:
 
 
 async def _gather(events: Any, request: Request) -> Json:
-    """Not by the SDK's own gatherer, which mends arguments that do not parse."""
+    """Gathers a streamed reply. The SDK's own gatherer would mend arguments that do not parse."""
     message: Json = {}
     blocks: dict[int, Json] = {}
     async for item in events:

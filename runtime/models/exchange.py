@@ -21,6 +21,8 @@ _REFUSED_AT_THE_TOP = (*_BRANCHING, "not", "enum")
 
 @dataclass(frozen=True)
 class Request:
+    """One call to a model, before it is put in a vendor's form."""
+
     model: str
     messages: Sequence[Message]
     tools: Sequence[Tool]
@@ -29,10 +31,10 @@ class Request:
     output_schema: Json | None
     on_delta: OnDelta | None = None
     on_begin: Callable[[], None] = lambda: None
-    """For each event of a stream which shows that the model has taken the call on."""
+    """Called for each event of a stream which shows that the model has taken the call on."""
 
     def with_schema_in_prompt(self) -> "Request":
-        """For a schema that the vendor cannot enforce."""
+        """Asks for the schema in words, for a vendor that cannot enforce it."""
         if self.output_schema is None:
             return self
         return replace(self, system=asking_for(self.output_schema, self.system), output_schema=None)
@@ -40,11 +42,13 @@ class Request:
 
 @dataclass
 class Answer:
+    """A model's reply, filled in as its parts arrive."""
+
     text: str = ""
     reasoning: str = ""
     tool_calls: list[ToolCall] = field(default_factory=list)
     stop: str | None = None
-    """In the vendor's word. None: the reply never said that it was over."""
+    """Why the reply stopped, in the vendor's word. None if it never said that it was over."""
     model: str | None = None
     report: Json = field(default_factory=dict)
     """The part of the reply that has its usage."""

@@ -58,7 +58,7 @@ class Failure:
 
     @property
     def refuses_schema(self) -> bool:
-        """What a model can enforce varies, and no API publishes all of its limits."""
+        """Whether the vendor refused the output schema. No API has a code for that, so its words must tell."""
         return self.status == 400 and bool(re.search("schema|grammar|(output|response).format", self.problem, re.I))
 
     def wait(self, retries_made: int) -> float:

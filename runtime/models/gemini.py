@@ -33,7 +33,7 @@ _UNSIGNED = base64.urlsafe_b64encode(b"skip_thought_signature_validator").decode
 
 
 class GeminiLLM(VendorLLM):
-    """Needs the extra `gemini`."""
+    """A model behind Google's Gemini API. It needs the extra `gemini`."""
 
     provider_name = "gcp.gemini"
     _sdk = "google.genai"
@@ -56,7 +56,7 @@ class GeminiLLM(VendorLLM):
             timeout=max(1, round(self._timeout * 1000)),
             extra_body=self._extra_body or None,
             httpx_async_client=http,
-            # Or it reads the certificates anew, for clients that go unused.
+            # Otherwise the SDK reads the certificates anew, for clients that go unused.
             client_args={"verify": tls_context()},
             async_client_args={"verify": tls_context(), "ssl": tls_context()},
         )
@@ -81,7 +81,7 @@ class GeminiLLM(VendorLLM):
             "temperature": request.temperature,
             "max_output_tokens": self._max_tokens,
             "automatic_function_calling": {"disable": True},
-            "automatic_continuation": False,  # it would make paid requests without end, and past any budget
+            "automatic_continuation": False,  # the SDK would make paid requests without end, and past any budget
         }
         if request.tools:
             declarations = [
@@ -95,7 +95,7 @@ class GeminiLLM(VendorLLM):
 
 
 def _name(name: str) -> str:
-    """A function's must start with a letter or an underscore."""
+    """A function's name must start with a letter or an underscore."""
     return name if re.match("[A-Za-z_]", name) else f"_{name}"
 
 

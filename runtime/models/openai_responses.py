@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 async def ask(client: "AsyncOpenAI", request: Request, settings: Json) -> Answer:
     body = sendable(_body(request) | settings)
-    if "text" in body:  # or the caller's `verbosity` would replace the format
+    if "text" in body:  # merged, or the caller's `verbosity` would replace the format
         body["text"] = body["extra_body"].pop("text", {}) | body["text"]
     if request.on_delta is None:
         return _read((await client.responses.create(**body)).to_dict(warnings=False))

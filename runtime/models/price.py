@@ -40,6 +40,6 @@ def priced_usage(vendor: str, api_flavor: str, report: Mapping[str, Any], model:
 
 
 def estimated_usage(vendor: str, sent: int, received: int, model: str, rates: Rates | None) -> Usage:
-    """Of a call that never reported its own, from its sizes in bytes."""
+    """The usage of a call that never reported its own, from its sizes in bytes."""
     input_tokens, output_tokens = (math.ceil(size / BYTES_PER_TOKEN) for size in (sent, received))
     return counted_usage(vendor, input_tokens, output_tokens, model, lambda _: rates)

@@ -8,15 +8,15 @@ if TYPE_CHECKING:
 
 
 class Traffic:
-    """A request counts once it has left, unless the server refuses it: vendors bill for all others."""
+    """The bytes of one attempt. A request counts once it has left, unless the server refuses it, as vendors bill so."""
 
     def __init__(self) -> None:
         self.sent = 0
         self.received = 0
         self.has_begun = False
-        """Its stream has shown the model at work."""
+        """The stream has shown the model at work."""
         self.headers: Mapping[str, str] = {}
-        """Of the response."""
+        """The response's headers."""
 
     def note_begun(self) -> None:
         self.has_begun = True

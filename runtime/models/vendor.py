@@ -30,14 +30,16 @@ if TYPE_CHECKING:
 
 _Reader = Callable[[str], Awaitable[None] | None]
 
-_NO_KEY = "unused"  # the SDKs insist on one
+_NO_KEY = "unused"  # the SDKs insist on a key
 _SHORTEST_SECRET = 8  # masking a stand-in such as "x" would garble the message
 _LONGEST_ERROR = 2000
 
 
 class VendorLLM(ABC):
+    """What all vendors' models share: the key, the retries and the charge for each attempt."""
+
     provider_name: ClassVar[str]
-    """As OpenTelemetry names it."""
+    """The vendor, as OpenTelemetry names it."""
     _sdk: ClassVar[str]
     _extra: ClassVar[str]
     _key_variables: ClassVar[tuple[str, ...]]
@@ -106,7 +108,7 @@ class VendorLLM(ABC):
         stop_reason = self._stop_reason(model, answer)
         response = LLMResponse(
             answer.text,
-            tool_calls=tuple(answer.tool_calls) if stop_reason == "tool_use" else (),  # one cut short must not run
+            tool_calls=tuple(answer.tool_calls) if stop_reason == "tool_use" else (),  # a call cut short must not run
             stop_reason=stop_reason,
             usage=usage,
             model=answer.model or model,
@@ -142,7 +144,7 @@ class VendorLLM(ABC):
                 charge(usage)
             if isinstance(outcome, Answer):
                 return outcome, usage
-            may_repeat = not traffic.received  # or the caller would get its text twice
+            may_repeat = not traffic.received  # a repeat would give the caller its text twice
             if may_repeat and outcome.refuses_schema and request.output_schema is not None:
                 request = request.with_schema_in_prompt()
             elif may_repeat and outcome.is_passing and retries < self._max_retries:
@@ -220,7 +222,7 @@ def _relay(on_delta: _Reader, traffic: Traffic) -> OnDelta:
 
 @asynccontextmanager
 async def _http_client(timeout: float, traffic: Traffic) -> AsyncIterator["httpx2.AsyncClient"]:
-    """One for each attempt, so that a model belongs to no event loop and needs no closing."""
+    """A client for one attempt, so that a model belongs to no event loop and needs no closing."""
     import httpx2
 
     http = httpx2.AsyncClient(verify=tls_context(), timeout=timeout, event_hooks=traffic.hooks)
