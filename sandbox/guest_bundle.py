@@ -8,32 +8,35 @@ import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 
+from pinfold import gitformat
 from pinfold.contract import layout
 from pinfold.contract.errors import SandboxUnavailable
 from pinfold.sandbox import guest
 from pinfold.sandbox.backends.base import DEFAULT_PATH
-from pinfold.sandbox.guest.walk import remove_tree
+from pinfold.sandbox.guest.files.walk import remove_tree
 
 ACCOUNT_FILES = ("/etc/passwd", "/etc/group", "/etc/hosts")
 
 
 def stage_kit(kits: Path, programs: Path) -> Path:
     """A copy named by its content, so that an upgrade changes nothing under a running guest."""
-    folders = {"guest": Path(guest.__file__).parent, "programs": programs}
-    paths = {f"{name}/{path.name}": path for name, of in folders.items() for path in of.iterdir()}
+    folders = {"programs": programs}
+    folders |= {package.__name__.replace(".", "/"): Path(package.__path__[0]) for package in (guest, gitformat)}
+    paths = {f"{name}/{path.relative_to(of)}": path for name, of in folders.items() for path in of.rglob("*")}
     files = {name: path.read_bytes() for name, path in paths.items() if path.suffix in (".py", ".cjs")}
+    files |= dict.fromkeys(("pinfold/__init__.py", "pinfold/sandbox/__init__.py"), b"")
     kit = kits / hashlib.sha256(repr(sorted(files.items())).encode()).hexdigest()[:16]
     if kit.is_dir():
         return kit
     kits.mkdir(parents=True, exist_ok=True)
     draft = Path(tempfile.mkdtemp(dir=kits))
     for name, content in files.items():
-        (draft / name).parent.mkdir(exist_ok=True)
+        (draft / name).parent.mkdir(parents=True, exist_ok=True)
         (draft / name).write_bytes(content)
     # The kit is read-only inside, so bytecode is made now, by the Python that bubblewrap's guests run on.
     if python := shutil.which("python3", path=DEFAULT_PATH):
-        options = ["-q", "--invalidation-mode", "unchecked-hash", "-d", f"{layout.KIT}/guest"]
-        subprocess.run([python, "-ISm", "compileall", *options, draft / "guest"], env={}, capture_output=True)
+        options = ["-q", "--invalidation-mode", "unchecked-hash", "-d", f"{layout.KIT}/pinfold"]
+        subprocess.run([python, "-ISm", "compileall", *options, draft / "pinfold"], env={}, capture_output=True)
     make_readable([draft, *draft.rglob("*")])
     draft.rename(kit)
     return kit

@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 
 from pinfold.contract import layout
 from pinfold.sandbox.backends.base import Bind, Overlay
-from pinfold.sandbox.guest.overlay import FOLDERS, SETUP, UPPER
+from pinfold.sandbox.guest.snapshots.overlay import FOLDERS, SETUP, UPPER
 from pinfold.sandbox.guest_bundle import make_readable, refuse_links, remove_folder
 from pinfold.sandbox.layers.unpacking import FILES, FOLDER_LIST
 

@@ -29,7 +29,7 @@ with atheris.instrument_imports(include=["pinfold", "h11"]):
     from pinfold.gateway.http.serving import Caller, CallerGone
     from pinfold.providers.base import Send, ToolCall
     from pinfold.providers.registry import PROVIDERS
-    from pinfold.sandbox.guest import frames
+    from pinfold.sandbox.guest.link import frames
     from support.agent_lines import SETUP, TASK
     from support.gateway import Replay
 

@@ -18,7 +18,7 @@ import anyio
 from pinfold.contract import layout
 from pinfold.contract.errors import PinfoldError, first_cause
 from pinfold.sandbox.backends.base import Backend, Bind, Limits, Marks, SandboxSpec, sandbox_user
-from pinfold.sandbox.guest.overlay import START
+from pinfold.sandbox.guest.snapshots.overlay import START
 from pinfold.sandbox.layers.unpacking import DELETIONS, FILES, FOLDER_LIST
 from pinfold.sandbox.link.client import GuestClient, no_relay
 from pinfold.sandbox.sandbox_dirs import Box, usual_volumes

@@ -22,7 +22,7 @@ from pinfold.providers.registry import PROVIDERS
 from pinfold.sandbox.backends.base import Backend, Bind, Limits, Marks, SandboxSpec, sandbox_user
 from pinfold.sandbox.backends.registry import QUICKEST
 from pinfold.sandbox.direct import direct_binds
-from pinfold.sandbox.guest.overlay import START
+from pinfold.sandbox.guest.snapshots.overlay import START
 from pinfold.sandbox.guest_bundle import remove_folder
 from pinfold.sandbox.layers.trees import layers_of
 from pinfold.sandbox.link.client import GuestClient

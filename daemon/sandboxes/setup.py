@@ -17,8 +17,8 @@ from pinfold.daemon.sandboxes.session_sandbox import SessionSandbox
 from pinfold.daemon.sandboxes.volumes import Mounting
 from pinfold.daemon.state.records import Record
 from pinfold.daemon.store.journal import Journal
-from pinfold.sandbox.guest.archive import BadArchive
-from pinfold.sandbox.guest.overlay import SETUP
+from pinfold.sandbox.guest.snapshots.archive import BadArchive
+from pinfold.sandbox.guest.snapshots.overlay import SETUP
 from pinfold.sandbox.link.client import GuestClient
 from pinfold.sandbox.sandbox_dirs import Volume
 from pinfold.sandbox.setup import running

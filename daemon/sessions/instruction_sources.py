@@ -5,7 +5,7 @@ import re
 from collections import defaultdict
 from pathlib import Path
 
-from pinfold.sandbox.guest.instruction_search import Tree, list_folder, read_regular
+from pinfold.sandbox.guest.instructions.search import Tree, list_folder, read_regular
 from pinfold.sandbox.workspace.repository import Repository
 
 _LINK, _FILES = "120000", ("100644", "100755")

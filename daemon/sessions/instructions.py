@@ -1,4 +1,4 @@
-"""Gathers the instructions that lie outside the workspace, for `sandbox/guest/instructions.py`, which adds its own."""
+"""Gathers the instructions that lie outside the workspace. The guest adds those inside it."""
 
 import json
 import os
@@ -12,7 +12,7 @@ from pinfold.daemon.sessions.instruction_sources import RepositoryFiles, UserFil
 from pinfold.daemon.state.policy import read_rules
 from pinfold.daemon.state.records import Plan
 from pinfold.providers.base import Instructions, Json
-from pinfold.sandbox.guest.instruction_search import Search
+from pinfold.sandbox.guest.instructions.search import Search
 from pinfold.sandbox.workspace.repository import Repository
 
 _MAX_SKILL_FILE_BYTES = 2 * MIB

@@ -15,7 +15,7 @@ from pinfold.contract.errors import SandboxUnavailable, Unsupported
 from pinfold.contract.sessions import Limit
 from pinfold.sandbox.backends.base import Backend, Bind, SandboxGone, SandboxSpec, guest_command
 from pinfold.sandbox.backends.docker.image import DEFAULT_IMAGE
-from pinfold.sandbox.guest.frames import TOKEN_VARIABLE
+from pinfold.sandbox.guest.link.frames import TOKEN_VARIABLE
 
 _PROGRAM = "docker"
 _CONFINED = ("--network=none", "--cap-drop=ALL", "--security-opt=no-new-privileges", "--read-only", "--init=false")

@@ -12,12 +12,12 @@ import stat
 import struct
 import sys
 
-from . import libc
-from .seccomp import MACHINES, build, deny, equals, has_any
+from pinfold.sandbox.guest import libc
+from pinfold.sandbox.guest.seccomp import MACHINES, build, deny, equals, has_any
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from .seccomp import Rule
+    from pinfold.sandbox.guest.seccomp import Rule
 
 _PR_SET_DUMPABLE, _PR_SET_SECCOMP, _PR_SET_NO_NEW_PRIVS, _SECCOMP_MODE_FILTER = 4, 22, 38, 2
 _NEW_NAMESPACES = 0x7E020080  # every CLONE_NEW* flag

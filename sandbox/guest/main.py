@@ -5,28 +5,17 @@ from __future__ import annotations
 import os
 import sys
 
-from . import (
-    agent,
-    beneath,
-    children,
-    commands,
-    files,
-    frames,
-    jobs,
-    limits,
-    loop,
-    processes,
-    relay,
-    renames,
-    setup_watch,
-    sockets,
-)
-from .channels import Link
-from .harden import forbid_setuid, harden
+from pinfold.sandbox.guest import loop
+from pinfold.sandbox.guest.files import beneath, calls, renames
+from pinfold.sandbox.guest.harden import forbid_setuid, harden
+from pinfold.sandbox.guest.link import frames, relay, sockets
+from pinfold.sandbox.guest.link.channels import Link
+from pinfold.sandbox.guest.processes import agent, children, commands, limits, listing
+from pinfold.sandbox.guest.snapshots import jobs, setup_watch
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from .channels import Channel, Handler, Json
+    from pinfold.sandbox.guest.link.channels import Channel, Handler, Json
 
 
 def main() -> None:
@@ -66,7 +55,7 @@ def main() -> None:
 
     async def write(channel: Channel, request: Json) -> Json:
         try:
-            return await files.write(channel, request)
+            return await calls.write(channel, request)
         finally:
             children.activity.set()
 
@@ -87,16 +76,16 @@ def main() -> None:
         "limits.watch": limits.watch,
         "limits.check": limits.check,
         "limits.stats": limits.stats,
-        "processes.list": processes.list_all,
-        "processes.kill": processes.kill,
-        "processes.killAll": processes.kill_everything,
-        "fs.read": files.read,
+        "processes.list": listing.list_all,
+        "processes.kill": listing.kill,
+        "processes.killAll": listing.kill_everything,
+        "fs.read": calls.read,
         "fs.write": write,
-        "fs.list": files.list_entries,
-        "fs.delete": files.delete,
+        "fs.list": calls.list_entries,
+        "fs.delete": calls.delete,
     }
     if len(sys.argv) > 3:
-        from . import pod
+        from pinfold.sandbox.guest import pod
 
         link = Link(token := pod.take_token(), handlers)
         loop.Task(pod.Door(link, token, float(sys.argv[3])).keep())

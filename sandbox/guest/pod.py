@@ -11,12 +11,13 @@ import socket
 import sys
 from hmac import compare_digest
 
-from . import frames, loop, sockets
-from .pod_setup import GUEST_PORT, TOKEN_FILE
+from pinfold.sandbox.guest import loop
+from pinfold.sandbox.guest.link import frames, sockets
+from pinfold.sandbox.guest.pod_setup import GUEST_PORT, TOKEN_FILE
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from .channels import Link
+    from pinfold.sandbox.guest.link.channels import Link
 
 _MAX_STRANGERS = 128
 _HELLO_SECONDS = 30

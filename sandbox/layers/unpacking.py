@@ -10,9 +10,9 @@ import sys
 import zlib
 from typing import BinaryIO
 
-from pinfold.sandbox.guest import archive
-from pinfold.sandbox.guest.overlay import folder_mark
-from pinfold.sandbox.guest.tree_unpack import Unpacker
+from pinfold.sandbox.guest.snapshots import archive
+from pinfold.sandbox.guest.snapshots.overlay import folder_mark
+from pinfold.sandbox.guest.snapshots.unpack import Unpacker
 
 FILES, DELETIONS, FOLDER_LIST = "files", "deletions", "folders"
 _BUFFER_BYTES = 256 * 1024

@@ -11,7 +11,7 @@ from anyio.abc import ByteStream, TaskGroup
 
 from pinfold.common.wakeup import Signal
 from pinfold.contract.errors import PinfoldError, SandboxUnavailable, TooLarge, error_of_type
-from pinfold.sandbox.guest import frames
+from pinfold.sandbox.guest.link import frames
 
 Json = dict[str, Any]
 Relay = Callable[[int, ByteStream], Awaitable[None]]

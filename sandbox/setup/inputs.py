@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass
 from functools import cached_property
 
-from pinfold.sandbox.guest import archive
+from pinfold.sandbox.guest.snapshots import archive
 from pinfold.sandbox.workspace.catalog import UNTRUSTED, folders_above
 from pinfold.sandbox.workspace.shelf import Content, Index, Shelf, starting_content
 

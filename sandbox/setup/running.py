@@ -7,7 +7,7 @@ from pathlib import Path
 import anyio
 from anyio.to_thread import run_sync
 
-from pinfold.sandbox.guest import archive, setup_export
+from pinfold.sandbox.guest.snapshots import archive, setup_export
 from pinfold.sandbox.link.client import GuestClient
 from pinfold.sandbox.setup.inputs import Inputs
 

@@ -15,9 +15,9 @@ from typing import Any, BinaryIO, Self
 from anyio.from_thread import check_cancelled
 
 from pinfold.contract.errors import Conflict, TooLarge
-from pinfold.sandbox.guest import archive
-from pinfold.sandbox.guest.tree_manifest import settled_at
-from pinfold.sandbox.guest.tree_walk import kind_of, open_file
+from pinfold.sandbox.guest.snapshots import archive
+from pinfold.sandbox.guest.snapshots.manifest import settled_at
+from pinfold.sandbox.guest.snapshots.walk import kind_of, open_file
 from pinfold.sandbox.workspace.catalog import ENTRY, UNTRUSTED, Entry
 from pinfold.sandbox.workspace.path_table import NOTHING, PathTable
 from pinfold.sandbox.workspace.shelf import Index

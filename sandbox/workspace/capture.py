@@ -14,10 +14,10 @@ from anyio.to_thread import run_sync
 
 from pinfold.contract.errors import InvalidParams, NotFound
 from pinfold.contract.settings import WorkspaceSettings
-from pinfold.sandbox.guest import archive
-from pinfold.sandbox.guest.ignore import Rules
-from pinfold.sandbox.guest.tree import MAX_NOTES
-from pinfold.sandbox.guest.tree_walk import Folder, Scope, Walk
+from pinfold.gitformat.ignore import Rules
+from pinfold.sandbox.guest.snapshots import archive
+from pinfold.sandbox.guest.snapshots.tree import MAX_NOTES
+from pinfold.sandbox.guest.snapshots.walk import Folder, Scope, Walk
 from pinfold.sandbox.workspace.base import BaseWriter, Unreadable
 from pinfold.sandbox.workspace.checkout import credentials
 from pinfold.sandbox.workspace.checkout.commit_files import is_named

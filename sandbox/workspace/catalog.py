@@ -4,7 +4,7 @@ import struct
 from collections.abc import Iterator
 from pathlib import Path
 
-from pinfold.sandbox.guest import archive
+from pinfold.sandbox.guest.snapshots import archive
 from pinfold.sandbox.workspace.path_table import PathTable
 
 Entry = tuple[bytes, int, int, bytes]

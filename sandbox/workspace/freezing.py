@@ -12,7 +12,7 @@ from anyio.to_thread import run_sync
 
 from pinfold.contract import VERSION
 from pinfold.sandbox.cache import Cache, share
-from pinfold.sandbox.guest import archive
+from pinfold.sandbox.guest.snapshots import archive
 from pinfold.sandbox.workspace.base import BaseWriter, Contents, Outgrown
 from pinfold.sandbox.workspace.capture import Source, capture_folder, check_folder
 from pinfold.sandbox.workspace.catalog import write_catalog

@@ -9,7 +9,7 @@ from itertools import islice
 
 from pinfold.contract.errors import Conflict
 from pinfold.contract.files import LeftOut, Original, Start
-from pinfold.sandbox.guest import archive, git_state
+from pinfold.sandbox.guest.snapshots import archive, git_state
 from pinfold.sandbox.workspace.catalog import Catalog
 from pinfold.sandbox.workspace.shelf import UNTRACKED, Changes, Content, Index, Shelf, State, starting_content
 

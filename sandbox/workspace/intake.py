@@ -8,10 +8,10 @@ from typing import BinaryIO
 
 from anyio.from_thread import check_cancelled
 
-from pinfold.sandbox.guest import archive
-from pinfold.sandbox.guest.archive import BadArchive
-from pinfold.sandbox.guest.git_watch import MARKS
-from pinfold.sandbox.guest.tree import GIT_FOLLOWS, MANIFEST, MAX_FILE_BYTES, MAX_NOTES, UPDATE
+from pinfold.sandbox.guest.snapshots import archive
+from pinfold.sandbox.guest.snapshots.archive import BadArchive
+from pinfold.sandbox.guest.snapshots.git_watch import MARKS
+from pinfold.sandbox.guest.snapshots.tree import GIT_FOLLOWS, MANIFEST, MAX_FILE_BYTES, MAX_NOTES, UPDATE
 from pinfold.sandbox.workspace.shelf import Changes, Content, Index, Shelf
 
 MAX_MANIFEST_BYTES = 256 * 1024 * 1024

@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from anyio.from_thread import check_cancelled
 
 from pinfold.contract.errors import TooLarge
-from pinfold.sandbox.guest import archive
+from pinfold.sandbox.guest.snapshots import archive
 from pinfold.sandbox.workspace import base85
 from pinfold.sandbox.workspace.git import TIME_LIMIT_S
 from pinfold.sandbox.workspace.shelf import Changes, Content, Shelf

@@ -17,8 +17,8 @@ from pathlib import Path
 
 from anyio.from_thread import check_cancelled
 
-from pinfold.sandbox.guest import archive
-from pinfold.sandbox.guest.tree_walk import Folder, Scope, open_folder
+from pinfold.sandbox.guest.snapshots import archive
+from pinfold.sandbox.guest.snapshots.walk import Folder, Scope, open_folder
 from pinfold.sandbox.host_tools.project import is_lent, is_withheld
 from pinfold.sandbox.workspace.base import BaseWriter, Unreadable
 from pinfold.sandbox.workspace.catalog import UNTRUSTED

@@ -10,7 +10,7 @@ from typing import IO
 from anyio.from_thread import check_cancelled
 
 from pinfold.contract.files import ChangedFile, encode_path
-from pinfold.sandbox.guest import archive
+from pinfold.sandbox.guest.snapshots import archive
 from pinfold.sandbox.workspace.apart import run_apart, serve
 from pinfold.sandbox.workspace.git import Git
 from pinfold.sandbox.workspace.history import MODES

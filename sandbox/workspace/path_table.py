@@ -9,8 +9,8 @@ from collections.abc import Iterator, Mapping
 from itertools import starmap
 from typing import Any, Generic, TypeVar, cast
 
-from pinfold.sandbox.guest import archive
-from pinfold.sandbox.guest.tree_walk import Scope
+from pinfold.sandbox.guest.snapshots import archive
+from pinfold.sandbox.guest.snapshots.walk import Scope
 
 Record = TypeVar("Record", bound=tuple[Any, ...])
 

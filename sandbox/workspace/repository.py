@@ -9,8 +9,8 @@ from functools import cached_property
 from pathlib import Path
 
 from pinfold.contract.errors import InvalidParams, NotFound
-from pinfold.sandbox.guest import archive
-from pinfold.sandbox.guest.ignore import MAX_RULES_BYTES, Layer, Rules, is_ignored
+from pinfold.gitformat.ignore import MAX_RULES_BYTES, Layer, Rules, is_ignored
+from pinfold.sandbox.guest.snapshots import archive
 from pinfold.sandbox.workspace.git import Git, GitFailed
 
 GITLINK = b"160000"

@@ -20,7 +20,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from pinfold.contract.errors import InternalError, NotFound, Unsupported
-from pinfold.sandbox.guest import archive
+from pinfold.sandbox.guest.snapshots import archive
 from pinfold.sandbox.workspace.catalog import Catalog, apply_delta, read_catalog
 from pinfold.sandbox.workspace.path_table import PathTable
 

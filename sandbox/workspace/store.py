@@ -20,8 +20,8 @@ from pinfold.contract import layout
 from pinfold.contract.errors import Conflict, InternalError, PinfoldError, TooLarge
 from pinfold.contract.files import encode_path
 from pinfold.sandbox.cache import Cache, share
-from pinfold.sandbox.guest import archive
-from pinfold.sandbox.guest.git_watch import INHERITED
+from pinfold.sandbox.guest.snapshots import archive
+from pinfold.sandbox.guest.snapshots.git_watch import INHERITED
 from pinfold.sandbox.workspace.capture import Source
 from pinfold.sandbox.workspace.freezing import freeze
 from pinfold.sandbox.workspace.history import is_gits, replacing_git

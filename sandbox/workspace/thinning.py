@@ -6,8 +6,8 @@ from contextlib import suppress
 from itertools import groupby
 from pathlib import Path
 
-from pinfold.sandbox.guest import archive
-from pinfold.sandbox.guest.tree_walk import open_folder
+from pinfold.sandbox.guest.snapshots import archive
+from pinfold.sandbox.guest.snapshots.walk import open_folder
 from pinfold.sandbox.workspace.catalog import Catalog
 from pinfold.sandbox.workspace.shelf import Changes, Index, Shelf
 

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pinfold.common import unix
-from pinfold.sandbox.guest import frames
+from pinfold.sandbox.guest.link import frames
 from support.grammar import check_grammar
 
 MARKER = frames.daemon_marker("a" * 64)

@@ -10,7 +10,7 @@ import pytest
 # Setting a floor takes CAP_SYS_RESOURCE, so the file refuses in the kernel's place. The scores are the kernel's own.
 GUEST = """
 import errno, io, json, os, sys
-from pinfold.sandbox.guest import children
+from pinfold.sandbox.guest.processes import children
 
 floor, own = int(sys.argv[1]), "/proc/self/oom_score_adj"
 

@@ -82,7 +82,8 @@ def test_python_node_and_git_work(rpc):
 
 def test_affinity_can_be_forbidden_altogether(rpc):
     pin = "os.sched_setaffinity(0, os.sched_getaffinity(0))"
-    script = f"import os; from guest.harden import forbid_affinity; {pin}; print('before'); forbid_affinity(); {pin}"
+    script = "import os; from pinfold.sandbox.guest.harden import forbid_affinity\n"
+    script += f"{pin}; print('before'); forbid_affinity(); {pin}"
     ran = rpc.create().run(["env", "PYTHONPATH=/opt/pinfold/kit", "python3", "-c", script])
     assert ran["stdout"] == "before\n" and "PermissionError" in ran["stderr"]
 

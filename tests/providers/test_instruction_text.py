@@ -3,7 +3,7 @@
 import pytest
 import yaml
 
-from pinfold.sandbox.guest.instruction_text import front_matter, globs, imports, scalar
+from pinfold.sandbox.guest.instructions.text import front_matter, globs, imports, scalar
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import anyio
 import pytest
 
 from pinfold.common.stream import SocketStream
-from pinfold.sandbox.guest import frames
+from pinfold.sandbox.guest.link import frames
 from pinfold.sandbox.link import client as handle
 from pinfold.sandbox.link.channels import GuestMisbehaved
 

@@ -7,7 +7,7 @@ import pytest
 
 GUEST = """
 import os, sys
-from pinfold.sandbox.guest import children
+from pinfold.sandbox.guest.processes import children
 
 def lacking(*arguments, **options):
     raise NotImplementedError("posix_spawn: setsid unavailable on this platform")

@@ -7,7 +7,7 @@ from itertools import islice
 
 import pytest
 
-from pinfold.sandbox.guest.walk import bottom_up, remove_tree
+from pinfold.sandbox.guest.files.walk import bottom_up, remove_tree
 from support.repos import write_files
 from support.users import give, uid_of, with_file_rights_of
 

@@ -19,7 +19,7 @@ from pinfold.contract.errors import error_of_type
 from pinfold.contract.settings import WorkspaceSettings
 from pinfold.sandbox.cache import Cache
 from pinfold.sandbox.guest.errors import Refusal
-from pinfold.sandbox.guest.tree import JOBS
+from pinfold.sandbox.guest.snapshots.tree import JOBS
 from pinfold.sandbox.guest_bundle import remove_folder
 from pinfold.sandbox.workspace.capture import Source
 from pinfold.sandbox.workspace.store import Workspace

@@ -3,8 +3,8 @@ import random
 
 import pytest
 
-from pinfold.sandbox.guest.ignore import Rules
-from pinfold.sandbox.guest.tree_walk import Scope, Walk
+from pinfold.gitformat.ignore import Rules
+from pinfold.sandbox.guest.snapshots.walk import Scope, Walk
 
 NAMES = ["a", "b", "ab", "aab", "a.b", "A", "1", "a b", "a ", "#a", "!a", "[a]", "*", "-", "]", "\\", "é"]
 PIECES = [

@@ -8,8 +8,8 @@ import pytest
 
 from pinfold.contract.errors import InternalError, NotFound, Unsupported
 from pinfold.contract.settings import WorkspaceSettings
-from pinfold.sandbox.guest import archive, tree
-from pinfold.sandbox.guest.archive import record
+from pinfold.sandbox.guest.snapshots import archive, tree
+from pinfold.sandbox.guest.snapshots.archive import record
 from pinfold.sandbox.workspace.capture import Source
 
 TALK = ".agent/talk/log"

@@ -34,8 +34,8 @@ from pinfold.sandbox.backends.base import (
 )
 from pinfold.sandbox.backends.bubblewrap import cgroups, pidfd, system_view
 from pinfold.sandbox.backends.bubblewrap.watchdog import Watchdog
-from pinfold.sandbox.guest.frames import TOKEN_VARIABLE
-from pinfold.sandbox.guest.oom import COUNTERS
+from pinfold.sandbox.guest.link.frames import TOKEN_VARIABLE
+from pinfold.sandbox.guest.processes.oom import COUNTERS
 from pinfold.sandbox.guest_bundle import ACCOUNT_FILES
 from pinfold.sandbox.layers import mounting
 from pinfold.sandbox.setup.tools import stamp_of_system

@@ -23,7 +23,7 @@ from pinfold.sandbox.backends.docker import overlays, remote_files
 from pinfold.sandbox.backends.docker.attach import Attachment
 from pinfold.sandbox.backends.docker.engine import DEFAULT_SOCKET, Engine
 from pinfold.sandbox.backends.docker.image import DEFAULT_IMAGE, lacks
-from pinfold.sandbox.guest.frames import TOKEN_VARIABLE
+from pinfold.sandbox.guest.link.frames import TOKEN_VARIABLE
 
 if TYPE_CHECKING:
     from docker import APIClient

@@ -7,8 +7,8 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from pinfold.contract.errors import NotFound
-from pinfold.sandbox.guest import archive
-from pinfold.sandbox.guest.ignore import Rules
+from pinfold.gitformat.ignore import Rules
+from pinfold.sandbox.guest.snapshots import archive
 from pinfold.sandbox.workspace.base import BaseWriter, stamp_of_text
 from pinfold.sandbox.workspace.checkout.filtering import Filtering, Real, Unavailable, Version, write_real
 from pinfold.sandbox.workspace.checkout.git_dir import GitDir

@@ -3,7 +3,7 @@
 import re
 import shlex
 
-from pinfold.sandbox.guest.tree_walk import open_file
+from pinfold.sandbox.guest.snapshots.walk import open_file
 
 _MOST_NAMED = 10
 _HEAD_BYTES = 8192

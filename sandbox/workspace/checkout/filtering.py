@@ -16,8 +16,8 @@ from io import BufferedReader
 from pathlib import Path
 from typing import NamedTuple
 
-from pinfold.sandbox.guest import archive
-from pinfold.sandbox.guest.tree_walk import open_file, open_folder
+from pinfold.sandbox.guest.snapshots import archive
+from pinfold.sandbox.guest.snapshots.walk import open_file, open_folder
 from pinfold.sandbox.workspace.base import BaseWriter, stamp_of_text
 from pinfold.sandbox.workspace.checkout import stand_in
 from pinfold.sandbox.workspace.checkout.drivers import FOLDER, PROGRAM, Driver

@@ -7,8 +7,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
-from pinfold.sandbox.guest import archive
-from pinfold.sandbox.guest.tree_walk import open_file
+from pinfold.sandbox.guest.snapshots import archive
+from pinfold.sandbox.guest.snapshots.walk import open_file
 from pinfold.sandbox.workspace.base import BaseWriter, stamp_of_text
 from pinfold.sandbox.workspace.checkout import settings
 from pinfold.sandbox.workspace.checkout.borrower import Borrower

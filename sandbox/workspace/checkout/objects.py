@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from pinfold.sandbox.guest import archive
+from pinfold.sandbox.guest.snapshots import archive
 from pinfold.sandbox.workspace.base import BaseWriter, stamp_of_text
 from pinfold.sandbox.workspace.checkout.borrower import Borrower
 from pinfold.sandbox.workspace.git import GitFailed

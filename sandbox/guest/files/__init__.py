@@ -1,0 +1,1 @@
+"""Reads and changes files among which an agent is at work."""

@@ -1,0 +1,1 @@
+"""The notes, rules and skills that an agent is given."""

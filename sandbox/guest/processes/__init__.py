@@ -1,0 +1,1 @@
+"""Starts, lists, limits and ends the sandbox's processes."""

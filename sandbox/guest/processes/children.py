@@ -1,0 +1,200 @@
+"""Starts and reaps processes.
+
+Each gets a lineage: a number that all its descendants inherit, through `setsid` and double forks too. It travels as
+the soft RLIMIT_LOCKS, which Linux has not enforced since 2.4 and which /proc shows for every process.
+"""
+
+from __future__ import annotations
+
+import errno
+import os
+import resource
+import signal
+
+from pinfold.sandbox.guest import loop
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import BinaryIO
+
+GUEST_LINEAGE = 1_000_000
+AGENT_LINEAGE = GUEST_LINEAGE + 1
+_RLIMIT_LOCKS = 10
+_IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
+
+
+class Activity:
+    """Set by whatever may have put a process to work or written a file."""
+
+    def __init__(self) -> None:
+        self.is_set = False
+        self._changed = loop.Signal()
+
+    def set(self) -> None:
+        self.is_set = True
+        self._changed.notify()
+
+    def take(self) -> bool:
+        was_set, self.is_set = self.is_set, False
+        return was_set
+
+    async def wait(self, seconds: float | None) -> None:
+        async def ring() -> None:
+            if seconds is not None:
+                await loop.sleep(seconds)
+                self._changed.notify()
+
+        if not self.is_set:
+            with loop.Task(ring()):
+                await self._changed.wait()
+
+
+activity = Activity()
+environment: dict[str, str] = {}
+reaped = loop.Signal()
+running: dict[int, Child] = {}
+_last_lineage = AGENT_LINEAGE
+_own_oom_score: BinaryIO | None = None
+_first_oom_score = b""
+
+
+class Child:
+    def __init__(self, pid: int, lineage: int) -> None:
+        self.pid = pid
+        self.lineage = lineage
+        self.exit_code: int | None = None  # negative after a signal
+        self.killed_by_us = False
+        running[pid] = self
+
+    async def wait(self) -> int:
+        while self.exit_code is None:
+            await reaped.wait()
+        return self.exit_code
+
+    def kill(self) -> None:
+        if self.exit_code is None:
+            os.kill(self.pid, signal.SIGKILL)
+
+
+def prepare() -> None:
+    """Comes before the hardening, which closes our own /proc files to us."""
+    global _own_oom_score, _first_oom_score
+    if os.access("/proc/self/oom_score_adj", os.W_OK):
+        _own_oom_score = open("/proc/self/oom_score_adj", "r+b", buffering=0)  # noqa: SIM115
+        _first_oom_score = _own_oom_score.read(16)
+    _pass_on(GUEST_LINEAGE, 0)
+    wakeups, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+    signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
+    signal.signal(signal.SIGCHLD, lambda *_: None)
+    loop.Task(_reap(wakeups))
+
+
+def new_lineage() -> int:
+    global _last_lineage
+    _last_lineage += 1
+    return _last_lineage
+
+
+def is_command(lineage: int | None) -> bool:
+    """Whether it stems from a client's own command, not from the agent."""
+    return lineage is not None and AGENT_LINEAGE < lineage <= _last_lineage
+
+
+def spawn(argv: list[str], env: dict[str, str], lineage: int) -> tuple[Child, int, int, int]:
+    """The child, and our non-blocking ends of its stdin, stdout and stderr."""
+    env = {**environment, **env}
+    program = _find(argv[0], env)
+    if program is None:
+        raise FileNotFoundError(errno.ENOENT, "command not found", argv[0])
+    ours: list[int] = []
+    theirs: list[int] = []
+    try:
+        for target in range(3):
+            source, sink = os.pipe()
+            ours.append(source if target else sink)
+            theirs.append(sink if target else source)
+            os.set_blocking(ours[-1], False)
+        # When memory runs out, the kernel should take a command first, then the agent, and the guest last.
+        _pass_on(lineage, 500 if lineage == AGENT_LINEAGE else 1000)
+        try:
+            moves = [(os.POSIX_SPAWN_DUP2, fd, target) for target, fd in enumerate(theirs)]
+            pid = os.posix_spawn(program, argv, env, file_actions=moves, setsid=True, setsigdef=_IGNORED_BY_PYTHON)
+        except NotImplementedError:  # a Python that was built for old systems, as conda's is
+            pid = _fork_and_execute(program, argv, env, theirs)
+    except BaseException:
+        close(*ours)
+        raise
+    finally:
+        _pass_on(GUEST_LINEAGE, 0)
+        close(*theirs)
+    activity.set()
+    return Child(pid, lineage), ours[0], ours[1], ours[2]
+
+
+def is_installed(program: str) -> bool:
+    return _find(program, environment) is not None
+
+
+def shell_exit_code(code: int) -> int:
+    return code if code >= 0 else 128 - code
+
+
+def close(*fds: int) -> None:
+    for fd in fds:
+        os.close(fd)
+
+
+def _fork_and_execute(program: str, argv: list[str], env: dict[str, str], streams: list[int]) -> int:
+    verdict, report = os.pipe()
+    with open(verdict, "rb", buffering=0) as failure:
+        try:
+            if (pid := os.fork()) == 0:
+                try:
+                    os.setsid()
+                    for target, fd in enumerate(streams):
+                        os.dup2(fd, target)
+                    for number in _IGNORED_BY_PYTHON:
+                        signal.signal(number, signal.SIG_DFL)
+                    os.execve(program, argv, env)
+                except OSError as error:
+                    os.write(report, b"%d" % (error.errno or errno.EINVAL))
+                finally:
+                    os._exit(127)
+        finally:
+            os.close(report)
+        if code := failure.read(16):
+            raise OSError(int(code), os.strerror(int(code)), program)
+    return pid
+
+
+def _find(program: str, env: dict[str, str]) -> str | None:
+    if "/" in program:
+        return program
+    for folder in env.get("PATH", "").split(":"):
+        candidate = os.path.join(folder, program)
+        if os.access(candidate, os.X_OK) and not os.path.isdir(candidate):
+            return candidate
+    return None
+
+
+def _pass_on(lineage: int, oom_score: int) -> None:
+    resource.setrlimit(_RLIMIT_LOCKS, (lineage, resource.RLIM_INFINITY))
+    if _own_oom_score is not None:
+        try:
+            _own_oom_score.write(b"%d" % oom_score)
+        except PermissionError:  # the engine has set a floor above it
+            _own_oom_score.write(_first_oom_score)
+
+
+async def _reap(wakeups: int) -> None:
+    while await loop.read(wakeups):
+        while True:
+            try:
+                pid, status = os.waitpid(-1, os.WNOHANG)
+            except ChildProcessError:
+                break
+            if pid == 0:
+                break
+            if pid in running:
+                running.pop(pid).exit_code = os.waitstatus_to_exitcode(status)
+        reaped.notify()

@@ -1,0 +1,1 @@
+"""Fills the workspace, and finds what has changed in it."""
