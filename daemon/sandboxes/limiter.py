@@ -1,29 +1,20 @@
 """A session's resource limits as the daemon keeps them: sets them up, watches them, and names the one that struck."""
 
 import anyio
-from pydantic import Field
 
 from pinfold.contract.limits import MIB
-from pinfold.contract.model import Result
 from pinfold.contract.sessions import Limit, SessionStats
 from pinfold.daemon.sandboxes.volumes import Mounting
 from pinfold.daemon.sessions.turns import Turns
 from pinfold.daemon.state.records import Ending, Record
 from pinfold.sandbox.backends.base import Backend, SandboxGone
 from pinfold.sandbox.link.client import GuestClient
+from pinfold.sandbox.link.messages import LimitFacts
 
 # Between two rounds of the watchdog.
 _LEAST_SECONDS = 0.02
 _BUSY_SECONDS = 0.1
 _QUIET_SECONDS = 60  # a leak that takes no CPU to speak of is slow
-
-
-class _Facts(Result):
-    disk_full: bool = False
-    oom_kills: int = Field(default=0, ge=0, lt=2**53)
-    busy: bool = False
-    agent_pid: int | None = None
-    agent_out_of_memory: bool = False
 
 
 class Limiter:
@@ -38,24 +29,21 @@ class Limiter:
         """Has the guest take on what the backend has left to it."""
         self._state.limits = {**enforced, "diskMb": Limit(value=self._disk_mb, enforced_by="watchdog")}
         pids, cpus = enforced["pids"], enforced["cpus"]
-        request = {
-            "folders": [volume.written for volume in mounting.volumes],
-            "mounts": [target for volume in mounting.volumes for target in volume.targets],
-            "diskBytes": self._disk_mb * MIB,
-            "pids": int(pids.value) if pids.enforced_by == "rlimit" else None,
-            "cpus": int(cpus.value) if cpus.enforced_by == "affinity" else None,
-        }
-        await guest.wait_for("limits.apply", request)
+        await guest.apply_limits(
+            folders=[volume.written for volume in mounting.volumes],
+            mounts=[target for volume in mounting.volumes for target in volume.targets],
+            disk_bytes=self._disk_mb * MIB,
+            pids=int(pids.value) if pids.enforced_by == "rlimit" else None,
+            cpus=int(cpus.value) if cpus.enforced_by == "affinity" else None,
+        )
 
     async def watch(self, guest: GuestClient) -> None:
         """Until a limit ends the session. Does nothing while the sandbox does nothing."""
         by_watchdog = self._state.limits["memoryMb"].enforced_by == "watchdog"
-        of_interest = {"disk_full", "oom_kills", *(("busy", "agent_pid") if by_watchdog else ())}
-        facts = _Facts(oom_kills=self._state.oom_kills)
+        facts = LimitFacts(oom_kills=self._state.oom_kills)
         while not facts.disk_full:
             with anyio.move_on_after((_BUSY_SECONDS if facts.busy else _QUIET_SECONDS) if by_watchdog else None):
-                known = facts.model_dump(include=of_interest, by_alias=True)
-                facts = _read(guest, await guest.wait_for("limits.watch", {"known": known}))
+                facts = await guest.watch_limits(facts, with_activity=by_watchdog)
             if facts.oom_kills != self._state.oom_kills:
                 self._state.oom_kills = facts.oom_kills
                 self._turns.journal.save()
@@ -67,7 +55,7 @@ class Limiter:
 
     async def check(self, guest: GuestClient) -> None:
         """Ends the session if a limit has struck. For when the agent, a turn or the setup has ended."""
-        facts = _read(guest, await guest.wait_for("limits.check", {}))
+        facts = await guest.check_limits()
         if facts.disk_full:
             self._end(self._disk_full())
         elif facts.agent_out_of_memory:
@@ -79,10 +67,7 @@ class Limiter:
             self._end(self._out_of_memory("the sandbox"))
 
     async def stats(self, guest: GuestClient) -> SessionStats:
-        used = await guest.wait_for("limits.stats", {})
-        with guest.checking():
-            figures = {name: used[name] for name in ("cpuSeconds", "memoryBytes", "diskBytes", "processCount")}
-            return SessionStats.from_wire({**figures, "limits": self._state.limits})
+        return await guest.stats(self._state.limits)
 
     def _end(self, outcome: Ending) -> None:
         # A turn that has just completed, and the session that ends with it, have not been announced yet.
@@ -101,8 +86,3 @@ class Limiter:
         return Ending(
             reason="oom", error=f"{who} ran out of its {self._memory_mb} MB of memory; raise 'sandbox.memoryMb'"
         )
-
-
-def _read(guest: GuestClient, answer: object) -> _Facts:
-    with guest.checking():
-        return _Facts.from_wire(answer)

@@ -15,6 +15,7 @@ from pinfold.gateway.egress.proxy import EgressProxy
 from pinfold.gateway.model.proxy import ModelGateway
 from pinfold.gateway.model.upstream import Upstream
 from pinfold.providers.registry import VENDOR_OF_KIND
+from pinfold.sandbox.link.messages import LoopbackRoute
 
 
 class Network:
@@ -27,9 +28,9 @@ class Network:
         self.environment = base_environment(plan)
         self.options = proxy_options(plan)
         # Where the guest listens: for the gateway, and in place of each allowed port of the host's loopback.
-        self.ports: list[int | dict[str, str | int]] = [layout.EGRESS_PORT, *([layout.MODEL_PORT] if vendor else [])]
+        self.ports: list[int | LoopbackRoute] = [layout.EGRESS_PORT, *([layout.MODEL_PORT] if vendor else [])]
         self.ports += [
-            {"address": address, "port": port, "to": str(destination), "via": layout.EGRESS_PORT}
+            LoopbackRoute(address, port, str(destination), layout.EGRESS_PORT)
             for (address, port), destination in self._setup_hosts.loopback_routes().items()
         ]
 

@@ -119,9 +119,9 @@ class Provisioner:
             needs=["git"],
             no_setuid=sandbox.is_direct,
         )
-        if found.get("missing") and plan.sandbox.image:
+        if found.lacks_programs and plan.sandbox.image:
             raise SandboxUnavailable(lacks(plan.sandbox.image, "git"))
-        self._record.state.python = str(found.get("python") or "python3")
+        self._record.state.python = found.python
         if not sandbox.is_direct:
             await sandbox.workspace.restore(guest, is_overlaid=mounting.marks is not None)
         # Mount points are no changes of the agent's.

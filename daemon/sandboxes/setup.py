@@ -91,7 +91,7 @@ class Setup:
             except PinfoldError:
                 self._context.saved_setups.give_up(self._key)
                 raise
-        await guest.call("setVariables", {"env": env})
+        await guest.set_variables(env)
         await self._sandbox.workspace.restamp(guest)
 
     async def _run(self, guest: GuestClient, network: Network, limiter: Limiter) -> dict[str, str | None]:
@@ -100,7 +100,7 @@ class Setup:
         began, is_watched = time.time(), self._saves or bool(self._secrets)
         if is_watched:
             roots = [self._root_of(volume) for volume in self._mounting.volumes]
-            await guest.wait_for("setup.begin", {"roots": roots, "mounts": self._mounting.targets})
+            await guest.begin_setup(roots, self._mounting.targets)
         async with network.during_setup():
             ran = await running.run_setup(guest, self._command, self._secrets)
         await network.settle()
@@ -112,9 +112,9 @@ class Setup:
             output = mask(ran.output, self._hidden)[-4000:].strip()
             raise PinfoldError(f"the setup command exited with {ran.exit_code}{self._lack()}: {output}")
         if is_watched:
-            await guest.call("setup.stop", {"forget": False})
+            await guest.stop_setup(forget=False)
             await self._save(guest, began, env)
-            await guest.call("setup.stop", {"forget": True})
+            await guest.stop_setup(forget=True)
         return env
 
     async def _save(self, guest: GuestClient, began: float, env: dict[str, str | None]) -> None:
@@ -144,10 +144,15 @@ class Setup:
         async with self._context.cache.draft() as folder:
             found: dict[str, running.Left] = {}
             for volume in self._mounting.volumes:
-                root, is_workspace = self._root_of(volume), not found
-                request = {"root": root, "merged": volume.targets[0], "mounts": self._mounting.targets}
-                more = {"secrets": self._hidden, "reads": is_workspace}
-                left = found[volume.name] = await running.fetch(guest, {**request, **more}, folder / volume.name, room)
+                export = running.Export(
+                    self._root_of(volume),
+                    volume.targets[0],
+                    self._mounting.targets,
+                    self._hidden,
+                    with_reads=not found,
+                    max_bytes=room,
+                )
+                left = found[volume.name] = await running.fetch(guest, export, folder / volume.name)
                 for path in left.blanked[:_MOST_NAMED]:
                     self._warn(f"the set-up wrote a secret into {volume.targets[-1]}/{path}; it was blanked there")
             if unsaved := next((left.unsaved for left in found.values() if left.unsaved), ""):

@@ -1,126 +1,50 @@
-"""One sandbox as the daemon sees it: a link that reconnects, and the guest's calls with their answers checked."""
+"""The guest's calls as typed methods, with their answers checked."""
 
 import base64
-import math
-import time
-from collections.abc import AsyncIterator, Awaitable, Iterator, Mapping, Sequence
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import asdict
 from datetime import UTC, datetime
-from typing import TypeVar
 
 import anyio
 from anyio.abc import ByteStream
 
-from pinfold.common.wakeup import Signal
 from pinfold.contract import files, layout, processes
-from pinfold.contract.errors import InvalidParams, SandboxUnavailable
+from pinfold.contract.errors import InvalidParams
 from pinfold.contract.limits import MAX_CHUNK_BYTES, MAX_OUTPUT_BYTES
-from pinfold.sandbox.backends.base import Backend, Marks, SandboxGone
-from pinfold.sandbox.link.channels import Channel, GuestMisbehaved, Json, Link, LinkBroken, Relay
+from pinfold.contract.sessions import Limit, SessionStats
+from pinfold.sandbox.backends.base import Marks
+from pinfold.sandbox.link.channels import Channel, Json
+from pinfold.sandbox.link.connection import GuestConnection
+from pinfold.sandbox.link.messages import (
+    AgentExit,
+    AgentLaunch,
+    Configured,
+    InstructionRules,
+    LimitFacts,
+    LoopbackRoute,
+)
 
-T = TypeVar("T")
-
-_ANSWER_SECONDS = 60
-_RECONNECT_SECONDS = 30
 _LAST_DATE = 253402300799  # the end of the year 9999
 
 
-class Unreachable(SandboxUnavailable):
-    """The way to a sandbox is down, which says nothing of the sandbox. It is worth `patience` seconds of waiting."""
+class AgentStdout:
+    """An open read of the stdout of one process of the agent."""
 
-    def __init__(self, message: str, patience: float = _RECONNECT_SECONDS) -> None:
-        super().__init__(message)
-        self.patience = patience
+    def __init__(self, guest: GuestConnection, channel: Channel) -> None:
+        self._guest = guest
+        self._channel = channel
 
-
-class GuestClient:
-    def __init__(self, backend: Backend, name: str, token: str) -> None:
-        self._backend = backend
-        self._name = name
-        self._token = token
-        self._link: Link | None = None
-        self._changed = Signal()
-        self._awaited: dict[object, float] = {}  # since when, for each answer that has a deadline
-        self._reachable_since = 0.0  # infinite while it is not: the guest is not to blame for that time
-        self.loss: SandboxUnavailable | None = None
-
-    async def stay_connected(self, relay: Relay) -> None:
-        """Returns when the sandbox is lost; `loss` then says how."""
+    async def receive(self, max_bytes: int) -> bytes | AgentExit:
         try:
-            async with anyio.create_task_group() as tasks:
-                tasks.start_soon(self._end_if_silent, tasks.cancel_scope)
-                self.loss = await self._connect_until_lost(relay)
-                tasks.cancel_scope.cancel()
-        finally:
-            self.loss = self.loss or SandboxGone("the sandbox has ended")
-            self._changed.notify()
+            return await self._channel.receive(max_bytes)
+        except anyio.EndOfStream:
+            with self._guest.checking():
+                return AgentExit(int(self._channel.result["exitCode"]), _text(self._channel.result["stderr"]))
 
-    async def _connect_until_lost(self, relay: Relay) -> SandboxUnavailable:
-        lost_at = anyio.current_time()
-        give_up_at, pause = lost_at + _RECONNECT_SECONDS, 0.005
-        while True:
-            try:
-                with anyio.fail_after(_ANSWER_SECONDS):
-                    stream = await self._backend.connect(self._name)
-                self._reachable_since = min(self._reachable_since, time.monotonic())
-                async with stream:
-                    link = Link(stream, self._token)
-                    with anyio.fail_after(_ANSWER_SECONDS):
-                        await link.greet()
-                    self._link = link
-                    self._changed.notify()
-                    failure = await link.run(relay)
-                lost_at = anyio.current_time()
-                give_up_at, pause = lost_at + _RECONNECT_SECONDS, 0.005
-            except TimeoutError:
-                return GuestMisbehaved(f"the sandbox's guest did not answer within {_ANSWER_SECONDS} s")
-            except Unreachable as error:
-                failure = error
-                self._reachable_since = math.inf
-                if anyio.current_time() < lost_at + error.patience:
-                    give_up_at = anyio.current_time() + _RECONNECT_SECONDS
-            except SandboxUnavailable as error:
-                failure = error
-            if isinstance(failure, SandboxGone | GuestMisbehaved) or anyio.current_time() > give_up_at:
-                return failure
-            await anyio.sleep(pause)
-            pause = min(pause * 2, 1)
 
-    async def _end_if_silent(self, connecting: anyio.CancelScope) -> None:
-        """One timer for all calls, as one for each would slow them."""
-        waited = 0.0
-        while waited < _ANSWER_SECONDS:
-            await anyio.sleep(_ANSWER_SECONDS - waited)
-            since = max(min(self._awaited.values(), default=math.inf), self._reachable_since)
-            waited = max(time.monotonic() - since, 0)
-        self.loss = self._condemn(f"did not answer within {_ANSWER_SECONDS} s")
-        connecting.cancel()
-
-    async def open(self, call: str, request: Json) -> Channel:
-        """Waits out a reconnect."""
-        while not self.loss:
-            if self._link and not self._link.failure:
-                return self._link.open(call, request)
-            await self._changed.wait()
-        raise self.loss
-
-    @asynccontextmanager
-    async def job(self, name: str, request: Json) -> AsyncIterator[Channel]:
-        async with await self.open("job", {"name": name, "request": request}) as channel:
-            yield channel
-
-    async def call(self, call: str, request: Json | None = None, data: bytes | None = None) -> Json:
-        """For a call that the guest answers by itself, and that is safe to repeat over a new link."""
-        return await self._promptly(self.wait_for(call, request or {}, data))
-
-    async def wait_for(self, call: str, request: Json, data: bytes | None = None) -> Json:
-        """The same, for one that takes as long as it takes."""
-        while True:
-            try:
-                return (await self._exchange(call, request, data, 0))[0]
-            except LinkBroken:
-                if self.loss:
-                    raise self.loss from None
+class GuestClient(GuestConnection):
+    """One sandbox as the daemon sees it."""
 
     async def configure(
         self,
@@ -130,17 +54,101 @@ class GuestClient:
         marks: Marks | None = None,
         cwd: str = layout.WORKSPACE,
         root: str = layout.WORKSPACE,
-        ports: Sequence[int | Json] = (),
+        ports: Sequence[int | LoopbackRoute] = (),
         needs: Sequence[str] = (),
         no_setuid: bool = False,
-    ) -> Json:
+    ) -> Configured:
         """Only the first call has an effect.
 
         `options` go before the values of their variables. `root` is one more name for the workspace in `fs` calls.
         """
-        settings = {"env": env or {"HOME": layout.HOME}, "ports": ports, "needs": needs, "noSetuid": no_setuid}
+        listeners = [port if isinstance(port, int) else asdict(port) for port in ports]
+        settings = {"env": env or {"HOME": layout.HOME}, "ports": listeners, "needs": needs, "noSetuid": no_setuid}
         places = {"cwd": cwd, "rootNames": [layout.WORKSPACE, root], "holdRenames": marks == "user"}
-        return await self.call("configure", settings | places | {"options": options or {}})
+        found = await self.call("configure", settings | places | {"options": options or {}})
+        return Configured(str(found.get("python") or "python3"), bool(found.get("missing")))
+
+    async def set_variables(self, env: Mapping[str, str | None]) -> None:
+        """For all later processes. None unsets a variable."""
+        await self.call("setVariables", {"env": env})
+
+    async def begin_setup(self, roots: list[str], mounts: list[str]) -> None:
+        """Has the guest watch what a set-up command reads and writes in those folders."""
+        await self.wait_for("setup.begin", {"roots": roots, "mounts": mounts})
+
+    async def stop_setup(self, *, forget: bool) -> None:
+        await self.call("setup.stop", {"forget": forget})
+
+    async def apply_limits(
+        self, *, folders: list[str], mounts: list[str], disk_bytes: int, pids: int | None, cpus: int | None
+    ) -> None:
+        """`pids` and `cpus` are None where the backend enforces them."""
+        request = {"folders": folders, "mounts": mounts, "diskBytes": disk_bytes, "pids": pids, "cpus": cpus}
+        await self.wait_for("limits.apply", request)
+
+    async def watch_limits(self, known: LimitFacts, *, with_activity: bool) -> LimitFacts:
+        """Waits until the facts differ from those known; `with_activity`, also in `busy` or `agent_pid`."""
+        names = {"disk_full", "oom_kills", *(("busy", "agent_pid") if with_activity else ())}
+        answer = await self.wait_for("limits.watch", {"known": known.model_dump(include=names, by_alias=True)})
+        with self.checking():
+            return LimitFacts.from_wire(answer)
+
+    async def check_limits(self) -> LimitFacts:
+        answer = await self.wait_for("limits.check", {})
+        with self.checking():
+            return LimitFacts.from_wire(answer)
+
+    async def stats(self, limits: Mapping[str, Limit]) -> SessionStats:
+        used = await self.wait_for("limits.stats", {})
+        with self.checking():
+            figures = {name: used[name] for name in ("cpuSeconds", "memoryBytes", "diskBytes", "processCount")}
+            return SessionStats.from_wire({**figures, "limits": limits})
+
+    async def start_agent(self, launch: AgentLaunch) -> None:
+        await self.call("agent.start", _launch_request(launch))
+
+    async def start_instructed_agent(
+        self, launch: AgentLaunch, rules: InstructionRules, from_outside: bytes
+    ) -> list[str] | None:
+        """Returns the guest's warnings, or None if the guest is of a release that gathers no instructions."""
+        instructions = {
+            "roots": rules.roots,
+            "readRules": rules.read_rules,
+            "names": rules.names,
+            "notes": rules.notes_file,
+            "alsoNotes": rules.shadowed_file,
+            "folder": rules.skills_folder,
+            "nativeSkills": rules.native_skills,
+            "hookChars": rules.hook_chars,
+        }
+        started = await self.call("agent.start", _launch_request(launch) | {"instructions": instructions}, from_outside)
+        with self.checking():
+            return list(map(_text, started["warnings"])) if "warnings" in started else None
+
+    async def write_to_agent(self, generation: int, offset: int, data: bytes) -> None:
+        """The guest drops the part of `data` that it has had before."""
+        await self.call("agent.write", {"generation": generation, "offset": offset}, data)
+
+    @asynccontextmanager
+    async def agent_stdout(self, generation: int, offset: int) -> AsyncIterator[AgentStdout]:
+        """Raises `LinkBroken` when the link breaks; the caller then reads again from its own offset."""
+        async with await self.open("agent.read", {"generation": generation, "offset": offset}) as channel:
+            yield AgentStdout(self, channel)
+
+    async def acknowledge_stdout(self, generation: int, offset: int) -> None:
+        """Lets the guest forget the agent's output before that offset."""
+        await self.call("agent.acknowledge", {"generation": generation, "offset": offset})
+
+    async def settle_agent(self) -> None:
+        """After a turn that the agent ended: what the turn left running will survive `kill_agent`."""
+        await self.call("agent.settle")
+
+    async def kill_agent(self) -> None:
+        """Kills the agent's process, with all that the current turn has started."""
+        await self.call("agent.kill")
+
+    async def kill_all(self, *, until_freed: bool) -> None:
+        await self.call("processes.killAll", {"untilFreed": until_freed})
 
     async def list_processes(self) -> processes.ProcessList:
         result = await self.call("processes.list")
@@ -203,48 +211,31 @@ class GuestClient:
         request = {"path": params.raw_path.decode("latin-1"), "recursive": params.recursive}
         await self._exchange("fs.delete", request, None, 0)
 
-    @contextmanager
-    def checking(self) -> Iterator[None]:
-        """Around the reading of an answer: one of the wrong shape costs the guest its sandbox."""
-        try:
-            yield
-        except (ValueError, LookupError, TypeError, AttributeError, OverflowError):
-            raise self._condemn("sent an answer of the wrong shape") from None
-
     async def _on_path(
         self, call: str, params: files.PathParams, request: Json, data: bytes | None = None, limit: int = 0
     ) -> tuple[Json, bytes]:
         request = {"path": params.raw_path.decode("latin-1"), **request}
         return await self._promptly(self._exchange(call, request, data, limit))
 
-    async def _exchange(self, call: str, request: Json, data: bytes | None, limit: int) -> tuple[Json, bytes]:
-        output = bytearray()
-        async with await self.open(call, request) as channel:
-            if data is not None:
-                await channel.send(data)
-                await channel.send_eof()
-            while part := await channel.read():
-                output += part
-                if len(output) > limit:
-                    raise self._condemn("sent more than was asked for")
-        return channel.result, bytes(output)
-
-    async def _promptly(self, answer: Awaitable[T]) -> T:
-        self._awaited[answer] = time.monotonic()
-        try:
-            return await answer
-        finally:
-            del self._awaited[answer]
-
-    def _condemn(self, fault: str) -> GuestMisbehaved:
-        error = GuestMisbehaved(f"the sandbox's guest {fault}")
-        if self._link:
-            self._link.fail(error)
-        return error
-
 
 async def no_relay(port: int, stream: ByteStream) -> None:
     """For a sandbox with no way out."""
+
+
+def _launch_request(launch: AgentLaunch) -> Json:
+    return {
+        "generation": launch.generation,
+        "argv": launch.argv,
+        "env": launch.env,
+        "homeFiles": launch.home_files,
+        "spoolBytes": launch.spool_bytes,
+    }
+
+
+def _text(value: object) -> str:
+    if not isinstance(value, str):
+        raise TypeError("not a string")
+    return value
 
 
 def _entry(raw_path: str, entry_type: str, size: int, modified: float) -> files.Entry:

@@ -33,6 +33,18 @@ class Ran:
     env: dict[str, str | None]  # what it has changed; None for a variable that it has unset
 
 
+@dataclass(frozen=True)
+class Export:
+    """Which folder `fetch` takes a set-up's changes from."""
+
+    root: str
+    merged: str  # where processes see the folder, if `root` is only its upper layer
+    mounts: list[str]
+    secrets: list[str]
+    with_reads: bool  # whether to list what the set-up read there
+    max_bytes: int
+
+
 @dataclass
 class Left:
     """In one folder."""
@@ -70,10 +82,12 @@ async def services_in(sandbox: GuestClient) -> list[str]:
     return await _programs_in(sandbox)
 
 
-async def fetch(sandbox: GuestClient, request: dict[str, object], path: Path, max_bytes: int) -> Left:
-    """Has the guest blank the request's secrets, and writes its archive to that path."""
+async def fetch(sandbox: GuestClient, export: Export, path: Path) -> Left:
+    """Has the guest blank the export's secrets, and writes its archive to that path."""
+    places = {"root": export.root, "merged": export.merged, "mounts": export.mounts}
+    request = {**places, "secrets": export.secrets, "reads": export.with_reads, "max_bytes": export.max_bytes}
     with path.open("wb") as file:
-        async with sandbox.job("export", {**request, "max_bytes": max_bytes}) as job:
+        async with sandbox.job("export", request) as job:
             await job.send_eof()
             pending = bytearray()
             async for chunk in job:
@@ -81,7 +95,7 @@ async def fetch(sandbox: GuestClient, request: dict[str, object], path: Path, ma
                 if len(pending) >= archive.CHUNK:
                     await run_sync(file.write, pending)
                     pending.clear()
-                if file.tell() > max_bytes + _MOST_OVERHEAD:
+                if file.tell() > export.max_bytes + _MOST_OVERHEAD:
                     raise archive.BadArchive("it holds more than was allowed")
             file.write(pending)
     return await run_sync(_read_left, path)

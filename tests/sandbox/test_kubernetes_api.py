@@ -19,7 +19,7 @@ from pinfold.sandbox.backends.kubernetes import credentials, manifests
 from pinfold.sandbox.backends.kubernetes.api import Pods, Refused
 from pinfold.sandbox.backends.kubernetes.isolation import Witnesses
 from pinfold.sandbox.backends.kubernetes.settings import KubernetesSettings
-from pinfold.sandbox.link.client import Unreachable
+from pinfold.sandbox.link.connection import Unreachable
 
 UNAUTHORIZED = {"message": "Unauthorized", "reason": "Unauthorized"}
 

@@ -9,7 +9,7 @@ import pytest
 
 from pinfold.common.stream import SocketStream
 from pinfold.sandbox.guest.link import frames
-from pinfold.sandbox.link import client as handle
+from pinfold.sandbox.link import connection
 from pinfold.sandbox.link.channels import GuestMisbehaved
 
 TOKEN = "ab" * 32
@@ -24,7 +24,7 @@ class Host:
 
     async def connect(self, name):
         if not self.reachable:
-            raise handle.Unreachable("the network is down")
+            raise connection.Unreachable("the network is down")
         ours, theirs = socket.socketpair()
         self.tasks.start_soon(self._be_the_guest, await SocketStream.open(sock=theirs))
         return await SocketStream.open(sock=ours)
@@ -42,11 +42,11 @@ class Host:
 
 @asynccontextmanager
 async def connected(monkeypatch, reachable=True):
-    monkeypatch.setattr(handle, "_ANSWER_SECONDS", PATIENCE)
+    monkeypatch.setattr(connection, "_ANSWER_SECONDS", PATIENCE)
     async with anyio.create_task_group() as tasks:
         host = Host(tasks)
         host.reachable = reachable
-        sandbox = handle.GuestClient(host, "name", TOKEN)
+        sandbox = connection.GuestConnection(host, "name", TOKEN)
         tasks.start_soon(sandbox.stay_connected, None)
         yield host, sandbox
         tasks.cancel_scope.cancel()

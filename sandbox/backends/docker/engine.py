@@ -20,7 +20,7 @@ from anyio.streams.tls import TLSStream
 
 from pinfold.common.stream import SocketStream
 from pinfold.contract.errors import SandboxUnavailable
-from pinfold.sandbox.link.client import Unreachable
+from pinfold.sandbox.link.connection import Unreachable
 
 DEFAULT_SOCKET = Path("/var/run/docker.sock")
 

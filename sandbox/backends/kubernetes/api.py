@@ -15,7 +15,7 @@ from pinfold.sandbox.backends.kubernetes.credentials import Credentials, load_cr
 from pinfold.sandbox.backends.kubernetes.settings import KubernetesSettings
 from pinfold.sandbox.backends.kubernetes.streams import PROTOCOL, Execution, ForwardedPort
 from pinfold.sandbox.link.channels import Json
-from pinfold.sandbox.link.client import Unreachable
+from pinfold.sandbox.link.connection import Unreachable
 
 Query = Sequence[tuple[str, str]]
 

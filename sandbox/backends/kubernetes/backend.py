@@ -20,7 +20,7 @@ from pinfold.sandbox.backends.kubernetes.settings import KubernetesSettings
 from pinfold.sandbox.backends.kubernetes.startup import furnish, wait_until_running
 from pinfold.sandbox.guest.pod_setup import GUEST_PORT
 from pinfold.sandbox.link.channels import Json
-from pinfold.sandbox.link.client import Unreachable
+from pinfold.sandbox.link.connection import Unreachable
 
 if TYPE_CHECKING:
     from pinfold.sandbox.backends.kubernetes.api import Pods

@@ -14,7 +14,7 @@ from pinfold.contract.errors import SandboxUnavailable
 from pinfold.sandbox.backends.kubernetes.manifests import SETUP, WITNESS, pod_name, setup_command, witness_pod
 from pinfold.sandbox.backends.kubernetes.settings import KubernetesSettings
 from pinfold.sandbox.backends.kubernetes.startup import Report, wait_until_running
-from pinfold.sandbox.link.client import Unreachable
+from pinfold.sandbox.link.connection import Unreachable
 
 if TYPE_CHECKING:
     from pinfold.sandbox.backends.kubernetes.api import Pods

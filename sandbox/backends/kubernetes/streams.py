@@ -10,7 +10,7 @@ import anyio
 from anyio.abc import ByteStream
 
 from pinfold.contract.errors import SandboxUnavailable
-from pinfold.sandbox.link.client import Unreachable
+from pinfold.sandbox.link.connection import Unreachable
 
 PROTOCOL = "v4.channel.k8s.io"  # the newest that both speak
 
