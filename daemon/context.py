@@ -1,7 +1,6 @@
 """What all sessions of a daemon share."""
 
 import hashlib
-import logging
 import os
 import secrets
 from pathlib import Path
@@ -11,24 +10,23 @@ from anyio.abc import TaskGroup
 
 from pinfold.contract import locations
 from pinfold.contract.daemon import BackendInfo
-from pinfold.contract.errors import PinfoldError, SandboxUnavailable
+from pinfold.contract.errors import PinfoldError
 from pinfold.daemon.config.settings import Config
-from pinfold.daemon.sandboxes.overlays import Overlays
 from pinfold.daemon.store.pools import Pools
 from pinfold.daemon.store.store import Store
 from pinfold.gateway.model.upstream import Upstream
 from pinfold.providers import programs
-from pinfold.sandbox.backends.base import Backend, Owner
+from pinfold.sandbox.backends.base import Owner
 from pinfold.sandbox.backends.registry import AUTOMATIC, BACKENDS
 from pinfold.sandbox.cache import Cache
-from pinfold.sandbox.direct import LENT_FOLDERS, release
+from pinfold.sandbox.direct import LENT_FOLDERS
 from pinfold.sandbox.guest_bundle import stage_kit
 from pinfold.sandbox.setup.saved import SavedSetups
 
-log = logging.getLogger(__name__)
-
 
 class DaemonContext:
+    """The daemon's folders, settings, store, backends and caches. `config` is replaced on a reload."""
+
     def __init__(
         self, state_dir: Path, socket: Path, config: Config, store: Store, upstream: Upstream, tasks: TaskGroup
     ) -> None:
@@ -40,12 +38,9 @@ class DaemonContext:
         self.tasks = tasks
         self.pools = Pools(store)
         self.cache = Cache(state_dir / "cache")
-        self.overlays = Overlays(self)
         self.saved_setups = SavedSetups(self.cache)
         owner = Owner(_mark_of(state_dir), state_dir, tasks, lambda name: self.config.table_of(name))
         self.backends = {name: backend(owner) for name, backend in BACKENDS.items()}
-        self.sandboxes_in_use: set[str] = set()  # by name; any other that a backend finds is a leak
-        self.reaping = anyio.Lock(fast_acquire=True)
         self._kit: Path | None = None
         self._staging = anyio.Lock(fast_acquire=True)
 
@@ -78,15 +73,6 @@ class DaemonContext:
                 except PinfoldError as error:
                     found.append(BackendInfo(name=name, available=False, detail=str(error)))
         return found
-
-    async def destroy_sandbox(self, backend: Backend, name: str) -> None:
-        release(name)
-        try:
-            await backend.destroy(name)
-        except SandboxUnavailable as error:
-            log.warning("a sandbox is left to be reaped later: %s", error, extra={"session": name})
-        finally:
-            self.sandboxes_in_use.discard(name)
 
     async def kit(self) -> Path:
         async with self._staging:

@@ -136,7 +136,7 @@ async def gc(supervisor: Supervisor, params: daemon.GcParams) -> daemon.GcResult
 async def end_everything(supervisor: Supervisor) -> list[str]:
     """Ends all sessions, also those created meanwhile, and leaked sandboxes. Returns the sessions' ids."""
     ended: dict[str, None] = {}
-    await supervisor.reap()
+    await supervisor.claims.reap()
     while supervisor.live:
         for session_id in supervisor.unended:
             ended[session_id] = None

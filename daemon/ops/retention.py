@@ -32,7 +32,7 @@ async def keep_tidy(supervisor: Supervisor) -> None:
             log.warning("retention will try again later: %s", error)
         for _ in range(_SWEEP_SECONDS // _REAP_SECONDS):
             await anyio.sleep(_REAP_SECONDS)
-            await supervisor.reap()  # an engine may have come back with sandboxes that we could not remove
+            await supervisor.claims.reap()  # an engine may have come back with sandboxes that we could not remove
 
 
 async def collect(
@@ -45,11 +45,11 @@ async def collect(
         Ended(each.session_id, context.session_dir(each.session_id), time.time() - each.ended_at, each.log_bytes)
         for each in await reports.ended_sessions(context.store)
     ]
-    unused = [entry for entry in context.cache.entries() if not context.cache.is_used(entry, context.sandboxes_in_use)]
+    unused = [entry for entry in context.cache.entries() if not context.cache.is_used(entry, supervisor.claims.names)]
     choice = await anyio.to_thread.run_sync(choose, sessions, unused, max_age, max_mb and max_mb * MIB, grace)
     if not dry_run:
         for entry in {*choice.evicted, *(entry for entry in unused if entry.parent != context.cache.folder)}:
-            await context.cache.evict(entry, context.sandboxes_in_use)
+            await context.cache.evict(entry, supervisor.claims.names)
         for session_id in choice.deleted:
             with suppress(SessionNotFound):
                 await supervisor.delete(session_id)
@@ -57,7 +57,7 @@ async def collect(
             with suppress(SessionNotFound):
                 async with supervisor.files(session_id) as sandbox:
                     await sandbox.give_up_start()
-        await supervisor.reap()
+        await supervisor.claims.reap()
         with suppress(OSError):  # on a full volume the current kit cannot be staged
             await _remove_old_kits(supervisor)
         await context.store.shrink()

@@ -11,20 +11,18 @@ import secrets
 import stat
 from collections import defaultdict
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import anyio
 
 from pinfold.contract import layout
 from pinfold.contract.errors import PinfoldError, first_cause
+from pinfold.daemon.context import DaemonContext
+from pinfold.daemon.sandboxes.claims import SandboxClaims
 from pinfold.sandbox.backends.base import Backend, Bind, Limits, Marks, SandboxSpec, sandbox_user
 from pinfold.sandbox.guest.snapshots.overlay import START
 from pinfold.sandbox.layers.unpacking import DELETIONS, FILES, FOLDER_LIST
 from pinfold.sandbox.link.client import GuestClient, no_relay
 from pinfold.sandbox.sandbox_dirs import Box, usual_volumes
-
-if TYPE_CHECKING:
-    from pinfold.daemon.context import DaemonContext
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +40,10 @@ assert (os.listdir("remade"), os.listdir("new")) == ([], ["file"])
 
 
 class Overlays:
-    def __init__(self, context: "DaemonContext") -> None:
+    """Remembers, for each backend, image and runtime, how the trial went."""
+
+    def __init__(self, context: DaemonContext, claims: SandboxClaims) -> None:
+        self._claims = claims
         self._context = context
         self._verdicts: dict[object, tuple[bool, float]] = {}  # and until when each holds
         self._trying: defaultdict[object, anyio.Lock] = defaultdict(lambda: anyio.Lock(fast_acquire=True))
@@ -69,7 +70,7 @@ class Overlays:
             volumes = usual_volumes()
             volumes[0].add_layers(START, _make_layers(folder, user))
             binds = [*Box(folder / "box", user).make(volumes, []), Bind(await context.kit(), layout.KIT)]
-            context.sandboxes_in_use.add(name)
+            self._claims.claim(name)
             try:
                 await backend.start(SandboxSpec(name, token, *user, _LIMITS, binds, image, runtime))
                 guest = GuestClient(backend, name, token)
@@ -80,7 +81,7 @@ class Overlays:
                     tasks.cancel_scope.cancel()
             finally:
                 with anyio.CancelScope(shield=True):
-                    await context.destroy_sandbox(backend, name)
+                    await self._claims.destroy(backend, name)
         if result.exit_code != 0:
             raise PinfoldError(result.stderr.strip().rpartition("\n")[2])
 

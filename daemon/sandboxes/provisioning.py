@@ -76,7 +76,7 @@ class Provisioner:
 
         async def try_overlays() -> None:
             nonlocal marks
-            marks = await self._context.overlays.marks(sandbox.backend, plan.sandbox.image, plan.sandbox.runtime)
+            marks = await sandbox.overlay_marks()
 
         async with anyio.create_task_group() as tasks:
             if plan.loan or (not sandbox.is_direct and (plan.cwd or plan.sandbox.setup)):

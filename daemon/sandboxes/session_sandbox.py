@@ -15,6 +15,8 @@ from pinfold.contract.errors import SandboxUnavailable
 from pinfold.contract.limits import MIB
 from pinfold.contract.sessions import Limit
 from pinfold.daemon.context import DaemonContext
+from pinfold.daemon.sandboxes.claims import SandboxClaims
+from pinfold.daemon.sandboxes.overlays import Overlays
 from pinfold.daemon.sandboxes.viewer import Viewer
 from pinfold.daemon.sandboxes.volumes import Mounting
 from pinfold.daemon.state.records import Plan
@@ -39,15 +41,21 @@ _THINNED = "thinned"  # the shelf has all that counts, and the workspace may hol
 
 
 class SessionSandbox:
-    def __init__(self, context: DaemonContext, session_id: str, plan: Plan) -> None:
+    """One session's sandbox, folders and snapshots. A session has one at a time, as it holds the locks on them."""
+
+    def __init__(
+        self, context: DaemonContext, claims: SandboxClaims, overlays: Overlays, session_id: str, plan: Plan
+    ) -> None:
         self._context = context
+        self._claims = claims
+        self._overlays = overlays
         self._plan = plan
         self._name = session_id
         self._folder = context.session_dir(session_id)
         self._destroying = anyio.Lock(fast_acquire=True)
         self.is_direct = plan.workspace.mode == "direct"
         self.backend = context.backends[plan.backend]
-        self.guest: GuestClient | None = None  # the session's own
+        self.guest: GuestClient | None = None  # of the session's own sandbox, while that is in use
         provider = PROVIDERS.get(plan.kind)
         self.workspace = Workspace(
             self._folder / "files",
@@ -57,7 +65,7 @@ class SessionSandbox:
         # The folder may have been restored by another user than made it.
         self._user = (plan.uid, plan.gid) if os.geteuid() == 0 else sandbox_user()
         self._box = Box(self._folder / "box", self._user)
-        self._viewer = Viewer(context, session_id, plan, self)
+        self._viewer = Viewer(context, claims, session_id, plan, self)
         self._viewer_marks: Marks | None = None
 
     async def reset(self) -> None:
@@ -65,9 +73,19 @@ class SessionSandbox:
         if self._box.folder.exists():
             await self.destroy()
             await run_sync(remove_folder, self._box.folder)
-            async with self._context.reaping:  # the old one may be being reaped, by this same name
-                pass
-        self._context.sandboxes_in_use.add(self._name)
+            await self._claims.claim_again(self._name)
+        else:
+            self._claims.claim(self._name)
+
+    def adopt(self, *, is_live: bool) -> None:
+        """Takes over from an earlier daemon. The guest's link finds out whether the sandbox is still there."""
+        self._claims.claim(self._name)
+        if is_live:
+            self.attach()
+
+    async def overlay_marks(self) -> Marks | None:
+        """None where the session's own sandbox can have no overlays."""
+        return await self._overlays.marks(self.backend, self._plan.sandbox.image, self._plan.sandbox.runtime)
 
     async def start(self, mounting: Mounting, report: Callable[[str, str], None]) -> dict[str, Limit]:
         """Comes after `reset`, once the shelf has the starting files."""
@@ -88,14 +106,14 @@ class SessionSandbox:
     async def destroy(self) -> None:
         self.guest = None
         async with self._destroying:
-            await self._context.destroy_sandbox(self.backend, self._name)
+            await self._claims.destroy(self.backend, self._name)
 
     async def tidy(self, is_saved: bool = False, was_used: bool = True) -> None:
         """After the end. The box can do without the starting files if the last snapshot `is_saved`, or none was due."""
 
         def work() -> None:
             self._box.clear()
-            if self._plan.secret_names and not was_used:  # a set-up that failed may have left them anywhere
+            if self._plan.secret_names and not was_used:  # A failed set-up may have left its secrets anywhere.
                 remove_folder(self._box.folder / WORKSPACE)
             state = self.workspace.shelf.load()
             if (
@@ -109,13 +127,15 @@ class SessionSandbox:
                 remove_copy(self._box.folder / WORKSPACE, self.workspace.shelf.catalog(state))
 
         async with self._viewer.at_rest():
-            with suppress(OSError):  # on a full volume it stays as it is, until retention takes it
+            with suppress(OSError):  # On a full volume the folder stays as it is, until retention takes it.
                 await run_sync(work)
 
     async def give_up_start(self) -> None:
         """Leaves an ended session its patches and nothing else."""
         async with self._viewer.at_rest():
-            await run_sync(remove_folder, self._box.folder / WORKSPACE)  # first, for on a full volume it makes room
+            await run_sync(
+                remove_folder, self._box.folder / WORKSPACE
+            )  # Removing comes first, as a full volume needs the room.
             if self._box.folder.exists() and self.workspace.shelf.load().has_base:
                 (self._box.folder / _THINNED).touch()
             await self.workspace.give_up_start()
@@ -155,14 +175,14 @@ class SessionSandbox:
         if self._plan.remote:
             await run_sync(remove_folder, self._box.folder)
         elif self._is_thinned():
-            marks = await self._context.overlays.marks(backend, backend.default_image(self._plan.sandbox.image), None)
+            marks = await self._overlays.marks(backend, backend.default_image(self._plan.sandbox.image), None)
             (self._box.folder / _MARKS).write_text(marks) if marks else (self._box.folder / _MARKS).unlink(True)
         self._viewer_marks = marks
         return await self._spec(name, Mounting(marks, usual_volumes()), limits)
 
     async def restore_files(self, guest: GuestClient) -> None:
         """A remote sandbox took its disk with it, and a thinned box lacks files: those get what was last saved."""
-        await guest.configure(root=self._plan.root)  # once it answers, its folders are mounted
+        await guest.configure(root=self._plan.root)  # Once the guest answers, its folders are mounted.
         if (self._plan.remote or self._is_thinned()) and self.workspace.is_restored():
             await self.workspace.restore(guest, is_overlaid=bool(self._viewer_marks))
 

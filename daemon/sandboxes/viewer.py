@@ -11,12 +11,13 @@ from pinfold.common.wakeup import Signal
 from pinfold.contract.errors import PinfoldError, SandboxUnavailable
 from pinfold.contract.limits import MIB
 from pinfold.daemon.context import DaemonContext
+from pinfold.daemon.sandboxes.claims import SandboxClaims
 from pinfold.daemon.state.records import Plan
 from pinfold.sandbox.backends.base import Backend, Limits, SandboxSpec
 from pinfold.sandbox.link.client import GuestClient, no_relay
 
 _LINGER_SECONDS = 5
-_LEAST_MEMORY_MB = 1024  # it must work where the session's own sandbox ran short
+_LEAST_MEMORY_MB = 1024  # A viewer must work where the session's own sandbox ran short.
 
 
 class Viewed(Protocol):
@@ -29,12 +30,18 @@ class Viewed(Protocol):
 
 
 class Viewer:
-    def __init__(self, context: DaemonContext, session_id: str, plan: Plan, viewed: Viewed) -> None:
+    """Starts the sandbox for its first user, shares it, and ends it a moment after the last."""
+
+    def __init__(
+        self, context: DaemonContext, claims: SandboxClaims, session_id: str, plan: Plan, viewed: Viewed
+    ) -> None:
         self._context = context
+        self._claims = claims
+        self._session_id = session_id
         self._name = f"{session_id}-files"
         self._plan = plan
         self._viewed = viewed
-        self._hurried = 0  # callers that wait for it to end
+        self._hurried = 0  # callers that wait for the sandbox to end
         self._users = 0
         self._alive = anyio.Lock(fast_acquire=True)  # held for the whole life of a sandbox
         self._changed = Signal()
@@ -49,7 +56,7 @@ class Viewer:
             async with self._starting:
                 guest = self._guest
                 if guest is None or guest.loss:
-                    with anyio.CancelScope(shield=True):  # or a caller that leaves would leak it
+                    with anyio.CancelScope(shield=True):  # A caller that left now would leak the sandbox.
                         started = await self._context.tasks.start(self._keep)
                     if isinstance(started, PinfoldError):
                         raise started
@@ -68,7 +75,7 @@ class Viewer:
 
     @asynccontextmanager
     async def at_rest(self) -> AsyncIterator[None]:
-        """It has no sandbox inside this block. One that nobody uses ends at once."""
+        """The viewer has no sandbox inside this block. A sandbox that nobody uses ends at once."""
         self._hurried += 1
         try:
             self._changed.notify()
@@ -79,25 +86,19 @@ class Viewer:
 
     async def _keep(self, task_status: TaskStatus[GuestClient | PinfoldError]) -> None:
         await self._run(task_status)
-        if (
-            self._name.removesuffix("-files") not in self._context.sandboxes_in_use
-            and not self._closed
-            and not self._hurried
-        ):
+        if self._session_id not in self._claims.names and not self._closed and not self._hurried:
             await self._viewed.tidy()
 
     async def _run(self, task_status: TaskStatus[GuestClient | PinfoldError]) -> None:
-        context, name = self._context, self._name
+        claims, name = self._claims, self._name
         limits = Limits(memory_mb=max(_LEAST_MEMORY_MB, self._plan.limits.memory_mb), cpus=1, pids=64)
         async with self._alive:
             backend = await self._viewed.viewer_backend()
             try:
-                async with context.reaping:  # an earlier daemon may have left one of this name
-                    await context.destroy_sandbox(backend, name)
-                    context.sandboxes_in_use.add(name)
+                await claims.clear_and_claim(backend, name)
                 enforced = await backend.start(await self._viewed.viewer_spec(backend, name, limits))
             except (PinfoldError, OSError) as error:
-                await context.destroy_sandbox(backend, name)
+                await claims.destroy(backend, name)
                 return task_status.started(SandboxUnavailable(str(error)) if isinstance(error, OSError) else error)
             guest = self._guest = GuestClient(backend, name, self._plan.token)
             try:
@@ -114,7 +115,7 @@ class Viewer:
             finally:
                 self._guest = None
                 with anyio.CancelScope(shield=True):
-                    await context.destroy_sandbox(backend, name)
+                    await claims.destroy(backend, name)
 
     async def _restore_files(self, guest: GuestClient) -> PinfoldError | None:
         try:

@@ -184,7 +184,7 @@ class LiveSession:
         state = self._state
         if state.phase == "live":
             self.note_files_touched()  # edits wait for no commit, so the daemon before may not have stored that
-            self._watch_limits(self._connect())
+            self._watch_limits(self._connect(self.sandbox.guest))
         if self._plan.remote:
             self._tasks.start_soon(self._guarded, self._save_often)
         with self._until_ending:
@@ -236,8 +236,8 @@ class LiveSession:
         self.progress("ready", self._plan.backend_note)
         self.turns.changed.notify()
 
-    def _connect(self) -> GuestClient:
-        guest = self.sandbox.attach()
+    def _connect(self, guest: GuestClient | None = None) -> GuestClient:
+        guest = guest or self.sandbox.attach()
 
         async def keep_connected() -> None:
             await guest.stay_connected(self._network.serve)

@@ -18,6 +18,8 @@ from pinfold.contract.settings import ModelApi
 from pinfold.daemon.admission.planning import make_plan, resolve_model_api
 from pinfold.daemon.config.settings import Config
 from pinfold.daemon.context import DaemonContext
+from pinfold.daemon.sandboxes.claims import SandboxClaims
+from pinfold.daemon.sandboxes.overlays import Overlays
 from pinfold.daemon.sandboxes.session_sandbox import SessionSandbox
 from pinfold.daemon.sessions.owner import LiveSession
 from pinfold.daemon.state.records import Plan, Record, SessionState
@@ -32,10 +34,14 @@ T = TypeVar("T")
 
 
 class Supervisor:
+    """Holds the live sessions, and the way to the files of any session."""
+
     def __init__(self, context: DaemonContext) -> None:
         self.context = context
         self.live: dict[str, LiveSession] = {}  # oldest first
         self.changed = Signal()
+        self.claims = SandboxClaims(context.backends.values())
+        self._overlays = Overlays(context, self.claims)
         self._store = context.store
         self._sandboxes: WeakValueDictionary[str, SessionSandbox] = WeakValueDictionary()
         self._readers: dict[anyio.CancelScope, str] = {}  # the calls that use a session's files, with its id
@@ -54,13 +60,14 @@ class Supervisor:
         for session_id in stored.unended:
             record = await self._store.record(session_id)
             balance = await self.context.pools.join(record.plan.budget.pool) if record.plan.budget.pool else None
-            self.context.sandboxes_in_use.add(session_id)
-            self._launch(LiveSession(self.context, record, self._sandbox_of(session_id, record.plan), balance))
+            sandbox = self._sandbox_of(session_id, record.plan)
+            sandbox.adopt(is_live=record.state.phase == "live")
+            self._launch(LiveSession(self.context, record, sandbox, balance))
         for session_id in self._store.hidden:
             self._store.mark_as_deleted(session_id)
 
         async def clean_up() -> None:
-            await self.reap()
+            await self.claims.reap()
             for path in (
                 *half_made,
                 *map(self.context.session_dir, stored.half_deleted),
@@ -77,15 +84,6 @@ class Supervisor:
         self.context.config = config
         self.context.upstream.prices.overrides = config.prices
         self._admit()
-
-    async def reap(self) -> None:
-        for backend in self.context.backends.values():
-            with suppress(PinfoldError):  # an engine that is down has nothing running
-                for name in await backend.discover():
-                    async with self.context.reaping:
-                        if name not in self.context.sandboxes_in_use:
-                            log.info("reaping a leaked %s sandbox", backend.name, extra={"session": name})
-                            await self.context.destroy_sandbox(backend, name)
 
     async def create(self, params: CreateParams) -> Session:
         async with self._once(params.idempotency_key) as earlier:
@@ -315,10 +313,10 @@ class Supervisor:
             live.leave_queue()
 
     def _sandbox_of(self, session_id: str, plan: Plan) -> SessionSandbox:
-        """There is one at a time for a session, as it holds the locks on its files."""
-        return self._sandboxes.get(session_id) or self._sandboxes.setdefault(
-            session_id, SessionSandbox(self.context, session_id, plan)
-        )
+        if (sandbox := self._sandboxes.get(session_id)) is None:
+            sandbox = SessionSandbox(self.context, self.claims, self._overlays, session_id, plan)
+            self._sandboxes[session_id] = sandbox
+        return sandbox
 
 
 def _new_record(params: CreateParams, plan: Plan) -> Record:
