@@ -230,6 +230,9 @@ class TurnCompletedEvent(Event):
     type: Literal["agent.turn.completed"] = "agent.turn.completed"
     finish_reason: str
     error: str | None = None
+    error_type: str | None = Field(default=None, exclude_if=lambda name: name is None)
+    """Present when the output did not meet `outputSchema` (`invalid_output`), or could not be checked against it
+    (`output_check_failed`)."""
     response: str
     """The last text block."""
     structured_output: Any = None

@@ -15,7 +15,24 @@ if TYPE_CHECKING:
 _CPU_SECONDS = 3
 
 
-def check_schema(schema: dict[str, Any]) -> None:
+class OutputRefused(Exception):
+    """A turn's output is not known to meet the schema. `error_type` goes into `agent.turn.completed`."""
+
+    error_type: str
+
+
+class InvalidOutput(OutputRefused):
+    error_type = "invalid_output"
+
+
+class CheckFailed(OutputRefused):
+    """The fault lies with the checker or the schema, and the output may be valid."""
+
+    error_type = "output_check_failed"
+
+
+def check_schema(schema: dict[str, Any], field: str) -> None:
+    """`field` is the schema's place in the request, for the message of a refusal."""
     from jsonschema import SchemaError
     from referencing import Registry
     from referencing.exceptions import Unresolvable
@@ -30,7 +47,7 @@ def check_schema(schema: dict[str, Any]) -> None:
                 resolver.lookup(reference)
             except Unresolvable:
                 raise InvalidParams(
-                    f"'outputSchema' refers to {reference[:200]!r}, which is not in it; nothing is fetched"
+                    f"'{field}' refers to {reference[:200]!r}, which is not in it; nothing is fetched"
                 ) from None
         for inner in resource.subresources():
             follow_references(inner, resolver)
@@ -42,29 +59,29 @@ def check_schema(schema: dict[str, Any]) -> None:
         root = draft.create_resource(schema)
         follow_references(root, Registry().resolver_with_root(root))
     except SchemaError as error:
-        raise InvalidParams(f"'outputSchema' is no JSON Schema: at {error.json_path}, {error.message[:500]}") from None
+        raise InvalidParams(f"'{field}' is no JSON Schema: at {error.json_path}, {error.message[:500]}") from None
     except (ValueError, TypeError, AttributeError, RecursionError) as error:  # what no meta-schema looks at
-        raise InvalidParams(f"'outputSchema' cannot be read; check its addresses and its depth: {error}") from None
+        raise InvalidParams(f"'{field}' cannot be read; check its addresses and its depth: {error}") from None
 
 
 async def read_output(schema: dict[str, Any], text: str | None) -> Any:
-    """Raises ValueError, saying what is wrong with it."""
+    """Raises `OutputRefused`."""
     if text is None:
-        raise ValueError("the agent gave no structured output, though 'outputSchema' asks for one")
+        raise InvalidOutput("the agent gave no structured output, though 'outputSchema' asks for one")
     try:
         output = from_json(text, allow_inf_nan=False)
     except ValueError as error:
-        raise ValueError(f"the agent's output is not JSON, as 'outputSchema' asks: {error}") from None
+        raise InvalidOutput(f"the agent's output is not JSON, as 'outputSchema' asks: {error}") from None
     # In a process of its own: a pattern can backtrack for years, and even a thread would hold up the event loop.
     command = [sys.executable, "-P", "-m", __name__]
     judged = await anyio.run_process(command, input=to_json([schema, output]), check=False)
     if judged.returncode == -signal.SIGVTALRM:
-        raise ValueError(f"holding the output to 'outputSchema' took over {_CPU_SECONDS} s; simplify its patterns")
+        raise CheckFailed(f"holding the output to 'outputSchema' took over {_CPU_SECONDS} s; simplify its patterns")
     if judged.returncode:
         cause = judged.stderr.decode(errors="replace").strip().rpartition("\n")[2][:500]
-        raise ValueError(f"the output could not be held to 'outputSchema' (exit {judged.returncode}): {cause}")
+        raise CheckFailed(f"the output could not be held to 'outputSchema' (exit {judged.returncode}): {cause}")
     if judged.stdout:
-        raise ValueError(judged.stdout.decode())
+        raise InvalidOutput(judged.stdout.decode())
     return output
 
 
@@ -72,11 +89,11 @@ def _find_fault(schema: dict[str, Any], output: Any) -> str:
     from jsonschema.exceptions import best_match
     from referencing import Registry
 
-    signal.setitimer(signal.ITIMER_VIRTUAL, _CPU_SECONDS)  # ends this process, also if the daemon has gone
+    signal.setitimer(signal.ITIMER_VIRTUAL, _CPU_SECONDS)  # The timer ends this process, also if the daemon has gone.
     try:
         problem = best_match(_validator_class(schema)(schema, registry=Registry()).iter_errors(output))
     except RecursionError:
-        return "'outputSchema' refers to itself without end"
+        sys.exit("the schema refers to itself without end")
     if problem:
         return f"the agent's output breaks 'outputSchema': at {problem.json_path[:500]}, {problem.message[:500]}"
     return ""

@@ -47,7 +47,7 @@ async def make_plan(context: DaemonContext, params: CreateParams, origin: Plan |
     policy = layered(config.policy, params.policy)
     check_rules(policy, [tool.name for tool in params.client_tools or ()])
     if params.output_schema is not None:
-        check_schema(params.output_schema)
+        check_schema(params.output_schema, "outputSchema")
     budget = layered(DEFAULT_BUDGET, config.budget, params.budget)
     asked = _asked_sandbox(params, origin)
     sandbox = layered(DEFAULT_SANDBOX, config.sandbox, asked)
@@ -154,7 +154,7 @@ def _asked_sandbox(params: CreateParams, origin: Plan | None) -> SandboxSettings
     if given.backend is None and given.image is None and given.runtime is None:
         names += ["backend", "image", "runtime"]
     inherited = SandboxSettings().model_copy(update={name: getattr(origin.sandbox, name) or None for name in names})
-    inherited = inherited.model_copy(update={"host_tools": origin.sandbox.host_tools})  # a False counts too
+    inherited = inherited.model_copy(update={"host_tools": origin.sandbox.host_tools})  # `False` is inherited too.
     return layered(inherited, given)
 
 
@@ -242,13 +242,10 @@ def _check_client_tools(tools: list[ClientTool], options: Options) -> None:
             raise InvalidParams(
                 f"an agent cannot tell the client tools '{seen[spelling]}' and '{tool.name}' apart; rename one"
             )
-        seen[spelling], where = tool.name, f"'clientTools.{number}.inputSchema'"
-        try:
-            check_schema(tool.input_schema)
-        except InvalidParams as error:
-            raise InvalidParams(str(error).replace("'outputSchema'", where, 1)) from None
+        seen[spelling], field = tool.name, f"clientTools.{number}.inputSchema"
+        check_schema(tool.input_schema, field)
         if tool.input_schema.get("type") != "object":
-            raise InvalidParams(f'{where} must have "type": "object", since arguments go by name')
+            raise InvalidParams(f"""'{field}' must have "type": "object", since arguments go by name""")
 
 
 async def _choose_backend(
@@ -272,7 +269,7 @@ async def _choose_backend(
             if backend.name != names[-1]:
                 passed_over[backend.name.capitalize()] = str(error)
                 continue
-            others = "".join(f". {name} is no way out: {why}" for name, why in passed_over.items())
+            others = "".join(f". {name} cannot be used either: {why}" for name, why in passed_over.items())
             raise SandboxUnavailable(f"{error}{others}") from None
         break
     settings.image, settings.runtime = image, runtime

@@ -18,7 +18,7 @@ from anyio.lowlevel import checkpoint_if_cancelled
 from pinfold.contract import events
 from pinfold.contract.errors import Conflict, InternalError, PinfoldError, SandboxUnavailable, first_cause
 from pinfold.contract.limits import MIB
-from pinfold.daemon.admission.output_schema import read_output
+from pinfold.daemon.admission.output_schema import OutputRefused, read_output
 from pinfold.daemon.context import DaemonContext
 from pinfold.daemon.sandboxes.limiter import Limiter
 from pinfold.daemon.sandboxes.network import Network
@@ -27,7 +27,7 @@ from pinfold.daemon.sandboxes.session_sandbox import SessionSandbox
 from pinfold.daemon.sessions.account import Account
 from pinfold.daemon.sessions.agent import AgentPipes, Exit, agent_setup, new_process
 from pinfold.daemon.sessions.turns import Turns
-from pinfold.daemon.state.records import Record, Turn
+from pinfold.daemon.state.records import Ending, Record, Turn
 from pinfold.daemon.store.pools import PoolBalance
 from pinfold.daemon.store.store import has_ended
 from pinfold.providers.base import Send
@@ -203,8 +203,8 @@ class LiveSession:
         elif turn and turn.agent_done and self._plan.output_schema is not None:
             try:
                 output, fault = await read_output(self._plan.output_schema, turn.output_json), None
-            except ValueError as error:
-                output, fault = None, str(error)
+            except OutputRefused as error:
+                output, fault = None, Ending(reason="failed", error=str(error), error_type=error.error_type)
             self.turns.take_output(turn, output, fault)
         elif state.agent is None and self._plan.kind != "none" and (turn or not state.generations):
             state.agent = new_process(self.record)

@@ -81,14 +81,16 @@ class Turns:
                     self._take_turn_end(output)
             self.progress()
 
-    def take_output(self, turn: Turn, output: Any, fault: str | None) -> None:
+    def take_output(self, turn: Turn, output: Any, fault: Ending | None) -> None:
         """Ends a turn whose output has been held to the schema, unless it was cut meanwhile."""
         if turn.outcome:
             return
         if clip(output) != output:  # once cut, it might no longer meet the schema
-            fault = f"the output is over {MAX_EVENT_FIELD_CHARS} characters; ask for a file"
+            fault = Ending(
+                reason="failed", error=f"the output is over {MAX_EVENT_FIELD_CHARS} characters; ask for a file"
+            )
         turn.structured_output = None if fault else output
-        self._conclude(turn, Ending(reason="failed" if fault else "completed", error=fault))
+        self._conclude(turn, fault or Ending(reason="completed"))
 
     def cut(self, reason: Reason, error: str | None = None) -> None:
         """Ends the running turn from our side. The first reason stands."""
@@ -117,6 +119,7 @@ class Turns:
         completed = events.TurnCompletedEvent(
             finish_reason=turn.outcome.reason,
             error=turn.outcome.error,
+            error_type=turn.outcome.error_type,
             response=turn.response,
             structured_output=turn.structured_output,
             usage=turn.usage,

@@ -56,8 +56,11 @@ class Plan(BaseModel):
 
 
 class Ending(BaseModel):
+    """Why a turn or a session ends."""
+
     reason: Reason
     error: str | None = None
+    error_type: str | None = None
 
 
 class Message(BaseModel):

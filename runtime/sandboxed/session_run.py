@@ -158,7 +158,7 @@ class SessionRun:
         if turn is None:
             raise RunError("the session was deleted before its turn completed")
         reason, error = follower.limit_hit or (turn.finish_reason, turn.error)
-        if reason == "failed" and "'outputSchema'" in (error or ""):
+        if reason == "failed" and turn.error_type == "invalid_output":
             reason = "invalid_output"
         if reason != "completed":
             return RunResult(turn.response, finish_reason=reason, error=error or f"the session ended as {reason}")

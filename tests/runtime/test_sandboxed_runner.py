@@ -194,6 +194,24 @@ async def test_structured_output_and_failures(make, model, real_kind):
     assert (await runner.run(CODER, "Fail.")).finish_reason == "auth"
 
 
+CHECKER_CRASHES = """
+import types
+from pinfold.daemon.admission import output_schema
+
+output_schema.sys = types.SimpleNamespace(executable="/bin/false")
+"""
+
+
+async def test_a_crashed_schema_checker_is_not_blamed_on_the_agent(make, make_daemon, model):
+    class Count(BaseModel):
+        bugs: int
+
+    model.add(Reply(output={"bugs": 2}))
+    async with pinfold.Client(make_daemon().start(CHECKER_CRASHES).socket) as client:
+        result = await make(client=client).run(CODER, "Count.", output_schema=Count)
+    assert result.finish_reason == "failed" and "exit 1" in result.error
+
+
 async def test_max_iterations_is_no_success_and_starts_no_further_call(make, model, heard, real_kind):
     model.add(Reply("Working.", shell="true", times=None))
     result = await make(real_kind).run(CODER, "Go.", max_iterations=2)

@@ -153,7 +153,8 @@ def test_output_is_held_to_the_schema(agents, closed):
     for text in ("turn-bad", "turn-none"):
         turn = session.turn(text)
         assert (turn["finishReason"], turn["structuredOutput"]) == ("failed", None)
-        assert "outputSchema" in turn["error"]
+        assert "outputSchema" in turn["error"] and turn["errorType"] == "invalid_output"
+    assert "errorType" not in good
     assert session.call("sessions.get")["state"] == "idle"
 
 
@@ -186,7 +187,8 @@ def test_an_invalid_schema_is_refused(rpc, schema):
 def test_a_pattern_that_backtracks_for_ever_fails_its_turn_and_holds_nobody_up(rpc):
     endless, fine = ([{"say": f'"{text}"'}] for text in ("a" * 80 + "b", "aa"))
     session = rpc.mock(endless, fine, endless, outputSchema={"pattern": "^(a+)+$"})
-    assert "simplify its patterns" in session.turn()["error"]
+    turn = session.turn()
+    assert "simplify its patterns" in turn["error"] and turn["errorType"] == "output_check_failed"
     assert session.turn()["structuredOutput"] == "aa"
     last = session.post()
     session.wait_for("message.text", turnId=last)
