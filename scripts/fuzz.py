@@ -22,7 +22,7 @@ with atheris.instrument_imports(include=["pinfold", "h11"]):
     from pinfold.daemon.rpc import messages
     from pinfold.daemon.rpc.lines import Dropped, LineSplitter
     from pinfold.daemon.rpc.quota import Quotas
-    from pinfold.daemon.sessions.agent import translate
+    from pinfold.daemon.state.agent_lines import translate
     from pinfold.daemon.state.records import AgentProcess
     from pinfold.gateway.http.dialing import Server
     from pinfold.gateway.http.http1 import NotHttp

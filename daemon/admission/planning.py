@@ -26,7 +26,6 @@ from pinfold.daemon.config.ceilings import Ceilings
 from pinfold.daemon.config.settings import DEFAULT_BUDGET, DEFAULT_SANDBOX, Config, check_backend_name, layered
 from pinfold.daemon.context import DaemonContext
 from pinfold.daemon.sandboxes.volumes import root_for
-from pinfold.daemon.sessions.account import no_price
 from pinfold.daemon.state.policy import check_rules
 from pinfold.daemon.state.records import Plan
 from pinfold.providers import client_tools
@@ -184,6 +183,13 @@ def resolve_model_api(config: Config, kind: str, offered: ModelApi | None) -> Mo
     if not api.api_key and vendor != "anthropic":
         raise Unsupported(f"{kind} takes no OAuth token; give 'modelApi.apiKey'")
     return api
+
+
+def no_price(model: str) -> str:
+    return (
+        f"a dollar cap cannot hold, as the price of {model!r} is unknown; set 'input' and 'output' (dollars per "
+        f"million tokens) under [prices.\"{model}\"] in the configuration, or cap 'budget.tokens'"
+    )
 
 
 def check_prompt(kind: str, text: str) -> None:

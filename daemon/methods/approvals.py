@@ -5,6 +5,7 @@ from pinfold.contract.errors import Conflict, NotFound
 from pinfold.contract.methods import Empty
 from pinfold.daemon.methods.registry import handles
 from pinfold.daemon.sessions.supervisor import Supervisor
+from pinfold.daemon.state import machine, tool_calls
 from pinfold.daemon.store import lookups
 
 
@@ -13,7 +14,7 @@ async def list_approvals(supervisor: Supervisor, params: sessions.ListApprovalsP
     if params.session_id is not None:
         await supervisor.context.store.session(params.session_id)
     chosen = [live for live in supervisor.live.values() if params.session_id in (None, live.id)]
-    approvals = [approval for live in chosen for approval in live.turns.tools.approvals()]
+    approvals = [approval for live in chosen for approval in tool_calls.approvals(live.record)]
     await supervisor.context.store.committed_or_raise()
     return sessions.ApprovalList(approvals=approvals)
 
@@ -23,10 +24,7 @@ async def respond(supervisor: Supervisor, params: sessions.RespondParams) -> Emp
     store, session_id = supervisor.context.store, params.approval_id.partition("-")[0]
     store.require_healthy()
     live = supervisor.live.get(session_id)
-    answered = live and live.turns.tools.respond(params)
-    if live and answered:
-        live.turns.progress()
-        live.turns.changed.notify()
+    answered = live and live.journal.apply(machine.answer_approval, params)
     await store.committed_or_raise()
     if answered:
         return Empty()

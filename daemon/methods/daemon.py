@@ -140,6 +140,6 @@ async def end_everything(supervisor: Supervisor) -> list[str]:
     while supervisor.live:
         for session_id in supervisor.unended:
             ended[session_id] = None
-            supervisor.live[session_id].turns.end_session("stopped")
+            supervisor.live[session_id].ask_to_stop()
         await supervisor.changed.wait()
     return list(ended)

@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager
 
 from pinfold.contract import sessions
 from pinfold.contract.errors import SandboxUnavailable
-from pinfold.daemon.sessions.owner import LiveSession
+from pinfold.daemon.sessions.live import LiveSession
 from pinfold.daemon.sessions.supervisor import Supervisor
 from pinfold.sandbox.link.client import GuestClient
 

@@ -9,6 +9,7 @@ from pinfold.daemon.admission.planning import check_prompt, resolve_model_api
 from pinfold.daemon.methods.live_sandbox import in_live_sandbox
 from pinfold.daemon.methods.registry import handles
 from pinfold.daemon.sessions.supervisor import Supervisor
+from pinfold.daemon.state import machine
 from pinfold.daemon.store import lookups
 
 
@@ -39,7 +40,7 @@ async def post_message(supervisor: Supervisor, params: sessions.PostMessageParam
         live = await supervisor.require_live(params.session_id)
         await live.refuse_if_ending()
         check_prompt(live.record.plan.kind, params.text)
-        turn_id = live.turns.queue(params.text, params.idempotency_key)
+        turn_id = live.journal.apply(machine.queue_message, params.text, params.idempotency_key)
     await store.committed_or_raise()
     return sessions.Posted(turn_id=turn_id)
 

@@ -5,6 +5,7 @@ from pinfold.contract.errors import Conflict, NotFound
 from pinfold.contract.methods import Empty
 from pinfold.daemon.methods.registry import handles
 from pinfold.daemon.sessions.supervisor import Supervisor
+from pinfold.daemon.state import machine
 from pinfold.daemon.store import lookups
 
 
@@ -12,10 +13,7 @@ from pinfold.daemon.store import lookups
 async def respond_to_tool(supervisor: Supervisor, params: sessions.RespondToolParams) -> Empty:
     store, live = supervisor.context.store, supervisor.live.get(params.session_id)
     store.require_healthy()
-    answered = live and live.turns.tools.answer(params)
-    if live and answered:
-        live.turns.progress()
-        live.turns.changed.notify()
+    answered = live and live.journal.apply(machine.answer_client_tool, params)
     await store.committed_or_raise()
     if answered:
         return Empty()

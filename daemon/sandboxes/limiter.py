@@ -5,8 +5,8 @@ import anyio
 from pinfold.contract.limits import MIB
 from pinfold.contract.sessions import Limit, SessionStats
 from pinfold.daemon.sandboxes.volumes import Mounting
-from pinfold.daemon.sessions.turns import Turns
-from pinfold.daemon.state.records import Ending, Record
+from pinfold.daemon.state import bookkeeping, machine
+from pinfold.daemon.store.journal import Journal
 from pinfold.sandbox.backends.base import Backend, SandboxGone
 from pinfold.sandbox.link.client import GuestClient
 from pinfold.sandbox.link.messages import LimitFacts
@@ -18,16 +18,18 @@ _QUIET_SECONDS = 60  # a leak that takes no CPU to speak of is slow
 
 
 class Limiter:
-    def __init__(self, record: Record, turns: Turns, backend: Backend) -> None:
+    """Ends a session when its sandbox has run out of disk or memory."""
+
+    def __init__(self, journal: Journal, backend: Backend) -> None:
+        record = journal.record
         self._name = record.session.session_id
         self._state = record.state
-        self._turns = turns
+        self._journal = journal
         self._backend = backend
         self._disk_mb, self._memory_mb = record.plan.sandbox.disk_mb or 0, record.plan.limits.memory_mb
 
-    async def apply(self, guest: GuestClient, enforced: dict[str, Limit], mounting: Mounting) -> None:
-        """Has the guest take on what the backend has left to it."""
-        self._state.limits = {**enforced, "diskMb": Limit(value=self._disk_mb, enforced_by="watchdog")}
+    async def apply(self, guest: GuestClient, enforced: dict[str, Limit], mounting: Mounting) -> dict[str, Limit]:
+        """Has the guest take on what the backend has left to it. Returns all limits, as they are enforced."""
         pids, cpus = enforced["pids"], enforced["cpus"]
         await guest.apply_limits(
             folders=[volume.written for volume in mounting.volumes],
@@ -36,6 +38,7 @@ class Limiter:
             pids=int(pids.value) if pids.enforced_by == "rlimit" else None,
             cpus=int(cpus.value) if cpus.enforced_by == "affinity" else None,
         )
+        return {**enforced, "diskMb": Limit(value=self._disk_mb, enforced_by="watchdog")}
 
     async def watch(self, guest: GuestClient) -> None:
         """Until a limit ends the session. Does nothing while the sandbox does nothing."""
@@ -45,44 +48,33 @@ class Limiter:
             with anyio.move_on_after((_BUSY_SECONDS if facts.busy else _QUIET_SECONDS) if by_watchdog else None):
                 facts = await guest.watch_limits(facts, with_activity=by_watchdog)
             if facts.oom_kills != self._state.oom_kills:
-                self._state.oom_kills = facts.oom_kills
-                self._turns.journal.save()
+                self._journal.apply(bookkeeping.count_oom_kills, facts.oom_kills)
             if by_watchdog and not await self._backend.shed_memory(self._name, facts.agent_pid, self._memory_mb * MIB):
-                self._end(self._out_of_memory("the agent"))
+                self._end_for_memory("the agent")
                 return
             await anyio.sleep(0 if facts.disk_full else _LEAST_SECONDS)
-        self._end(self._disk_full())
+        self._end_for_disk()
 
     async def check(self, guest: GuestClient) -> None:
         """Ends the session if a limit has struck. For when the agent, a turn or the setup has ended."""
         facts = await guest.check_limits()
         if facts.disk_full:
-            self._end(self._disk_full())
+            self._end_for_disk()
         elif facts.agent_out_of_memory:
-            self._end(self._out_of_memory("the agent"))
+            self._end_for_memory("the agent")
 
     def explain(self, loss: BaseException | None) -> None:
-        """Ends the session if that is how its sandbox went."""
+        """Ends the session as out of memory, if that is how its sandbox was lost."""
         if isinstance(loss, SandboxGone) and loss.oom_kills > self._state.oom_kills:
-            self._end(self._out_of_memory("the sandbox"))
+            self._end_for_memory("the sandbox")
 
     async def stats(self, guest: GuestClient) -> SessionStats:
         return await guest.stats(self._state.limits)
 
-    def _end(self, outcome: Ending) -> None:
-        # A turn that has just completed, and the session that ends with it, have not been announced yet.
-        state = self._state
-        if state.turn and state.turn.outcome and state.turn.outcome.reason == "completed":
-            state.turn.outcome = outcome
-            if state.ending and state.ending.reason == "completed":
-                state.ending = outcome
-            self._turns.journal.save()
-        self._turns.end_session(outcome.reason, outcome.error)
+    def _end_for_disk(self) -> None:
+        message = f"the session has added over {self._disk_mb} MB; raise 'sandbox.diskMb'"
+        self._journal.apply(machine.strike_limit, "disk", message)
 
-    def _disk_full(self) -> Ending:
-        return Ending(reason="disk", error=f"the session has added over {self._disk_mb} MB; raise 'sandbox.diskMb'")
-
-    def _out_of_memory(self, who: str) -> Ending:
-        return Ending(
-            reason="oom", error=f"{who} ran out of its {self._memory_mb} MB of memory; raise 'sandbox.memoryMb'"
-        )
+    def _end_for_memory(self, who: str) -> None:
+        message = f"{who} ran out of its {self._memory_mb} MB of memory; raise 'sandbox.memoryMb'"
+        self._journal.apply(machine.strike_limit, "oom", message)

@@ -7,18 +7,19 @@ from anyio.abc import ByteStream
 
 from pinfold.contract import layout
 from pinfold.daemon.sandboxes.base_variables import base_environment, proxy_options
-from pinfold.daemon.sessions.account import Account
 from pinfold.daemon.state.records import Plan
 from pinfold.daemon.store.journal import Journal
 from pinfold.gateway.egress.hosts import AllowList
 from pinfold.gateway.egress.proxy import EgressProxy
-from pinfold.gateway.model.proxy import ModelGateway
+from pinfold.gateway.model.proxy import Account, ModelGateway
 from pinfold.gateway.model.upstream import Upstream
 from pinfold.providers.registry import VENDOR_OF_KIND
 from pinfold.sandbox.link.messages import LoopbackRoute
 
 
 class Network:
+    """A session's model gateway and egress proxy, and the ports and variables that lead its sandbox to them."""
+
     def __init__(self, plan: Plan, upstream: Upstream, account: Account, journal: Journal) -> None:
         vendor = VENDOR_OF_KIND.get(plan.kind)
         self._model = ModelGateway(upstream, vendor, account) if vendor else None

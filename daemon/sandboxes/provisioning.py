@@ -16,7 +16,7 @@ from pinfold.daemon.sandboxes.network import Network
 from pinfold.daemon.sandboxes.session_sandbox import SessionSandbox
 from pinfold.daemon.sandboxes.setup import Setup
 from pinfold.daemon.sandboxes.volumes import Mounting, mounting_for
-from pinfold.daemon.state.records import Record
+from pinfold.daemon.state import bookkeeping
 from pinfold.daemon.store.journal import Journal
 from pinfold.sandbox.backends.base import Marks
 from pinfold.sandbox.backends.docker.image import lacks
@@ -30,42 +30,37 @@ class Provisioner:
     """One start of one session. A daemon that finds a start unfinished begins it afresh."""
 
     def __init__(
-        self,
-        context: DaemonContext,
-        record: Record,
-        sandbox: SessionSandbox,
-        limiter: Limiter,
-        network: Network,
-        journal: Journal,
+        self, context: DaemonContext, journal: Journal, sandbox: SessionSandbox, limiter: Limiter, network: Network
     ) -> None:
         self._context = context
-        self._plan = record.plan
-        self._record = record
+        self._plan = journal.record.plan
         self._sandbox = sandbox
         self._limiter = limiter
         self._network = network
         self._journal = journal
 
     async def provide(
-        self, secrets: dict[str, str], connect: Callable[[], GuestClient], watch_limits: Callable[[GuestClient], None]
+        self,
+        secrets: dict[str, str],
+        stay_connected: Callable[[GuestClient], None],
+        watch_limits: Callable[[GuestClient], None],
     ) -> None:
+        """The two callables start tasks that outlive this call."""
         plan, sandbox = self._plan, self._sandbox
         await sandbox.reset()
         marks = await self._capture()
         mounting = await run_sync(mounting_for, plan, sandbox.workspace.shelf, marks)
-        setup = (
-            Setup(self._context, self._record, sandbox, mounting, self._journal, secrets)
-            if plan.sandbox.setup
-            else None
-        )
+        setup = Setup(self._context, sandbox, mounting, self._journal, secrets) if plan.sandbox.setup else None
         async with setup.prepared() if setup else nullcontext():
-            enforced = await sandbox.start(mounting, self._progress)
-            await (
-                self._context.store.until_committed()
-            )  # until now it is empty, and after a crash would be reaped as a leak
-            guest = connect()
+            enforced = await sandbox.start(mounting, self._journal.report)
+            # The sandbox stays empty until the session is committed, since after a crash it would be reaped as a leak.
+            await self._context.store.until_committed()
+            guest = sandbox.attach()
+            stay_connected(guest)
+            python = await self._configure(guest, mounting)
             await self._restore_files(guest, mounting)
-            await self._limiter.apply(guest, enforced, mounting)
+            limits = await self._limiter.apply(guest, enforced, mounting)
+            self._journal.apply(bookkeeping.describe_sandbox, python, limits)
             watch_limits(guest)
             if setup:
                 await setup.apply(guest, self._network, self._limiter)
@@ -91,7 +86,7 @@ class Provisioner:
     async def _read_folder(self) -> None:
         plan, sandbox, source = self._plan, self._sandbox, None
         if plan.cwd:
-            self._progress("workspace", f"{'reading' if sandbox.is_direct else 'copying'} {plan.cwd}")
+            self._journal.report("workspace", f"{'reading' if sandbox.is_direct else 'copying'} {plan.cwd}")
             source = Source(Path(plan.cwd), plan.workspace, list(self._context.private_paths()), plan.loan is not None)
         await sandbox.workspace.capture(source, self._context.cache)
         state = sandbox.workspace.shelf.load()
@@ -101,11 +96,12 @@ class Provisioner:
             own = state.lent
             more = [f"{len(own) - _MOST_NAMED} more of the project's"] if len(own) > _MOST_NAMED else []
             if names := [*plan.loan.names, *own[:_MOST_NAMED], *more]:
-                self._progress(
+                self._journal.report(
                     "tools", f"lent from this machine: {os.fsencode(', '.join(names)).decode(errors='replace')}"
                 )
 
-    async def _restore_files(self, guest: GuestClient, mounting: Mounting) -> None:
+    async def _configure(self, guest: GuestClient, mounting: Mounting) -> str:
+        """Returns the path of the guest's Python."""
         plan, sandbox = self._plan, self._sandbox
         environment = {"HOME": layout.HOME, "PWD": plan.root, "LANG": "C.UTF-8", **self._network.environment}
         environment |= {**(plan.loan.env if plan.loan else {}), **(plan.sandbox.env or {})}
@@ -121,12 +117,12 @@ class Provisioner:
         )
         if found.lacks_programs and plan.sandbox.image:
             raise SandboxUnavailable(lacks(plan.sandbox.image, "git"))
-        self._record.state.python = found.python
+        return found.python
+
+    async def _restore_files(self, guest: GuestClient, mounting: Mounting) -> None:
+        plan, sandbox = self._plan, self._sandbox
         if not sandbox.is_direct:
             await sandbox.workspace.restore(guest, is_overlaid=mounting.marks is not None)
         # Mount points are no changes of the agent's.
         if sandbox.is_direct or any(mount.target.startswith(f"{plan.root}/") for mount in mounting.mounts):
             await sandbox.workspace.restamp(guest)
-
-    def _progress(self, stage: str, message: str) -> None:
-        self._journal.emit(events.SessionProgressEvent(stage=stage, message=message))

@@ -7,7 +7,6 @@ from contextlib import AsyncExitStack, asynccontextmanager
 
 from anyio.to_thread import run_sync
 
-from pinfold.contract import events
 from pinfold.contract.errors import PinfoldError
 from pinfold.contract.limits import MIB
 from pinfold.daemon.context import DaemonContext
@@ -15,7 +14,6 @@ from pinfold.daemon.sandboxes.limiter import Limiter
 from pinfold.daemon.sandboxes.network import Network
 from pinfold.daemon.sandboxes.session_sandbox import SessionSandbox
 from pinfold.daemon.sandboxes.volumes import Mounting
-from pinfold.daemon.state.records import Record
 from pinfold.daemon.store.journal import Journal
 from pinfold.sandbox.guest.snapshots.archive import BadArchive
 from pinfold.sandbox.guest.snapshots.overlay import SETUP
@@ -31,19 +29,18 @@ _MOST_NAMED = 5
 
 
 class Setup:
-    """For one start. Only a run on the user's own files gets the secrets, and only such a run is saved."""
+    """The set-up of one start. Only a run on the user's own files gets the secrets, and only such a run is saved."""
 
     def __init__(
         self,
         context: DaemonContext,
-        record: Record,
         sandbox: SessionSandbox,
         mounting: Mounting,
         journal: Journal,
         secrets: dict[str, str],
     ) -> None:
         self._context, self._sandbox, self._mounting, self._journal = context, sandbox, mounting, journal
-        self._name, self._plan = record.session.session_id, record.plan
+        self._name, self._plan = journal.record.session.session_id, journal.record.plan
         self._command = self._plan.sandbox.setup or ""
         self._files = sandbox.workspace.shelf.load()
         self._has_changes = bool(self._files.start or self._files.aside)
@@ -195,7 +192,7 @@ class Setup:
         return f" (without {', '.join(self._lacking)}, {why})"
 
     def _progress(self, message: str) -> None:
-        self._journal.emit(events.SessionProgressEvent(stage="setup", message=message))
+        self._journal.report("setup", message)
 
     def _warn(self, message: str) -> None:
-        self._journal.emit(events.ErrorEvent(error_type="secret_blanked", message=message, recoverable=True))
+        self._journal.warn("secret_blanked", message)

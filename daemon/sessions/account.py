@@ -1,20 +1,18 @@
 """What a session may spend and has spent. The gateway asks it before each model call, and tells it after."""
 
-import secrets
 import time
-from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
 
 from pinfold.common.wakeup import Signal
-from pinfold.contract import events
 from pinfold.contract.events import Reason
 from pinfold.contract.settings import ModelApi
 from pinfold.contract.usage import Usage
-from pinfold.daemon.sessions.turns import Turns
-from pinfold.daemon.state.records import OpenModelCall, Record
-from pinfold.daemon.store.pools import PoolBalance, Pools
-from pinfold.daemon.store.store import Store
+from pinfold.daemon.admission.planning import no_price
+from pinfold.daemon.context import DaemonContext
+from pinfold.daemon.state import bookkeeping, machine
+from pinfold.daemon.state.records import OpenModelCall
+from pinfold.daemon.store.journal import Journal
+from pinfold.daemon.store.pools import PoolBalance
 from pinfold.gateway.model.vendors import BASE_URLS
 from pinfold.providers.registry import VENDOR_OF_KIND
 
@@ -28,40 +26,28 @@ class _Note(OpenModelCall):
 
 
 class Account:
-    def __init__(
-        self,
-        record: Record,
-        turns: Turns,
-        store: Store,
-        pools: Pools,
-        balance: PoolBalance | None,
-        daemon_api: Callable[[], ModelApi],
-        notes: Path,
-    ) -> None:
-        self._notes = notes
-        self._record = record
-        self._state = record.state
-        self._budget = record.plan.budget
-        self._turns = turns
-        self._store = store
-        self._pools = pools
+    """A session's side of the gateway: its key, its caps, and the notes from which a lost call is charged."""
+
+    def __init__(self, context: DaemonContext, journal: Journal, balance: PoolBalance | None) -> None:
+        self._context = context
+        self._journal = journal
+        self._record, self._state, self._budget = journal.record, journal.record.state, journal.record.plan.budget
+        self._notes = context.session_dir(self._record.session.session_id) / "calls"
         self._balance = balance
-        self._daemon_api = daemon_api
         self._offered: ModelApi | None = None  # in memory alone
         self._key_offered = Signal()
         if balance:
-            pools.add(balance)
+            context.pools.add(balance)
 
     def offer(self, api: ModelApi) -> None:
         self._offered = api
-        self._state.key_source = "request"
-        # Spelled out, so that a key offered again goes where it first went, whatever the configuration says by then.
-        self._state.base_url = api.base_url or BASE_URLS[VENDOR_OF_KIND[self._record.plan.kind]]
-        self._turns.journal.save()
+        # The address is stored, so that a key offered again goes where it first went, whatever the configuration says.
+        base_url = api.base_url or BASE_URLS[VENDOR_OF_KIND[self._record.plan.kind]]
+        self._journal.apply(bookkeeping.use_offered_key, base_url)
         self._key_offered.notify()
 
     def charge_lost_calls(self) -> None:
-        """Those that were in flight when the last daemon died, also if it had only noted them."""
+        """Charges the calls that were in flight when the last daemon died, also those that it had only noted."""
         latest: dict[int, _Note] = {}
         with suppress(OSError), self._notes.open("rb") as notes:
             for line in notes:
@@ -69,7 +55,7 @@ class Account:
                     note = _Note.model_validate_json(line)
                     latest[note.number] = note
                     if note.number > self._state.model_calls_begun:
-                        self._open(note)
+                        self._journal.apply(bookkeeping.add_model_call, note)
         for call_id, call in list(self._state.model_calls.items()):
             note = latest.get(call.number) or _Note(**dict(call))
             self.call_ended(call_id, note.estimate, note.estimated)
@@ -91,57 +77,43 @@ class Account:
         if not refusal and not priced and (self._budget.usd or self._balance):
             refusal = no_price(model)
         if refusal:
-            self._turns.end_session("budget", refusal)
+            self._journal.apply(machine.end_session, "budget", refusal)
         return refusal
 
     def call_started(self, model: str, estimate: Usage) -> str:
-        turn, number = self._state.turn, self._state.model_calls_begun + 1
-        turn_id = turn.turn_id if turn else None
-        call = OpenModelCall(model=model, estimate=estimate, since=time.time(), turn_id=turn_id, number=number)
-        self._note(call)
-        return self._open(call)
+        call_id = self._journal.apply(bookkeeping.begin_model_call, model, estimate)
+        self._note(self._state.model_calls[call_id])
+        return call_id
 
     def _note(self, call: OpenModelCall) -> None:
-        """Calls and replies wait for no commit, which would double the gateway's delay. This outlasts a crash."""
+        """Calls and replies wait for no commit, which would double the gateway's delay. A note outlasts a crash."""
         with suppress(OSError), open(self._notes, "ab", buffering=0) as notes:
             notes.write(b"\n" + call.model_dump_json().encode())
 
-    def _open(self, call: OpenModelCall) -> str:
-        call_id, self._state.model_calls_begun = secrets.token_hex(8), call.number
-        self._state.model_calls[call_id] = call
-        self._turns.journal.emit(events.LlmStartEvent(model=call.model), span=call_id)
-        return call_id
-
     def call_ended(self, call_id: str, usage: Usage, estimated: bool) -> None:
-        call, turn = self._state.model_calls.pop(call_id), self._state.turn
+        call = self._journal.apply(bookkeeping.end_model_call, call_id, usage, estimated)
         self._note(_Note(**dict(call, estimate=usage, estimated=estimated)))
-        self._record.session.usage += usage
-        if turn and turn.turn_id == call.turn_id:
-            turn.usage += usage
         if self._balance and usage.cost_usd:
-            self._pools.charge(self._balance, usage.cost_usd)
-        duration = max(0.0, time.time() - call.since)
-        ended = events.LlmEndEvent(model=call.model, usage=usage, estimated=estimated, duration=duration)
-        self._turns.journal.emit(ended, span=call_id)
+            self._context.pools.charge(self._balance, usage.cost_usd)
 
     def progress(self) -> None:
-        self._turns.progress()
+        self._journal.note_progress()
 
     def patience(self) -> float:
         return _RATE_LIMIT_PATIENCE if self._state.deadline is None else self._state.deadline - time.time()
 
     def warn(self, error_type: str, message: str) -> None:
-        self._turns.warn(error_type, message)
+        self._journal.warn(error_type, message)
 
     def fail_turn(self, reason: Reason, message: str) -> None:
-        self._turns.cut(reason, message)
+        self._journal.apply(machine.cut_turn, reason, message)
 
     async def stored(self) -> None:
-        await self._store.until_committed()
+        await self._context.store.until_committed()
 
     def _current_api(self) -> ModelApi:
         if self._state.key_source == "daemon":
-            return self._daemon_api()
+            return self._context.config.model_api(VENDOR_OF_KIND[self._record.plan.kind])
         return (self._offered or ModelApi()).model_copy(update={"base_url": self._state.base_url})
 
     def _spent_cap(self) -> str | None:
@@ -153,10 +125,3 @@ class Account:
         if balance and round(balance.spent, 10) >= balance.usd:
             return f"the pool {balance.name!r} has spent its ${balance.usd:g}; use a new pool"
         return None
-
-
-def no_price(model: str) -> str:
-    return (
-        f"a dollar cap cannot hold, as the price of {model!r} is unknown; set 'input' and 'output' (dollars per "
-        f"million tokens) under [prices.\"{model}\"] in the configuration, or cap 'budget.tokens'"
-    )

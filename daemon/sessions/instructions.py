@@ -13,6 +13,7 @@ from pinfold.daemon.state.policy import read_rules
 from pinfold.daemon.state.records import Plan
 from pinfold.providers.base import Instructions, Json
 from pinfold.sandbox.guest.instructions.search import Search
+from pinfold.sandbox.link.messages import InstructionRules
 from pinfold.sandbox.workspace.repository import Repository
 
 _MAX_SKILL_FILE_BYTES = 2 * MIB
@@ -20,21 +21,24 @@ _MAX_SKILL_BYTES = 8 * MIB  # of all their files; the guest holds them in memory
 _MAX_WARNINGS = 20
 
 
-def guest_request(plan: Plan, wanted: Instructions) -> Json:
-    return {
-        "roots": [plan.root, layout.WORKSPACE],
-        "readRules": read_rules(plan.policy, plan.root),
-        "names": wanted.names,
-        "notes": wanted.notes_file,
-        "alsoNotes": wanted.shadowed_file,
-        "folder": wanted.skills_folder,
-        "nativeSkills": wanted.native_skills,
-        "hookChars": wanted.hook_chars,
-    }
+def instruction_rules(plan: Plan, wanted: Instructions) -> InstructionRules:
+    return InstructionRules(
+        roots=[plan.root, layout.WORKSPACE],
+        read_rules=read_rules(plan.policy, plan.root),
+        names=wanted.names,
+        notes_file=wanted.notes_file,
+        shadowed_file=wanted.shadowed_file,
+        skills_folder=wanted.skills_folder,
+        native_skills=wanted.native_skills,
+        hook_chars=wanted.hook_chars,
+    )
 
 
 class Outside:
-    """Notes go from the most general to the nearest. Of two skills with one name, the first counts."""
+    """The notes and skills gathered from outside the workspace.
+
+    Notes go from the most general to the nearest. Of two skills with one name, the first counts.
+    """
 
     def __init__(self) -> None:
         self.warnings: list[str] = []

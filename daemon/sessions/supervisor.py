@@ -11,7 +11,6 @@ from weakref import WeakValueDictionary
 import anyio
 
 from pinfold.common.wakeup import Signal
-from pinfold.contract import events
 from pinfold.contract.errors import Conflict, InternalError, Overloaded, PinfoldError, SandboxUnavailable
 from pinfold.contract.sessions import CreateParams, Session
 from pinfold.contract.settings import ModelApi
@@ -21,10 +20,12 @@ from pinfold.daemon.context import DaemonContext
 from pinfold.daemon.sandboxes.claims import SandboxClaims
 from pinfold.daemon.sandboxes.overlays import Overlays
 from pinfold.daemon.sandboxes.session_sandbox import SessionSandbox
-from pinfold.daemon.sessions.owner import LiveSession
+from pinfold.daemon.sessions.live import LiveSession, has_ended
+from pinfold.daemon.sessions.owner import Owner
+from pinfold.daemon.state import machine
 from pinfold.daemon.state.records import Plan, Record, SessionState
 from pinfold.daemon.store import lookups
-from pinfold.daemon.store.store import has_ended, no_such_session
+from pinfold.daemon.store.store import no_such_session
 from pinfold.sandbox.guest_bundle import remove_folder
 from pinfold.sandbox.link.client import GuestClient
 
@@ -94,22 +95,24 @@ class Supervisor:
             plan = await make_plan(self.context, params, origin.plan if origin else None)
             api = resolve_model_api(self.context.config, plan.kind, params.model_api)
             balance = await self.context.pools.join(plan.budget.pool) if plan.budget.pool else None
-            record = _new_record(params, plan)
-            sandbox = self._sandbox_of(record.session.session_id, plan)
+            session, conversation_id = _new_session(params, plan), None
+            sandbox = self._sandbox_of(session.session_id, plan)
             try:
                 if origin:
                     origin_id = origin.session.session_id
                     async with self.files(origin_id) as source:
-                        record.state.conversation_id = await self._inherit(sandbox, params, origin_id, source)
+                        conversation_id = await self._inherit(sandbox, params, origin_id, source)
                 self._require_room()
             except BaseException:
                 with anyio.CancelScope(shield=True):
                     await sandbox.remove()
                 raise
-            live = LiveSession(self.context, record, sandbox, balance)
+            ends_with_turn = params.prompt is not None and not params.keep_alive
+            state = SessionState(ends_with_turn=ends_with_turn, conversation_id=conversation_id)
+            live = LiveSession(self.context, Record(session=session, plan=plan, state=state), sandbox, balance)
             live.setup_secrets = (params.sandbox.setup_secrets if params.sandbox else None) or {}
             self._open(live, params, api)
-            answer = live.journal.session().model_copy()
+            answer = session.model_copy()
             await self._store.committed_or_raise()
             return answer
 
@@ -129,7 +132,7 @@ class Supervisor:
                 if (live := self.live.get(session_id)) and live.record.state.phase != "ended":
                     await live.started()
                     yield live.sandbox
-                else:  # it may be marked as deleted already
+                else:  # The store refuses a session that is marked as deleted.
                     yield self._sandbox_of(session_id, (await self._store.record(session_id)).plan)
             finally:
                 del self._readers[scope]
@@ -174,7 +177,7 @@ class Supervisor:
         if not store.is_full:
             store.require_healthy()
 
-        async def erase() -> None:  # in a task of ours, so that it goes on if the client leaves
+        async def erase() -> None:  # A task of the daemon's, so that the deletion goes on if the client leaves.
             if live := self.live.get(session_id):
                 await live.stop()
                 await store.until_committed()
@@ -185,7 +188,7 @@ class Supervisor:
         self.context.tasks.start_soon(erase)
         while not await self._done_before_failure(done):
             if not store.is_full:
-                await store.committed_or_raise()  # which raises the failure
+                await store.committed_or_raise()  # The database has failed, so this raises.
             elif not (session_id in self.unended and await store.retry_with_reserve()) and not done.is_set():
                 await self._remove_files_at_once(session_id)
                 if not await store.retry_with_reserve():
@@ -206,7 +209,7 @@ class Supervisor:
     async def _remove_files_at_once(self, session_id: str) -> None:
         try:
             self._store.hide(session_id)
-            if live := self.live.get(session_id):  # it cannot end without a commit
+            if live := self.live.get(session_id):  # The session cannot end without a commit.
                 await live.sandbox.destroy()
             await self._remove_files(session_id)
         except OSError as error:
@@ -216,7 +219,7 @@ class Supervisor:
             ) from None
 
     async def _erase(self, session_id: str) -> None:
-        await self._store.until_committed()  # from here on, no call gets to its files
+        await self._store.until_committed()  # From here on, no call gets to the session's files.
         try:
             await self._remove_files(session_id)
             await self._store.delete_rows(session_id)
@@ -276,24 +279,25 @@ class Supervisor:
         return conversation_id if resuming else None
 
     def _open(self, live: LiveSession, params: CreateParams, api: ModelApi | None) -> None:
-        session, plan = live.record.session, live.record.plan
+        plan = live.record.plan
         self._store.add_session(live.id, plan, params.idempotency_key)
-        tags = session.model_dump(include={"company_id", "agent_id", "issue_id"})
-        live.journal.emit(events.SessionStartedEvent(kind=plan.kind, backend=plan.backend, **tags))
+        live.journal.apply(machine.open_session)
         if api and params.model_api and params.model_api.secret:
             live.account.offer(api)
         if params.prompt is not None:
-            live.turns.queue(params.prompt, None)
+            live.journal.apply(machine.queue_message, params.prompt, None)
         log.info("created: %s on %s", plan.kind, plan.backend, extra={"session": live.id})
         self._launch(live)
         self._admit()
         if live.record.state.phase == "queued":
-            live.progress("queue", f"{self.context.config.max_sessions} sessions are running, as 'max_sessions' allows")
+            live.journal.report(
+                "queue", f"{self.context.config.max_sessions} sessions are running, as 'max_sessions' allows"
+            )
 
     def _launch(self, live: LiveSession) -> None:
         async def own() -> None:
             try:
-                await live.run()
+                await Owner(self.context, live).run()
                 await live.sandbox.tidy(live.record.state.files_final, live.was_used)
             except Exception:
                 log.exception("a fault in Pinfold while ending a session", extra={"session": live.id})
@@ -310,7 +314,7 @@ class Supervisor:
         room = self.context.config.max_sessions - sum(state.phase in ("starting", "live") for _, state in states)
         waiting = [live for live, state in states if state.phase == "queued" and not state.ending]
         for live in waiting[: max(room, 0)]:
-            live.leave_queue()
+            live.journal.apply(machine.leave_queue)
 
     def _sandbox_of(self, session_id: str, plan: Plan) -> SessionSandbox:
         if (sandbox := self._sandboxes.get(session_id)) is None:
@@ -319,8 +323,8 @@ class Supervisor:
         return sandbox
 
 
-def _new_record(params: CreateParams, plan: Plan) -> Record:
-    session = Session(
+def _new_session(params: CreateParams, plan: Plan) -> Session:
+    return Session(
         session_id=secrets.token_hex(8),
         kind=plan.kind,
         state="queued",
@@ -332,5 +336,3 @@ def _new_record(params: CreateParams, plan: Plan) -> Record:
         labels=params.labels or {},
         created_at=datetime.now(UTC),
     )
-    state = SessionState(ends_with_turn=params.prompt is not None and not params.keep_alive)
-    return Record(session=session, plan=plan, state=state)

@@ -13,10 +13,19 @@ from pinfold.contract.options import Options
 from pinfold.contract.sessions import Limit, Session
 from pinfold.contract.settings import Budget, ClientTool, Policy, SandboxSettings, WorkspaceSettings
 from pinfold.contract.usage import Usage
-from pinfold.providers.base import Provider
+from pinfold.providers.base import AgentSetup, Provider
 from pinfold.providers.registry import PROVIDERS
 from pinfold.sandbox.backends.base import Bind, Limits
 from pinfold.sandbox.host_tools.loan import Loan
+
+SessionPhase = Literal["queued", "starting", "live", "ended"]
+TurnPhase = Literal[
+    "waiting",  # for an agent that is ready for the prompt
+    "running",
+    "checking",  # The agent is done, and its output is being held to the schema.
+    "stopping",  # We have cut the turn short, and the agent has a moment to save its conversation.
+    "closing",  # The agent has no more to say; the turn's files are saved, and then its end is announced.
+]
 
 
 class Plan(BaseModel):
@@ -64,11 +73,15 @@ class Ending(BaseModel):
 
 
 class Message(BaseModel):
+    """A prompt in the queue."""
+
     turn_id: str
     text: str
 
 
 class OpenTool(BaseModel):
+    """A tool call that has been neither rejected nor ended."""
+
     name: str
     kind: str
     arguments: dict[str, Any]
@@ -79,21 +92,44 @@ class OpenTool(BaseModel):
 
 
 class Turn(BaseModel):
+    """The current turn, from `agent.turn.started` to `agent.turn.completed`."""
+
     turn_id: str
     number: int
+    phase: TurnPhase
     unsent: str | None  # the prompt, until the agent has it
     started_at: float
     usage: Usage = Field(default_factory=Usage)
     tools: dict[str, OpenTool] = {}
     response: str = ""
     structured_output: Any = None
-    outcome: Ending | None = None  # set once; the turn is then wound up
-    cut: bool = False  # we ended it, so the agent and its commands must die
-    agent_done: bool = False  # with no outcome yet, its output is still to be held to the schema
-    output_json: str | None = None  # until then
+    outcome: Ending | None = None  # from `stopping` or `closing` on
+    cut: bool = False  # We ended the turn, so the agent and its commands must die.
+    output_json: str | None = None  # while `checking`
+
+    @property
+    def is_open(self) -> bool:
+        """Whether the agent may still start work."""
+        return self.phase in ("waiting", "running")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _infer_phase(cls, data: Any) -> Any:
+        """A row without `phase` has the flag `agent_done` in its place."""
+        if not isinstance(data, dict) or "phase" in data:
+            return data
+        if data.get("outcome"):
+            phase = "closing" if data.get("agent_done") else "stopping"
+        elif data.get("agent_done"):
+            phase = "checking"
+        else:
+            phase = "running" if data.get("unsent") is None else "waiting"
+        return {**data, "phase": phase}
 
 
 class AgentProcess(BaseModel):
+    """One process of the agent: its provider's state, and how far its pipes have been served."""
+
     kind: str
     generation: int
     provider: SerializeAsAny[Provider]
@@ -110,6 +146,8 @@ class AgentProcess(BaseModel):
 
 
 class OpenModelCall(BaseModel):
+    """A model call that has been sent and not yet charged."""
+
     model: str
     estimate: Usage
     since: float
@@ -118,8 +156,10 @@ class OpenModelCall(BaseModel):
 
 
 class SessionState(BaseModel):
-    phase: Literal["queued", "starting", "live", "ended"] = "queued"
-    ending: Ending | None = None  # set once; the session is then wound up
+    """What changes in a session's life. Only the modules of this folder write it."""
+
+    phase: SessionPhase = "queued"
+    ending: Ending | None = None  # Once this is set, the session is wound up.
     ends_with_turn: bool = False
     deadline: float | None = None
     queue: list[Message] = []
@@ -145,6 +185,23 @@ class SessionState(BaseModel):
 
 
 class Record(BaseModel):
+    """A session: what clients see of it, what was asked for, and its state."""
+
     session: Session
     plan: Plan
     state: SessionState
+
+    @property
+    def agent_setup(self) -> AgentSetup:
+        plan = self.plan
+        return AgentSetup(
+            plan.program,
+            plan.model,
+            plan.system_prompt,
+            plan.output_schema,
+            plan.options,
+            plan.oauth,
+            plan.client_tools,
+            plan.root,
+            self.state.python,
+        )

@@ -6,8 +6,9 @@ from itertools import chain
 
 import aiosqlite
 
+from pinfold.daemon.state.step import LoggedEvent
+
 Statement = tuple[str, Sequence[object]]
-StoredEvent = tuple[str, int, str, bytes]  # session id, seq, type, body
 _ROWS_TO_A_STATEMENT = 32
 
 
@@ -17,7 +18,7 @@ class Batch:
 
     statements: list[Statement] = field(default_factory=list)
     sessions: list[tuple[str, str, bool, str]] = field(default_factory=list)  # session, state, ended, id
-    events: list[StoredEvent] = field(default_factory=list)
+    events: list[LoggedEvent] = field(default_factory=list)
     afterwards: list[Callable[[], None]] = field(default_factory=list)  # called once it is committed
     pages_to_free: int = 0
 
@@ -39,7 +40,7 @@ class Batch:
             raise
 
 
-def _inserts(events: list[StoredEvent]) -> Iterator[tuple[str, Sequence[Sequence[object]]]]:
+def _inserts(events: list[LoggedEvent]) -> Iterator[tuple[str, Sequence[Sequence[object]]]]:
     """Many rows to a statement, since each statement contends for the interpreter's lock; the rest one by one."""
     insert, size = "INSERT INTO events (session_id, seq, type, body) VALUES ", _ROWS_TO_A_STATEMENT
     whole = len(events) - len(events) % size

@@ -13,7 +13,7 @@ from typing import Any
 import aiosqlite
 
 from pinfold.common.wakeup import Signal
-from pinfold.contract.errors import InternalError, SessionEnded, SessionNotFound
+from pinfold.contract.errors import InternalError, SessionNotFound
 from pinfold.contract.limits import MIB
 from pinfold.contract.sessions import ListSessionsParams, Session, SessionPage
 from pinfold.daemon.state.records import Plan, Record, SessionState
@@ -310,12 +310,3 @@ class Store:
 
 def no_such_session(session_id: str) -> SessionNotFound:
     return SessionNotFound(f"there is no session {json.dumps(session_id[:80])}; sessions.list shows those that exist")
-
-
-def has_ended(record: Record) -> SessionEnded:
-    state, ending = record.state, record.state.ending
-    assert ending
-    cause = f"{ending.reason}: {ending.error}" if ending.error else ending.reason
-    has_started = state.phase == "live" or state.last_checkpoint is not None
-    cure = "create a new one" + (" with resumeSessionId or fromSessionId" if has_started else "")
-    return SessionEnded(f"session {record.session.session_id} has ended ({cause}); {cure}")

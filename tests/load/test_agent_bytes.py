@@ -1,13 +1,12 @@
 """tests/providers damages the values of an agent's lines. This damages their bytes, on the daemon's way in."""
 
 import json
-from types import SimpleNamespace
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pinfold.daemon.sessions.agent import AgentPipes
+from pinfold.daemon.state import agent_lines
 from pinfold.daemon.state.records import AgentProcess
 from pinfold.providers.registry import PROVIDERS
 from support.agent_lines import SETUP, TASK
@@ -17,10 +16,10 @@ DAMAGE = st.sampled_from([b"\n", b"\r\n", b"\\ud83d", b"\xff", b"1e999", b"NaN",
 
 def read(kind, parts):
     process, outputs = AgentProcess(kind=kind, generation=1, provider=PROVIDERS[kind]()), []
-    turns = SimpleNamespace(take=outputs.extend)
-    pipes, unfinished = AgentPipes(process, SETUP, turns), bytearray()
+    unfinished = bytearray()
     for part in parts:
-        pipes._consume(unfinished, part)
+        for of_line in agent_lines.read(process, SETUP, unfinished, part):
+            outputs += of_line
         process.model_dump_json()  # a commit may come between any two
     return [repr(getattr(each, "raw", type(each))) for each in outputs], process.model_dump_json(warnings="error")
 

@@ -5,8 +5,7 @@ from support.rpc import eventually
 _STANDS_STILL = """
 import time, types
 from pathlib import Path
-from pinfold.daemon.sessions import owner as session
-from pinfold.daemon.sessions import turns
+from pinfold.daemon.store import journal
 
 def now(began=time.time()):
     step = max(Path.home().glob("clock-*.asked"), key=lambda path: float(path.stem[6:]), default=None)
@@ -15,7 +14,7 @@ def now(began=time.time()):
     step.with_suffix(".seen").touch()
     return began + float(step.stem[6:])
 
-session.time = turns.time = types.SimpleNamespace(time=now)
+journal.time = types.SimpleNamespace(time=now, monotonic=time.monotonic)
 """
 
 
