@@ -16,8 +16,8 @@ from pinfold.contract.errors import InvalidParams
 from pinfold.contract.limits import KIB
 from pinfold.contract.model import explain, suggest
 from pinfold.contract.settings import MODEL_API_VARIABLES, ModelApi
+from pinfold.daemon.config.credentials import credentials
 from pinfold.daemon.config.settings import Config, ModelApiConfig, check_backend_name
-from pinfold.daemon.ops import systemd
 from pinfold.daemon.state.policy import check_rules
 from pinfold.gateway.egress.hosts import AllowList
 from pinfold.providers.registry import PROVIDERS
@@ -43,7 +43,7 @@ def load_config(path: Path, *, required: bool) -> Config:
         for vendor in MODEL_API_VARIABLES:
             api = config.model_apis.get(vendor, ModelApiConfig())
             if not (api.secret or api.api_key_file or api.oauth_token_file):
-                api = api.model_copy(update=systemd.credentials(vendor))
+                api = api.model_copy(update=credentials(vendor))
             _read_key_files(api, vendor, path.absolute().parent)
             config.model_apis[vendor] = api
         return config

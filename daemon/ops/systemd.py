@@ -1,23 +1,17 @@
-"""What systemd hands a service, and what it wants to hear: a socket, credentials, and notices."""
+"""What systemd hands a service, and what it wants to hear: a socket, and notices."""
 
 import os
 import socket
 from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
 
 import anyio
 
 from pinfold.contract.errors import InvalidParams
-from pinfold.contract.settings import Vendor
 
 _FIRST_DESCRIPTOR = 3
 _STATUS_SECONDS = 2.0
 _SEND_PATIENCE = 5
-_CREDENTIALS: dict[Vendor, dict[str, str]] = {
-    "anthropic": {"api_key_file": "anthropic-api-key", "oauth_token_file": "anthropic-oauth-token"},
-    "openai": {"api_key_file": "openai-api-key"},
-}
 
 
 def take_listener() -> socket.socket | None:
@@ -34,17 +28,6 @@ def take_listener() -> socket.socket | None:
             return listener
         listener.close()
     raise InvalidParams("systemd must pass one listening socket: give the unit one ListenStream=PATH, and Accept=no")
-
-
-def credentials(vendor: Vendor) -> dict[str, str]:
-    """Paths of key files, by the setting that each stands for. A blank one is the unit's default for a missing file."""
-    found = {}
-    if folder := os.environ.get("CREDENTIALS_DIRECTORY"):
-        for setting, name in _CREDENTIALS[vendor].items():
-            with suppress(FileNotFoundError):
-                if (path := Path(folder, name).absolute()).read_bytes().strip():
-                    found[setting] = str(path)
-    return found
 
 
 class Notifier:
