@@ -12,6 +12,7 @@ from pinfold.contract.limits import MIB
 from pinfold.daemon.ops.space import Ended, choose
 from pinfold.daemon.sessions.supervisor import Supervisor
 from pinfold.daemon.store import reports
+from pinfold.daemon.store.rows import UnreadableSession
 from pinfold.sandbox.guest_bundle import remove_folder
 
 log = logging.getLogger(__name__)
@@ -54,7 +55,7 @@ async def collect(
             with suppress(SessionNotFound):
                 await supervisor.delete(session_id)
         for session_id in choice.thinned:
-            with suppress(SessionNotFound):
+            with suppress(SessionNotFound, UnreadableSession):
                 async with supervisor.files(session_id) as sandbox:
                     await sandbox.give_up_start()
         await supervisor.claims.reap()

@@ -25,7 +25,9 @@ from pinfold.daemon.sessions.owner import Owner
 from pinfold.daemon.state import machine
 from pinfold.daemon.state.records import Plan, Record, SessionState
 from pinfold.daemon.store import lookups
+from pinfold.daemon.store.rows import UnreadableSession, unreadable
 from pinfold.daemon.store.store import no_such_session
+from pinfold.providers.registry import PROVIDERS
 from pinfold.sandbox.guest_bundle import remove_folder
 from pinfold.sandbox.link.client import GuestClient
 
@@ -59,11 +61,11 @@ class Supervisor:
         stored = await self._store.inventory()
         half_made = [path for path in (self.context.state_dir / "sessions").glob("*") if path.name not in stored.known]
         for session_id in stored.unended:
-            record = await self._store.record(session_id)
-            balance = await self.context.pools.join(record.plan.budget.pool) if record.plan.budget.pool else None
-            sandbox = self._sandbox_of(session_id, record.plan)
-            sandbox.adopt(is_live=record.state.phase == "live")
-            self._launch(LiveSession(self.context, record, sandbox, balance))
+            try:
+                await self._adopt(session_id)
+            except UnreadableSession as error:  # Nobody claims its sandbox, which is therefore reaped.
+                log.error("%s", error, extra={"session": session_id})
+                self._store.set_aside(session_id, error)
         for session_id in self._store.hidden:
             self._store.mark_as_deleted(session_id)
 
@@ -80,6 +82,19 @@ class Supervisor:
 
         self._admit()
         self.context.tasks.start_soon(clean_up)
+
+    async def _adopt(self, session_id: str) -> None:
+        record = await self._store.record(session_id)
+        plan = record.plan
+        if plan.kind != "none" and plan.kind not in PROVIDERS:
+            raise unreadable(session_id, f"there is no provider {plan.kind!r}")
+        try:
+            balance = await self.context.pools.join(plan.budget.pool) if plan.budget.pool else None
+        except Conflict:
+            raise unreadable(session_id, "its pool is stored with another cap") from None
+        sandbox = self._sandbox_of(session_id, plan)
+        sandbox.adopt(is_live=record.state.phase == "live")
+        self._launch(LiveSession(self.context, record, sandbox, balance))
 
     def reconfigure(self, config: Config) -> None:
         self.context.config = config
@@ -317,6 +332,8 @@ class Supervisor:
             live.journal.apply(machine.leave_queue)
 
     def _sandbox_of(self, session_id: str, plan: Plan) -> SessionSandbox:
+        if plan.backend not in self.context.backends:
+            raise unreadable(session_id, f"there is no backend {plan.backend!r}")
         if (sandbox := self._sandboxes.get(session_id)) is None:
             sandbox = SessionSandbox(self.context, self.claims, self._overlays, session_id, plan)
             self._sandboxes[session_id] = sandbox

@@ -142,6 +142,8 @@ class AgentProcess(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _load_provider(cls, data: Any) -> Any:
+        if data["kind"] not in PROVIDERS:
+            raise ValueError(f"there is no provider {data['kind']!r}")
         return {**data, "provider": PROVIDERS[data["kind"]].model_validate(data["provider"])}
 
 

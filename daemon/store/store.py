@@ -16,10 +16,11 @@ from pinfold.common.wakeup import Signal
 from pinfold.contract.errors import InternalError, SessionNotFound
 from pinfold.contract.limits import MIB
 from pinfold.contract.sessions import ListSessionsParams, Session, SessionPage
-from pinfold.daemon.state.records import Plan, Record, SessionState
+from pinfold.daemon.state.records import Plan, Record
 from pinfold.daemon.store.batch import Batch
 from pinfold.daemon.store.database import lacks_room, open_database, storage_error
 from pinfold.daemon.store.reserve import Reserve
+from pinfold.daemon.store.rows import SESSIONS, UnreadableSession, read_record, read_session
 
 log = logging.getLogger(__name__)
 
@@ -67,6 +68,7 @@ class Store:
         self._reserve = Reserve(path.parent)
         self.failure: InternalError | None = None
         self.is_full = False  # whether the failure may be for lack of room
+        self._set_aside: dict[str, str] = {}  # why, by the id of each session that this daemon could not adopt
         self.hidden = {mark.name.removeprefix(_DELETING) for mark in path.parent.glob(f"{_DELETING}*")}
 
     @classmethod
@@ -169,6 +171,15 @@ class Store:
         finally:
             os.close(folder)
 
+    def set_aside(self, session_id: str, error: UnreadableSession) -> None:
+        """Shows a session as failed, and refuses its record. Its rows stay as they are."""
+        self._set_aside[session_id] = str(error)
+
+    @property
+    def set_aside_ids(self) -> str:
+        """As JSON, for `rows.SESSIONS`."""
+        return json.dumps(list(self._set_aside))
+
     async def delete_rows(self, session_id: str) -> None:
         """In parts, so that other sessions go on."""
         while await self.query("SELECT 1 FROM events WHERE session_id = ? LIMIT 1", session_id):
@@ -248,29 +259,30 @@ class Store:
         )
 
     async def session(self, session_id: str) -> Session:
-        rows = await self.query("SELECT session FROM sessions WHERE id = ? AND NOT deleting", session_id)
+        rows = await self.query("SELECT CAST(session AS BLOB) FROM sessions WHERE id = ? AND NOT deleting", session_id)
         if not rows or session_id in self.hidden:
             raise no_such_session(session_id)
-        return Session.model_validate_json(rows[0][0])
+        return self._read_session(session_id, rows[0][0])
 
     async def record(self, session_id: str) -> Record:
         rows = await self.query(
-            "SELECT session, plan, state FROM sessions JOIN plans ON session_id = id WHERE id = ? AND NOT deleting",
+            """SELECT CAST(session AS BLOB), CAST(plan AS BLOB), CAST(state AS BLOB)
+               FROM sessions LEFT JOIN plans ON session_id = id WHERE id = ? AND NOT deleting""",
             session_id,
         )
         if not rows or session_id in self.hidden:
             raise no_such_session(session_id)
-        session, plan, state = rows[0]
-        return Record(
-            session=Session.model_validate_json(session),
-            plan=Plan.model_validate_json(plan),
-            state=SessionState.model_validate_json(state),
-        )
+        if session_id in self._set_aside:
+            raise UnreadableSession(self._set_aside[session_id])
+        return read_record(session_id, *rows[0])
 
     async def sessions(self, params: ListSessionsParams) -> SessionPage:
-        conditions = ["NOT deleting", "id NOT IN (SELECT value FROM json_each(?))", "number > ?"]
-        values: list[object] = [json.dumps(list(self.hidden)), int(params.cursor or 0)]
-        for name in ("state", "kind", "company_id", "agent_id", "issue_id"):
+        conditions = ["id NOT IN (SELECT value FROM json_each(?))", "number > ?"]
+        values: list[object] = [self.set_aside_ids, json.dumps(list(self.hidden)), int(params.cursor or 0)]
+        if params.state is not None:
+            conditions.append("shown_state = ?")
+            values.append(params.state)
+        for name in ("kind", "company_id", "agent_id", "issue_id"):
             if (wanted := getattr(params, name)) is not None:
                 conditions.append(f"json_extract(session, '$.{name}') = ?")
                 values.append(wanted)
@@ -278,17 +290,20 @@ class Store:
             conditions.append("EXISTS (SELECT 1 FROM json_each(session, '$.labels') WHERE key = ? AND value IS ?)")
             values += label
         where = " AND ".join(conditions)
-        sql = f"""SELECT number, session, more FROM (
+        sql = f"""SELECT number, id, CAST(session AS BLOB), more FROM (
                       SELECT *, SUM(length(session)) OVER by_age - length(session) AS before,
                           lead(1) OVER by_age AS more
-                      FROM (SELECT number, session FROM sessions WHERE {where} ORDER BY number LIMIT ?)
+                      FROM (SELECT number, id, session FROM {SESSIONS} WHERE {where} ORDER BY number LIMIT ?)
                       WINDOW by_age AS (ORDER BY number)
                   ) WHERE before < {8 * _PAGE_BYTES} ORDER BY number LIMIT ?"""
         rows = await self.query(sql, *values, params.limit + 1, params.limit)
         return SessionPage(
-            sessions=[Session.model_validate_json(session) for _, session, _ in rows],
-            next_cursor=str(rows[-1][0]) if rows and rows[-1][2] else None,
+            sessions=[self._read_session(session_id, session) for _, session_id, session, _ in rows],
+            next_cursor=str(rows[-1][0]) if rows and rows[-1][3] else None,
         )
+
+    def _read_session(self, session_id: str, session: bytes) -> Session:
+        return read_session(session_id, session, is_set_aside=session_id in self._set_aside)
 
     async def events(self, session_id: str | None, after: int, limit: int) -> list[tuple[int, str, bytes]]:
         """(cursor, type, JSON), fewer than `limit` when they are large. A session's cursor is its `seq`."""
