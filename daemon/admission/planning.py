@@ -279,5 +279,5 @@ async def _choose_backend(
             raise SandboxUnavailable(f"{error}{others}") from None
         break
     settings.image, settings.runtime = image, runtime
-    others = "".join(f" (not {name}: {why.partition(';')[0]})" for name, why in passed_over.items())
+    others = "".join(f" (not {name}: {why})" for name, why in passed_over.items())
     return backend, f"{backend.name}: {found}{others}"

@@ -30,6 +30,8 @@ def start_logging(state_dir: Path, own_keys: Callable[[], Iterable[str]]) -> Non
 
 
 class _Pairs(logging.Formatter):
+    """Writes a record as one line of `name=value` pairs, with the daemon's own keys masked."""
+
     def __init__(self, own_keys: Callable[[], Iterable[str]], *, to_journal: bool) -> None:
         super().__init__()
         self._own_keys = own_keys

@@ -20,6 +20,8 @@ Holding = dict[object, int]
 
 @dataclass(frozen=True)
 class Ended:
+    """An ended session, as retention weighs it."""
+
     session_id: str
     folder: Path
     age: float
@@ -37,6 +39,8 @@ class Choice:
 
 
 class _Ledger:
+    """Counts the bytes that some holdings take together, while they are released one by one."""
+
     def __init__(self, holdings: list[Holding]) -> None:
         self._holders = Counter(key for holding in holdings for key in holding)
         self.total = sum({key: size for holding in holdings for key, size in holding.items()}.values())

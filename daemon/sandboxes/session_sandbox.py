@@ -36,7 +36,7 @@ T = TypeVar("T")
 
 _SNAPSHOT_SECONDS = 600
 # Files in the box.
-_MARKS = "marks"  # its workspace is the upper layer of an overlay with these marks
+_MARKS = "marks"  # The workspace is the upper layer of an overlay with these marks.
 _THINNED = "thinned"  # the shelf has all that counts, and the workspace may hold no more than the rest
 
 

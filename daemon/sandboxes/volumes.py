@@ -37,7 +37,7 @@ def root_for(cwd: str | None, mounts: list[Bind], *, remote: bool) -> str:
 
 @dataclass
 class Mounting:
-    """The workspace is the first volume."""
+    """The volumes and mounts of one sandbox. The workspace is the first volume."""
 
     marks: Marks | None  # None: there are no overlays
     volumes: list[Volume]
@@ -52,7 +52,7 @@ class Mounting:
     def lend(self, lent: Lent, *other_targets: str) -> None:
         targets = list(dict.fromkeys((lent.target, *other_targets)))
         if lent.source and os.path.realpath(lent.source, strict=False) != str(lent.source):
-            return  # it has become a link since it was chosen
+            return  # The folder has become a link since it was chosen.
         if lent.source is None or (self.marks and lent.source.is_dir()):
             self.volumes.append(Volume(f"lent-{len(self.volumes)}", targets, borrowed=lent.source))
         elif lent.source.exists():
@@ -67,7 +67,8 @@ def mounting_for(plan: Plan, shelf: Shelf, marks: Marks | None) -> Mounting:
     index = Index.read(shelf) if inside else Index()
     for mount in plan.binds:
         name = os.fsencode(mount.target.removeprefix(f"{plan.root}/"))
-        if mount not in inside or not (index.get(name) or index.under(name)):  # or the workspace has it there already
+        # A mount is left out where the workspace has files at its place already.
+        if mount not in inside or not (index.get(name) or index.under(name)):
             mounting.mounts.append(mount)
     if plan.loan is None:
         return mounting

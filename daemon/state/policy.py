@@ -66,7 +66,7 @@ def _respell(command: str, root: str) -> str:
     """Writes `/workspace` for the root, so that no verdict depends on which of the two a command names."""
     if root == layout.WORKSPACE:
         return command
-    if shlex.quote(root) != root:  # then quotes that only the root needed go with it
+    if shlex.quote(root) != root:  # Quotes that only the root needed are removed with it.
         quoted = rf"""(['"]){re.escape(root)}((?:/[\w@%+=:,./-]*)?)\1"""
         command = re.sub(quoted, rf"{layout.WORKSPACE}\2", command)
     escaped_or_not = "".join(char if char.isalnum() else rf"\\?{re.escape(char)}" for char in root[1:])
@@ -83,7 +83,7 @@ def _subjects(call: ToolCall, root: str) -> list[str | None]:
 def _fault(rule: Rule, earlier: list[Rule], client_tools: Collection[str]) -> str | None:
     kind = rule.tool_kind
     if rule.tool in client_tools:
-        pass  # its name is the client's to choose, however like an agent's own
+        pass  # A client tool may have any name, however like an agent's own.
     elif rule.tool in _TOOL_KINDS:
         kind = _TOOL_KINDS[rule.tool]
         if rule.tool_kind not in (None, kind):

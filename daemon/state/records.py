@@ -34,9 +34,9 @@ class Plan(BaseModel):
     kind: str
     backend: str
     backend_note: str  # why that one
-    remote: bool = False  # its sandbox shares no disk with us
+    remote: bool = False  # The sandbox shares no disk with the daemon.
     cwd: str | None
-    inherited: bool  # its files come from another session
+    inherited: bool  # The files come from another session.
     model: str | None
     system_prompt: str | None
     output_schema: dict[str, Any] | None
@@ -180,7 +180,7 @@ class SessionState(BaseModel):
     model_calls: dict[str, OpenModelCall] = {}
     recent_tool_calls: list[float] = []  # for `callsPerMinute`
     limits: dict[str, Limit] = {}  # as they are enforced
-    oom_kills: int = 0  # that the guest has outlived
+    oom_kills: int = 0  # how many the guest has outlived
     log_bytes: int = 0
     log_full: bool = False
     dropped_bytes: int = 0  # of the events that a full log has left out
