@@ -218,17 +218,17 @@ def test_a_sandbox_lost_as_a_turn_is_wound_up_keeps_the_turns_files(rpc, daemon)
     session.sh("true")
     process = guest(session)
 
-    def turn_has(field):
+    def turn_has_reached(*phases):
         with closing(sqlite3.connect(daemon.state / "pinfold.db")) as database:
             [(state,)] = database.execute("SELECT state FROM sessions WHERE id = ?", [session.id])
         state = json.loads(state)
-        return state["turn"][field] if state["turn"] else state["turns_begun"]
+        return state["turn"]["phase"] in phases if state["turn"] else state["turns_begun"]
 
     session.post()
-    eventually(lambda: turn_has("agent_done"))  # holding the output to its schema now takes a moment
+    eventually(lambda: turn_has_reached("checking", "closing"))  # The schema check takes a moment.
     process.suspend()
     try:
-        eventually(lambda: turn_has("outcome"))
+        eventually(lambda: turn_has_reached("closing"))
     finally:
         process.kill()
     events = session.events()
