@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import anyio
 from pydantic_core import from_json, to_json
 
-from pinfold.contract.errors import InvalidParams
+from pinfold.contract.errors import InvalidParams, first_cause
 
 if TYPE_CHECKING:
     from jsonschema.protocols import Validator
@@ -74,7 +74,10 @@ async def read_output(schema: dict[str, Any], text: str | None) -> Any:
         raise InvalidOutput(f"the agent's output is not JSON, as 'outputSchema' asks: {error}") from None
     # In a process of its own: a pattern can backtrack for years, and even a thread would hold up the event loop.
     command = [sys.executable, "-P", "-m", __name__]
-    judged = await anyio.run_process(command, input=to_json([schema, output]), check=False)
+    try:
+        judged = await anyio.run_process(command, input=to_json([schema, output]), check=False)
+    except (OSError, anyio.BrokenResourceError, ExceptionGroup) as error:  # The checker never took its input.
+        raise CheckFailed(f"the output could not be held to 'outputSchema': {first_cause(error)!r}") from None
     if judged.returncode == -signal.SIGVTALRM:
         raise CheckFailed(f"holding the output to 'outputSchema' took over {_CPU_SECONDS} s; simplify its patterns")
     if judged.returncode:

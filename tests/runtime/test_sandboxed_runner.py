@@ -198,18 +198,19 @@ CHECKER_CRASHES = """
 import types
 from pinfold.daemon.admission import output_schema
 
-output_schema.sys = types.SimpleNamespace(executable="/bin/false")
+output_schema.sys = types.SimpleNamespace(executable={program!r})
 """
 
 
-async def test_a_crashed_schema_checker_is_not_blamed_on_the_agent(make, make_daemon, model):
+@pytest.mark.parametrize("program", ["/bin/false", "/missing"])
+async def test_a_crashed_schema_checker_is_not_blamed_on_the_agent(make, make_daemon, model, program):
     class Count(BaseModel):
         bugs: int
 
     model.add(Reply(output={"bugs": 2}))
-    async with pinfold.Client(make_daemon().start(CHECKER_CRASHES).socket) as client:
+    async with pinfold.Client(make_daemon().start(CHECKER_CRASHES.format(program=program)).socket) as client:
         result = await make(client=client).run(CODER, "Count.", output_schema=Count)
-    assert result.finish_reason == "failed" and "exit 1" in result.error
+    assert result.finish_reason == "failed" and "could not be held to 'outputSchema'" in result.error
 
 
 async def test_max_iterations_is_no_success_and_starts_no_further_call(make, model, heard, real_kind):
