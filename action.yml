@@ -36,6 +36,8 @@ inputs:
     description: A JSON or TOML file of rules for tool calls.
   apply:
     description: If true, a patch that passes is applied to the folder.
+  branch:
+    description: A branch to commit the work to, if it passes.
   backend:
     description: bubblewrap or docker.
     default: bubblewrap
@@ -111,6 +113,7 @@ runs:
         INPUT_TIMEOUT: ${{ inputs.timeout }}
         INPUT_POLICY: ${{ inputs.policy }}
         INPUT_APPLY: ${{ inputs.apply }}
+        INPUT_BRANCH: ${{ inputs.branch }}
         INPUT_BACKEND: ${{ inputs.backend }}
         INPUT_IMAGE: ${{ inputs.image }}
         INPUT_SCRIPT: ${{ inputs.script }}

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import psutil
 from agent_turn import agent_turn
+from applying import apply_to_branch
 from chart import chart
 from events import events, more_events
 from harness import daemon
@@ -30,6 +31,7 @@ GROUPS = (
     workspace_start,
     workspace_snapshot,
     larger_file,
+    apply_to_branch,
     checked_job,
     idle_sessions,
     more_events,

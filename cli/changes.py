@@ -11,6 +11,7 @@ from pinfold.cli.tables import print_table
 from pinfold.cli.wording import file_row
 from pinfold.client.client import Client
 from pinfold.client.job_result import read_session
+from pinfold.client.left_out import left_out_lines, subfolder_lines
 from pinfold.client.wording import count
 from pinfold.contract.errors import InvalidParams
 from pinfold.contract.files import encode_content
@@ -21,13 +22,20 @@ async def print_diff(client: Client, args: Namespace) -> int:
     diff = await client.workspace.diff(session_id, turn_id=await resolve_turn(client, session_id, args.turn))
     if args.json:
         patch = {} if args.stat else dict(zip(("content", "encoding"), encode_content(diff.patch), strict=True))
-        output.print_json({"files": [file.to_wire() for file in diff.files], **patch})
-    elif args.stat:
+        about = {"start": diff.start and diff.start.to_wire(), "leftOut": [work.to_wire() for work in diff.left_out]}
+        output.print_json({"files": [file.to_wire() for file in diff.files], **about, **patch})
+        return exits.DONE
+    if args.stat:
         print_table(map(file_row, diff.files))
         added, removed = sum(file.added or 0 for file in diff.files), sum(file.removed or 0 for file in diff.files)
         output.print_text(f"{count(len(diff.files), 'file')} changed, +{added} -{removed}")
     else:
         output.print_bytes(diff.patch)
+    for line in (
+        *left_out_lines(session_id, diff.left_out),
+        *subfolder_lines(diff.start, b"" if args.stat else diff.patch),
+    ):
+        output.say(line)
     return exits.DONE
 
 

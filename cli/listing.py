@@ -7,6 +7,9 @@ from pinfold.cli import exits, output
 from pinfold.cli.sessions import Turn, list_turns, resolve
 from pinfold.cli.tables import age, cost, local_time, print_table
 from pinfold.client.client import Client
+from pinfold.client.left_out import left_out_lines
+from pinfold.contract.errors import PinfoldError
+from pinfold.contract.files import LeftOut
 from pinfold.contract.sessions import Session
 
 _LIVE_STATES = ("queued", "starting", "idle", "running")
@@ -43,11 +46,27 @@ async def list_sessions(client: Client, args: Namespace) -> int:
 async def show(client: Client, args: Namespace) -> int:
     session = await client.get_session(await resolve(client, args.session))
     turns = await list_turns(client, session.session_id)
+    left_out = await _left_out(client, session, turns)
     if args.json:
-        output.print_json({**session.to_wire(), "turns": [turn.to_wire() for turn in turns]})
+        lists = {"turns": [turn.to_wire() for turn in turns], "leftOut": [work.to_wire() for work in left_out]}
+        output.print_json({**session.to_wire(), **lists})
     else:
         print_table((name, value) for name, value in _facts(session, turns) if value)
+        for line in left_out_lines(session.session_id, left_out):
+            output.print_text(line)
     return exits.DONE
+
+
+async def _left_out(client: Client, session: Session, turns: list[Turn]) -> list[LeftOut]:
+    """As last saved: to look at a session must not wait for its sandbox."""
+    finished = [turn.turn_id for turn in turns if turn.finish_reason]
+    if session.state != "ended" and not finished:
+        return []
+    try:
+        turn_id = None if session.state == "ended" else finished[-1]
+        return (await client.workspace.diff(session.session_id, turn_id=turn_id)).left_out
+    except PinfoldError:  # its files are gone, and the rest is still worth showing
+        return []
 
 
 def _row(session: Session) -> tuple[str, ...]:

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 _DESCRIPTION = """\
 Give an agent a prompt and a private copy of a folder, and get back a patch and its cost.
-Progress goes to stderr. Without --out, --json or --apply, the patch goes to stdout.
+Progress goes to stderr. Without --out, --json, --apply or --branch, the patch goes to stdout.
 A pinfold.toml in the folder gives defaults for these flags; `pinfold init` writes one."""
 
 _EPILOG = """\
@@ -76,6 +76,7 @@ def add_parser(commands: argparse._SubParsersAction[argparse.ArgumentParser]) ->
     results = parser.add_argument_group("results").add_argument
     results("--out", type=values.path, metavar="DIR", help="write the result, patch, events, summary and report there")
     results("--apply", action="store_true", help="apply the patch to the folder, if it passed")
+    results("--branch", metavar="NAME", help="commit the work to this branch, if it passed")
     results("--json", action="store_true", help="print one JSON object on stdout, whatever happens")
     results("--detach", action="store_true", help="print the session's id, and leave it running")
 

@@ -13,7 +13,7 @@ from pinfold.client.job import Detached, Job, detach_job
 from pinfold.client.job_result import JobResult
 from pinfold.contract.errors import InvalidParams
 
-_NEED_A_WAITING_COMMAND = ("out", "ask", "check", "protect", "apply")
+_NEED_A_WAITING_COMMAND = ("out", "ask", "check", "protect", "apply", "branch")
 
 
 def detach(args: argparse.Namespace) -> int:

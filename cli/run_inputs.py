@@ -41,6 +41,7 @@ def read_job(args: argparse.Namespace) -> Job:
         attempts=either(args.attempts, file.attempts and max(file.attempts, len(agents))),
         first=bool(either(args.first, file.first)),
         apply=args.apply,
+        branch=args.branch,
         model=_read_models(args.model or [], {kind: name for kind, name in file.model.items() if kind in agents}),
         workspace=project.workspace,
         sandbox=project.sandbox,

@@ -70,13 +70,13 @@ def _deliver(job: Job, result: JobResult, out: Path | None, as_json: bool) -> in
     try:
         if as_json:
             output.print_json(result.to_wire())
-        elif not result.applied and (out is None or result.error_type):
+        elif not (result.applied or result.branch) and (out is None or result.error_type):
             output.print_bytes(result.patch)
     except OSError as error:
         output.say(f"pinfold: cannot write to stdout: {error.strerror}; the session still has its patch")
         code = code or exits.UNAVAILABLE
     if result.session_id:
-        output.say(summarize(result, out, meant_to_apply=job.apply))
+        output.say(summarize(result, out, meant_to_apply=job.apply or bool(job.branch)))
     else:
         output.say(f"pinfold: {result.error or result.reason}")
     return code

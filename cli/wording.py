@@ -5,7 +5,8 @@ from pathlib import Path
 from pinfold.cli.output import one_line
 from pinfold.cli.tables import cost, table
 from pinfold.client.job_result import AttemptResult, CheckResult, JobResult
-from pinfold.client.wording import as_text, count, output_of, subject_of, tokens
+from pinfold.client.left_out import left_out_lines, subfolder_lines
+from pinfold.client.wording import as_text, count, describe_saved, output_of, subject_of, tokens
 from pinfold.contract import events
 from pinfold.contract.files import ChangedFile
 from pinfold.contract.usage import Usage
@@ -72,8 +73,16 @@ def summarize(result: JobResult, out: Path | None, *, meant_to_apply: bool) -> s
         lines += _describe_check(result.check)
     if result.sensitive_files:
         lines.append(f"tests or CI files changed: {_list_paths(result.sensitive_files)}")
-    if meant_to_apply and result.patch:
+    lines += left_out_lines(result.session_id, result.left_out)
+    if result.branch:
+        lines.append(f"the work is on the branch {result.branch}")
+    elif meant_to_apply and result.patch:
         lines.append(f"the patch is {'' if result.applied else 'not '}applied")
+    if not (result.applied or result.branch):
+        lines += subfolder_lines(result.start, result.patch)
+    if result.saved:
+        lines.append(describe_saved(result.saved, result.saved_in))
+    lines += (f"warning: {warning}" for warning in result.warnings)
     if result.error:
         lines.append(_labelled("error: ", result.error))
     lines.append(f"session {result.session_id} on {result.backend}" + (f"; results in {out}/" if out else ""))

@@ -1,16 +1,17 @@
 """A client's `processes`, `fs`, `workspace`, `approvals` and `tools`."""
 
+import base64
 import builtins
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Protocol
 
 from pinfold.client.paths import AnyPath, path_bytes
 from pinfold.contract import methods
 from pinfold.contract.errors import InvalidParams
-from pinfold.contract.files import ChangedFile, Entry, encode_content, encode_path
-from pinfold.contract.limits import MAX_CHUNK_BYTES, MIB
+from pinfold.contract.files import ChangedFile, Entry, LeftOut, Original, Start, encode_content, encode_path
+from pinfold.contract.limits import MAX_CHUNK_BYTES, MAX_PAGE, MIB
 from pinfold.contract.methods import Method, P, R
 from pinfold.contract.processes import Process, RunResult
 from pinfold.contract.sessions import Approval
@@ -60,13 +61,17 @@ class Processes(_Group):
 class Files(_Group):
     """The files in a session's workspace."""
 
-    async def read(self, session_id: str, path: AnyPath, *, offset: int = 0, length: int | None = None) -> bytes:
+    async def read(
+        self, session_id: str, path: AnyPath, *, offset: int = 0, length: int | None = None, original: bool = False
+    ) -> bytes:
+        """With `original`, the file as it was when the session started."""
         data = bytearray()
         while True:
             chunk = await self._request(
                 methods.FS_READ,
                 session_id=session_id,
                 **_path_arguments(path),
+                **({"original": True} if original else {}),  # an older daemon knows no such parameter
                 offset=offset + len(data),
                 length=None if length is None else length - len(data),
             )
@@ -122,7 +127,23 @@ class Files(_Group):
 class Diff:
     files: list[ChangedFile]
     patch: bytes
-    """For `git apply`."""
+    """For `git apply`. Its paths are relative to the session's folder."""
+    start: Start | None = None
+    """None outside a repository."""
+    left_out: list[LeftOut] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Commits:
+    """The agent's word: verify the pack, and trust only the patch."""
+
+    pack: bytes
+    """A git pack of the objects that the session has made; empty if it has made none."""
+    base: str | None
+    """What the start commit is in the sandbox."""
+    head: str | None
+    refs: dict[str, str]
+    """Those that the session has made or moved, by their full names."""
 
 
 class Workspace(_Group):
@@ -137,7 +158,29 @@ class Workspace(_Group):
                 )
                 patch += chunk.data
             if chunk.patch_id == first.patch_id:  # else a newer patch was made meanwhile
-                return Diff(first.files, bytes(patch))
+                return Diff(first.files, bytes(patch), first.start, first.left_out)
+
+    async def commits(self, session_id: str, *, turn_id: str | None = None) -> Commits:
+        """What the agent has done with git, as of now or of the end of a turn."""
+        while True:
+            first = chunk = await self._request(methods.WORKSPACE_COMMITS, session_id=session_id, turn_id=turn_id)
+            pack = bytearray(first.data)
+            while not chunk.eof and chunk.pack_id == first.pack_id:
+                chunk = await self._request(
+                    methods.WORKSPACE_COMMITS, session_id=session_id, turn_id=turn_id, offset=len(pack)
+                )
+                pack += chunk.data
+            if chunk.pack_id == first.pack_id:  # else a newer pack was made meanwhile
+                return Commits(bytes(pack), first.base, first.head, first.refs)
+
+    async def originals(self, session_id: str, paths: Sequence[AnyPath]) -> list[Original | None]:
+        """What each path held when the session started; None where there was no file."""
+        names = [base64.b64encode(path_bytes("paths", path)).decode() for path in paths]
+        found: list[Original | None] = []
+        for at in range(0, len(names), MAX_PAGE):
+            page = names[at : at + MAX_PAGE]
+            found += (await self._request(methods.WORKSPACE_ORIGINALS, session_id=session_id, paths_base64=page)).files
+        return found
 
 
 class Approvals(_Group):

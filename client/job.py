@@ -3,14 +3,16 @@
 from collections.abc import Callable
 from contextlib import AsyncExitStack, closing, suppress
 from dataclasses import dataclass
-from functools import partial
-from pathlib import Path
 from typing import Literal
 
 import anyio
+import anyio.from_thread
 import anyio.to_thread
 
-from pinfold.client.apply import AlreadyApplied, apply_patch
+from pinfold.client.apply.branch import BranchOptions
+from pinfold.client.apply.deliver import check_branch_early, default_message, deliver
+from pinfold.client.apply.work import Work
+from pinfold.client.groups import Diff
 from pinfold.client.job_attempt import Approver, Attempt, Shared, out_of_time
 from pinfold.client.job_check import Checker
 from pinfold.client.job_folder import ResultFolder
@@ -23,7 +25,7 @@ from pinfold.client.surface import Surface
 from pinfold.contract.errors import PinfoldError, ProviderUnavailable, error_of_type
 from pinfold.contract.events import ErrorEvent, Event
 from pinfold.contract.sessions import Session
-from pinfold.contract.settings import ModelApi
+from pinfold.contract.settings import ModelApi, WorkspaceSettings
 
 __all__ = ["Detached", "Job", "detach_job", "run_job"]
 
@@ -56,6 +58,7 @@ async def run_job(
 
         try:
             plan = Plan(job)
+            await _check_branch(job)
             shared = Shared(client, plan, helpers, Checker(client, plan, helpers), Halt(), tell, approve)
             attempts = await _compete(shared, stop)
             result = _conclude(shared, attempts)
@@ -63,8 +66,9 @@ async def run_job(
             if folder:
                 folder.save(refusal(error), [])
             raise
-        if job.apply and job.cwd is not None and result.ok:
-            await _apply(result, host_path("cwd", job.cwd), stop)
+        if (job.apply or job.branch) and result.ok:
+            turn_id = next(attempt.turn_id for attempt in attempts if attempt.result.winner)
+            await _deliver(client, job, result, turn_id, stop)
         if folder:
             folder.save(result, [attempt.session_ids for attempt in attempts])
         return result
@@ -167,16 +171,27 @@ def _rank(attempt: AttemptResult) -> tuple[float, ...]:
     )
 
 
-async def _apply(result: JobResult, folder: Path, stop: anyio.Event) -> None:
+async def _check_branch(job: Job) -> None:
+    if job.branch is not None and job.cwd is not None:
+        ref = WorkspaceSettings.from_python(job.workspace or {}).ref
+        await anyio.to_thread.run_sync(check_branch_early, host_path("cwd", job.cwd), job.branch, ref)
+
+
+async def _deliver(client: Surface, job: Job, result: JobResult, turn_id: str | None, stop: anyio.Event) -> None:
+    assert job.cwd is not None and result.session_id
+    diff = Diff(result.files, result.patch, result.start, result.left_out)
+    work = Work(client, anyio.from_thread.run, result.session_id, diff, turn_id)
+    branch = BranchOptions(job.branch, default_message(job.prompt, result.session_id)) if job.branch else None
     try:
         if stop.is_set():
             raise error_of_type("interrupted", "the job was stopped, so its patch was not applied")
-        if result.patch:
-            with suppress(AlreadyApplied):
-                await anyio.to_thread.run_sync(partial(apply_patch, folder, result.patch, message=result.prompt))
-            result.applied = True
+        done = await anyio.to_thread.run_sync(deliver, host_path("cwd", job.cwd), work, branch)
     except PinfoldError as error:
         add_error(result, error)
+        return
+    result.applied = done.is_in_folder or (job.apply and done.status == "already_applied")
+    result.branch = job.branch if done.commit else None
+    result.saved, result.saved_in, result.warnings = done.saved, done.saved_in, done.warnings
 
 
 @dataclass(frozen=True)

@@ -63,6 +63,8 @@ class Attempt:
         self.has_files = anyio.Event()
         """Set once it needs the job's start no longer."""
         self.backend = ""
+        self.turn_id: str | None = None
+        """The turn whose patch the result has."""
         self.trouble: PinfoldError | None = None
         self.result = AttemptResult(agent=kind, model=self._plan.settings(kind)["model"])
 
@@ -173,6 +175,7 @@ class Attempt:
         diff = await self._client.workspace.diff(self._session_id, turn_id=turn_id)
         is_judged_already = self.result.check is not None and diff.patch == self.result.patch
         take_diff(self.result, diff)
+        self.turn_id = turn_id
         if not self._plan.is_judged and not project_files_in(diff.files):
             self.result.check = self.result.verdict = None
         elif not is_judged_already:

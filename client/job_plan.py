@@ -44,6 +44,8 @@ class Job:
     """Stop the other attempts at the first pass."""
     apply: bool = False
     """Apply the winner's patch to `cwd`."""
+    branch: str | None = None
+    """Commit the winner's work to this branch of the repository at `cwd`."""
     model: str | Mapping[str, str] | None = None
     model_api: Group | None = None
     """By default from this process's environment, else the daemon's own."""
@@ -137,7 +139,11 @@ class Plan:
             raise InvalidParams(f"'retries' must be a whole number from 0, not {job.retries!r}")
         if job.apply and job.cwd is None:
             raise InvalidParams("'apply' needs 'cwd', the folder to apply the patch to")
-        if self.is_direct and (self.is_staged or self.is_judged or job.apply):
+        if job.branch is not None:
+            _require_text("the branch", job.branch, "name one, or leave it out")
+            if job.cwd is None or job.apply:
+                raise InvalidParams("'branch' needs 'cwd', and takes the place of 'apply'; give one of the two")
+        if self.is_direct and (self.is_staged or self.is_judged or job.apply or job.branch):
             raise InvalidParams("checks, protection, attempts and 'apply' need copies; leave out the mode 'direct'")
         if self.is_staged and self.budget.usd and self.budget.pool:
             raise InvalidParams("this job's 'budget.usd' is a pool, and a session has one; give 'usd' or 'pool'")

@@ -10,7 +10,7 @@ from pinfold.client.job_globs import SENSITIVE
 from pinfold.client.surface import Surface
 from pinfold.contract.errors import PinfoldError
 from pinfold.contract.events import Event, LlmEndEvent, SessionEndedEvent, TurnCompletedEvent, TurnStartedEvent
-from pinfold.contract.files import ChangedFile
+from pinfold.contract.files import ChangedFile, LeftOut, Start
 from pinfold.contract.model import Result, Seconds
 from pinfold.contract.usage import Usage
 
@@ -50,6 +50,8 @@ class AttemptResult(Result):
     duration: Seconds = Field(default=0.0, alias="durationMs")
     turns: int = 0
     files: list[ChangedFile] = []
+    left_out: list[LeftOut] = []
+    start: Start | None = None
     patch_bytes: int = 0
     files_in_common: list[str] = []
     """The paths that the job's own patch changes too."""
@@ -72,6 +74,10 @@ class JobResult(Result):
     response: str = ""
     usage: Usage = Field(default_factory=Usage)
     files: list[ChangedFile] = []
+    left_out: list[LeftOut] = []
+    """Work that the session has saved, but that is not in the patch."""
+    start: Start | None = None
+    """Where in the repository the job began; null outside one."""
     sensitive_files: list[str] = []
     """The tests and CI files among `files`."""
     check: CheckResult | None = None
@@ -79,6 +85,14 @@ class JobResult(Result):
     attempts: list[AttemptResult] = []
     applied: bool = False
     """The patch was applied to the host folder."""
+    branch: str | None = None
+    """The branch that the work was committed to."""
+    saved: list[str] = []
+    """The files that applying replaced, and that git cannot bring back."""
+    saved_in: str | None = None
+    """The folder that has them."""
+    warnings: list[str] = []
+    """From applying."""
     error: str | None = None
     error_type: str | None = None
     """Set when Pinfold refused the job or could not finish it, as opposed to the agent failing."""
@@ -110,6 +124,7 @@ def note_event(attempt: AttemptResult, event: Event) -> None:
 
 def take_diff(attempt: AttemptResult, diff: Diff) -> None:
     attempt.files, attempt.patch, attempt.patch_bytes = diff.files, diff.patch, len(diff.patch)
+    attempt.left_out, attempt.start = diff.left_out, diff.start
 
 
 def result_of(attempts: Sequence[AttemptResult], best: AttemptResult, *, prompt: str, backend: str) -> JobResult:
@@ -125,6 +140,8 @@ def result_of(attempts: Sequence[AttemptResult], best: AttemptResult, *, prompt:
         response=best.response,
         usage=sum((attempt.usage for attempt in attempts), Usage()),
         files=best.files,
+        left_out=best.left_out,
+        start=best.start,
         sensitive_files=SENSITIVE.touched_by(best.files),
         check=best.check,
         attempts=list(attempts),

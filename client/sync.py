@@ -73,6 +73,8 @@ class SyncFiles(_Group):
 
 class SyncWorkspace(_Group):
     diff = _blocking(Workspace.diff)
+    commits = _blocking(Workspace.commits)
+    originals = _blocking(Workspace.originals)
 
 
 class SyncApprovals(_Group):

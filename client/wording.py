@@ -1,6 +1,8 @@
 """What the terminal and the reports both say."""
 
 import json
+import os
+from collections.abc import Collection
 
 from pinfold.client.text import one_line
 from pinfold.contract.events import ToolEndEvent, ToolEvent
@@ -29,6 +31,15 @@ def as_text(value: object) -> str:
 def tokens(usage: Usage) -> str:
     cached = f" ({usage.cached_input_tokens:,} cached)" if usage.cached_input_tokens else ""
     return f"{usage.input_tokens:,} tokens in{cached}, {usage.output_tokens:,} out"
+
+
+def names(paths: Collection[str] | Collection[bytes], most: int = 20) -> str:
+    shown = sorted(os.fsdecode(path) for path in paths)[:most]
+    return one_line(", ".join(shown)) + (f" and {len(paths) - most:,} more" if len(paths) > most else "")
+
+
+def describe_saved(paths: list[str], folder: str | None) -> str:
+    return f"saved your earlier {names(paths)} in {folder}; `pinfold apply --undo` takes the apply back"
 
 
 def count(number: int, noun: str) -> str:

@@ -14,7 +14,9 @@ from pinfold.client.job_result import JobResult, refusal
 from pinfold.client.report import summary_markdown
 from pinfold.contract.errors import InternalError, InvalidParams
 
-VALUES = "prompt-file setup check retries attempts budget-usd timeout policy backend image script mcp-config trust"
+VALUES = (
+    "prompt-file setup check retries attempts budget-usd timeout policy backend image script mcp-config trust branch"
+)
 LISTS = {
     **{name: name for name in ("agent", "model", "include", "protect", "env")},
     **{f"{name}s": name for name in ("allow-host", "mount", "setup-allow-host", "setup-secret")},

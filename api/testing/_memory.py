@@ -51,6 +51,8 @@ class InMemoryAgentRuntime(Surface):
             methods.PROCESSES_LIST: self._list_processes,
             methods.PROCESSES_KILL: self._kill,
             methods.FS_READ: lambda params: self._find(params.session_id).files.read(params),
+            methods.WORKSPACE_COMMITS: self._commits,
+            methods.WORKSPACE_ORIGINALS: self._originals,
             methods.FS_LIST: lambda params: self._find(params.session_id).files.list(params),
             methods.FS_WRITE: self._write_file,
             methods.FS_DELETE: self._delete_file,
@@ -189,6 +191,14 @@ class InMemoryAgentRuntime(Surface):
     def _kill(self, params: processes.KillParams) -> processes.Killed:
         self._live(params.session_id)
         raise NotFound(f"there is no process {params.pid}; an in-memory session has none")
+
+    def _commits(self, params: files.DiffParams) -> files.CommitsChunk:
+        self._find(params.session_id)
+        return files.CommitsChunk(content="", encoding="utf8", size=0, eof=True)
+
+    def _originals(self, params: files.OriginalsParams) -> files.Originals:
+        self._find(params.session_id)
+        return files.Originals(files=[None] * len(params.paths_base64))
 
     def _write_file(self, params: files.WriteParams) -> files.Written:
         data = files.decode_content(params.content, params.encoding)

@@ -21,6 +21,8 @@ class MemoryFiles:
     nodes: dict[bytes, Node] = field(default_factory=lambda: {b"": Node(None)})
 
     def read(self, params: files.ReadParams) -> files.Chunk:
+        if params.original:
+            raise NotFound(f"the session started with no file {_shown(params.raw_path)}; it starts empty in memory")
         path = self._existing(params.raw_path)
         if (content := self.nodes[path].content) is None:
             raise Conflict(f"{_shown(path)} is a folder; list it instead")

@@ -27,7 +27,19 @@ from pinfold.gateway.egress.hosts import AllowList
 from pinfold.providers.registry import PROVIDERS
 
 _MAX_BYTES = 64 * KIB
-_ONLY_FLAGS = ("apply", "out", "json", "detach", "ask", "prompt", "prompt_file", "ref", "script", "user_instructions")
+_ONLY_FLAGS = (
+    "apply",
+    "branch",
+    "out",
+    "json",
+    "detach",
+    "ask",
+    "prompt",
+    "prompt_file",
+    "ref",
+    "script",
+    "user_instructions",
+)
 _MISPLACED = {
     **{key: f"only the command line can say that; give --{key.replace('_', '-')}" for key in _ONLY_FLAGS},
     "prompt": "only the command line can say that; give it to `pinfold run`",

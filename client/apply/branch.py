@@ -1,140 +1,174 @@
-"""HEAD as the target of a patch, which becomes a commit on a new branch. Calls block.
-
-Only git's plumbing runs, on objects and refs: it opens no index, and applies no attribute, filter or hook.
-"""
+"""Makes the commits of a branch: the agent's, then one of all else that the patch holds. Calls block."""
 
 import os
-import re
-import subprocess
-import time
-from collections.abc import Collection
-from pathlib import Path
+from dataclasses import dataclass, field
 
-from pinfold.client.apply.folder import Folder
+from pinfold.client.apply.git import Checkout
+from pinfold.client.apply.history import History, commit_text
+from pinfold.client.apply.objects import Edits, Objects, quarantine
 from pinfold.client.apply.parse import Change
-from pinfold.client.apply.plan import File, Plan, has_id, make_plan, parents
-from pinfold.contract.errors import Conflict, InvalidParams, Unsupported
+from pinfold.client.apply.plan import AlreadyApplied, PatchConflict, Plan, make_plan
+from pinfold.client.apply.screen import Screen, forbidden, in_the_clear
+from pinfold.client.apply.start import StartTree
+from pinfold.client.apply.work import Work
+from pinfold.client.wording import names
+from pinfold.contract.errors import Conflict, NotFound
 
-_GITLINK = b"160000"
-_CURE = "The commit goes on HEAD: commit the work that the session started from, or apply without a branch."
-_KEPT_VARIABLES = ("GIT_AUTHOR_", "GIT_COMMITTER_", "GIT_CONFIG_", "GIT_CEILING_", "GIT_EXEC_PATH")
-_NO_FETCH = {"GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": ""}
-
-
-def commit_to_branch(folder: Path, changes: list[Change], branch: str, message: str) -> None:
-    head = _Head(folder, changes)
-    head.check_new(branch)
-    plan = make_plan(changes, head, _CURE)
-    commit = head.commit(plan, message)
-    # The empty old value means that the ref must not exist.
-    head.git("update-ref", "--no-deref", f"refs/heads/{branch}", commit.decode(), "")
+_CURE = "The branch leaves out your uncommitted work: commit that and run the agent again, or apply without a branch."
 
 
-class _Head:
-    """HEAD's files under a folder. One that the patch changes and HEAD lacks is taken from the folder."""
+@dataclass(frozen=True)
+class BranchOptions:
+    name: str
+    message: str
+    """Of the commit that Pinfold adds."""
+    squash: bool = False
+    commit_untracked: bool = False
+    source: str | None = None
+    """A left-out branch or stash, to take in place of the patch."""
 
-    def __init__(self, folder: Path, changes: list[Change]) -> None:
-        self._folder, self._disk = folder, Folder(folder)
+
+@dataclass
+class Built:
+    tip: str | None = None
+    """None where there is nothing to commit."""
+    commits: int = 0
+    warnings: list[str] = field(default_factory=list)
+
+
+def build_branch(
+    checkout: Checkout, work: Work, changes: list[Change], start: str | None, options: BranchOptions
+) -> Built:
+    """Adds objects to the repository, and moves no ref."""
+    with quarantine(checkout) as objects:
+        return _Builder(checkout, objects, work, start, options).build(changes)
+
+
+class _Builder:
+    def __init__(
+        self, checkout: Checkout, objects: Objects, work: Work, start: str | None, options: BranchOptions
+    ) -> None:
+        self._checkout, self._objects, self._work, self._start, self._options = checkout, objects, work, start, options
+        self._built = Built()
+        self._had = {start} if start else set()
+        began = work.diff.start
+        self._operation = began.in_progress if began and not began.subfolder and not options.source else None
+
+    def build(self, changes: list[Change]) -> Built:
+        objects, options, built = self._objects, self._options, self._built
+        history = self._read_history()
+        known = self._look_up({path for change in changes for path in change.paths}, history)
+        start = StartTree(self._checkout, objects, self._work, self._start, known)
+        committed, top = start.tree, objects.tree_of(self._start)
+        if self._operation:
+            start.take_in_operation(objects.differences(committed, history.head_tree) if history else {})
+        plan = self._plan(changes, start) if changes else {}
+        edits = None if options.source else start.store(plan)
+        head = self._start
+        if history and (options.source or not options.squash):
+            screen = Screen(objects, start, known, plan, edits, options.commit_untracked)
+            head = history.rewrite(top, screen.allowed)
+            built.commits, self._had = len(history.commits), self._had | history.had
+            if screen.kept_off:
+                built.warnings.append(f"your uncommitted files were taken out of its commits: {names(screen.kept_off)}")
+        if edits is None:
+            built.tip = self._commit(objects.tree_of(head), self._on_start(), anew=True) if options.squash else head
+        else:
+            whole: Edits = objects.differences(committed, start.tree) | edits
+            tree = objects.edited(top, {start.lead + path: entry for path, entry in whole.items()})
+            built.tip = self._finish(head, tree, history)
+        if built.tip == self._start:
+            if changes and not plan:
+                raise AlreadyApplied
+            if changes:
+                raise Conflict("the patch changes only your uncommitted work, so there is nothing to commit")
+            return Built()
+        assert built.tip
+        objects.publish(built.tip, self._had)
+        return built
+
+    def _read_history(self) -> History | None:
+        source = self._options.source
+        if not source and (not self._work.diff.start or (self._options.squash and not self._operation)):
+            return None
+        commits = self._work.commits()
+        head = commits.head if commits.head != commits.base else None
+        if source and not (head := commits.refs.get(f"refs/heads/{source}") or commits.refs.get(f"refs/{source}")):
+            raise NotFound(f"the session made no branch or stash {source!r}; `pinfold show` lists what it left out")
+        if head is None:
+            return None
+        history = History(self._objects, commits, head, self._start, self._checkout.lead)
+        if source and source.startswith("stash@{"):
+            history.flatten_stash()
+        if faults := forbidden(history.paths):
+            raise PatchConflict(faults, "One of the agent's commits has this; --squash commits the patch without them.")
+        return history
+
+    def _look_up(self, patched: set[bytes], history: History | None) -> set[bytes]:
+        """The paths whose starting files are known, and so can be told from the user's own."""
+        self._work.look_up(patched)
+        others = history.paths - patched if history else set()
         try:
-            inside, _, lead = self.git("rev-parse", "--is-inside-work-tree", "--show-prefix").partition(b"\n")
-        except Conflict as error:
-            raise InvalidParams(f"a branch needs a git repository, and {folder} has none to use: {error}") from None
-        if inside != b"true":
-            raise InvalidParams(f"{folder} is not in a repository's working tree; choose a folder that is")
-        self._lead = lead.removesuffix(b"\n")
-        self._commit = self._ask("rev-parse", "--verify", "--quiet", "HEAD^{commit}")
-        listing = self.git("ls-tree", "-r", "-z", self._commit.decode()) if self._commit else b""
-        entries = (entry.partition(b"\t") for entry in listing.split(b"\0")[:-1])
-        self._entries = {path: about.split()[::2] for about, _, path in entries}  # mode, id
-        self._sources = {change.old_path: change for change in changes if change.old_path}
-        self._crlf: set[bytes | None] = set()
-        self._seen: dict[bytes, File | None] = {}
-
-    def check_new(self, branch: str) -> None:
-        ref = f"refs/heads/{branch}"
-        is_odd = "\0" in branch or branch in ("HEAD", "@") or branch.startswith("-")
-        if is_odd or self._ask("check-ref-format", ref) is None:
-            raise InvalidParams(f"{branch!r} is not a valid branch name; choose one such as 'fix/parser'")
-        names = self.git("for-each-ref", "--format=%(refname)", "refs/heads").splitlines()
-        wanted = os.fsencode(ref)
-        for name in filter(None, [*names, self._ask("symbolic-ref", "--quiet", "HEAD")]):
-            if name == wanted or name in parents(wanted) or wanted in parents(name):
-                taken = os.fsdecode(name).removeprefix("refs/heads/")
-                raise Conflict(f"the branch {taken!r} already exists; choose another name than {branch!r}")
-
-    def read(self, path: bytes) -> File | None:
-        if path not in self._seen:
-            self._seen[path] = self._read_now(path)
-        return self._seen[path]
-
-    def obstacle(self, path: bytes, removed: Collection[bytes], is_written: bool) -> str | None:
-        for parent in (*parents(path), path):
-            mode = self._entries.get(parent, [None])[0]
-            if mode == _GITLINK or os.path.lexists(self._folder / os.fsdecode(parent) / ".git"):
-                return f"it belongs to the submodule {os.fsdecode(parent)!r}, whose files this commit cannot hold"
-            if mode and parent != path and parent not in removed:
-                return f"{os.fsdecode(parent)!r} is a symlink or a file in HEAD"
-        if is_written and path not in self._entries:
-            inside = path + b"/"
-            if any(other.startswith(inside) and other not in removed for other in self._entries):
-                return "a folder is there in HEAD, with files that the patch does not delete"
-        return None
-
-    def commit(self, plan: Plan, message: str) -> bytes:
-        plan = {path: file for path, file in plan.items() if file or path in self._entries}
-        if not plan:
-            raise Conflict("the patch only deletes files that HEAD lacks, so there is nothing to commit")
-        text = message.replace("\0", "").strip().encode(errors="replace") + b"\n"
-        stream = [b"commit refs/pinfold/draft\nmark :1\n"]
-        for role in ("author", "committer"):
-            stream.append(b"%s %s\n" % (role.encode(), self._identity(role)))
-        stream.append(b"data %d\n%s" % (len(text), text))
-        if self._commit:
-            stream.append(b"from %s\n" % self._commit)
-        for path, file in sorted(plan.items(), key=lambda item: item[1] is not None):
-            name = re.sub(rb'[^ -~]|["\\]', lambda found: b"\\%03o" % found[0][0], self._lead + path)
-            if file is None:
-                stream.append(b'D "%s"\n' % name)
-                continue
-            content = file.content.replace(b"\r\n", b"\n") if path in self._crlf else file.content
-            stream.append(b'M %s inline "%s"\ndata %d\n%s\n' % (file.mode, name, len(content), content))
-        stream.append(b"\nget-mark :1\nreset refs/pinfold/draft\ndone\n")  # the reset leaves no such ref
-        return self.git("fast-import", "--quiet", "--done", stdin=b"".join(stream)).strip()
-
-    def git(self, *arguments: str, stdin: bytes = b"") -> bytes:
-        ours = {k: v for k, v in os.environ.items() if not k.startswith("GIT_") or k.startswith(_KEPT_VARIABLES)}
-        argv = ["git", "-c", f"core.hooksPath={os.devnull}", "-c", "core.fsmonitor=", *arguments]
-        try:
-            done = subprocess.run(argv, cwd=self._folder, env=ours | _NO_FETCH, input=stdin, capture_output=True)
-        except FileNotFoundError:
-            raise Unsupported("a branch needs git, which is not on PATH; install it") from None
-        if done.returncode:
-            raise Conflict(f"git failed: {done.stderr.decode(errors='replace').strip()}")
-        return done.stdout
-
-    def _ask(self, *arguments: str) -> bytes | None:
-        try:
-            return self.git(*arguments).strip()
+            self._work.look_up(others)
         except Conflict:
-            return None
+            if self._options.source or self._operation:
+                raise
+            self._built.warnings.append("the starting files are given up, so its commits hold only the patch's files")
+            return patched
+        return patched | others
 
-    def _identity(self, role: str) -> bytes:
-        ident = f"GIT_{role.upper()}_IDENT"
-        configured = self._ask("-c", "user.useConfigOnly=true", "var", ident)
-        return configured or b"Pinfold <pinfold@localhost> %d +0000" % time.time()
+    def _plan(self, changes: list[Change], start: StartTree) -> Plan:
+        start.load({path for change in changes for path in change.paths})
+        try:
+            plan = make_plan(changes, start, _CURE)
+        except AlreadyApplied:  # the agent's commits may still be worth a branch
+            return {}
+        kept = [(change.old_path, change.new_path) for change in changes if change.old_path and change.new_path]
+        own = {new: "it holds an untracked file of yours" for old, new in kept if start.is_untracked(old)}
+        if own and not self._options.commit_untracked:
+            raise PatchConflict(own, "Add --commit-untracked to `pinfold apply` to commit it whole, or drop --branch.")
+        name, lead = start.filters.name, start.lead
+        if moves := {new: old for old, new in kept if name(lead + old) and not name(lead + new)}:
+            raise in_the_clear(moves)
+        if missed := start.unfiltered(plan):
+            reasons = {
+                path: f"only the agent's attributes give it the filter {each!r}" for path, each in missed.items()
+            }
+            raise PatchConflict(reasons, "Apply without --branch, check .gitattributes, and commit it yourself.")
+        return plan
 
-    def _read_now(self, path: bytes) -> File | None:
-        change = self._sources.get(path)
-        if path not in self._entries:
-            return self._disk.read(path) if change else None
-        mode, object_id = self._entries[path]
-        if mode == _GITLINK:
-            return None
-        content = self.git("cat-file", "blob", object_id.decode())
-        # Git checked the file out with CRLF, and the session saw that. The commit keeps the line ends that HEAD has.
-        if change and b"\r" not in content and not has_id(content, change.old_id):
-            converted = content.replace(b"\n", b"\r\n")
-            if has_id(converted, change.old_id):
-                self._crlf.add(change.new_path)
-                content = converted
-        return File(mode, content)
+    def _finish(self, head: str | None, tree: str, history: History | None) -> str | None:
+        """The tip: it holds that tree, and has the start commit in its history."""
+        parents = [head] if head else []
+        if self._start and history and head and head != self._start and not self._reaches_start(history):
+            parents = [self._start, head] if history.commits else [self._start]
+            if history.commits:
+                self._built.warnings.append(
+                    f"the agent rewrote history, so the tip is a merge; {self._options.name}^2 is its own"
+                )
+        if self._operation == "merge":
+            merged = self._work.open_merge()
+            if self._options.squash and history:
+                merged += sorted(history.had - {self._start})
+            others = [each for each in map(self._checkout.commit_of, merged) if each and each not in parents]
+            parents += dict.fromkeys(others)
+            self._had.update(others)
+        return self._commit(tree, parents)
+
+    def _reaches_start(self, history: History) -> bool:
+        assert self._start
+        ask = self._checkout.git.ask
+        return any(ask("merge-base", "--is-ancestor", self._start, each) is not None for each in history.had)
+
+    def _on_start(self) -> list[str]:
+        return [self._start] if self._start else []
+
+    def _commit(self, tree: str, parents: list[str], *, anew: bool = False) -> str | None:
+        """Adds none that would be empty."""
+        parent = next(iter(parents), None)
+        if len(parents) < 2 and self._objects.tree_of(parent) == tree:
+            return parent
+        people = [b"%s %s" % (role.encode(), self._checkout.identity(role)) for role in ("author", "committer")]
+        message = os.fsencode(self._options.message.replace("\0", "").strip()) + b"\n"
+        self._built.commits = 1 if anew else self._built.commits + 1
+        return self._objects.write(b"commit", commit_text(tree, parents, people, message))

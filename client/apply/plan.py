@@ -35,10 +35,10 @@ class Target(Protocol):
 
 
 class PatchConflict(Conflict):
-    def __init__(self, conflicts: dict[bytes, str], cure: str) -> None:
+    def __init__(self, conflicts: dict[bytes, str], cure: str, what: str = "the patch does not apply") -> None:
         self.conflicts = {os.fsdecode(path): reason for path, reason in sorted(conflicts.items())}
         listing = "".join(f"\n  {path!r}: {reason}" for path, reason in self.conflicts.items())
-        super().__init__(f"the patch does not apply, and nothing was changed:{listing}\n{cure}")
+        super().__init__(f"{what}, and nothing was changed:{listing}\n{cure}")
 
 
 class AlreadyApplied(Conflict):

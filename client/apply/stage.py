@@ -79,7 +79,7 @@ class Stage:
                     f"the apply of another patch, which changes {name!r}, was cut short here; apply that one again "
                     f"first, or delete {self._place}, which holds the files that it replaced"
                 )
-            if step.has_begun and _digest(now(step.path)) not in (None, step.before, step.after):
+            if step.has_begun and digest(now(step.path)) not in (None, step.before, step.after):
                 raise Conflict(
                     f"an earlier apply was cut short, and cannot be taken back since {name!r} has changed after it; "
                     "move that file aside, and apply again"
@@ -87,11 +87,11 @@ class Stage:
         self._take_back(steps)
         return bool(steps)
 
-    def write(self, plan: Plan, sources: Mapping[bytes, bytes]) -> None:
-        """`sources` has the path that a file comes from, whose permissions and owner it keeps."""
+    def write(self, plan: Plan, sources: Mapping[bytes, bytes], permissions: Mapping[bytes, int]) -> None:
+        """`sources` has the path that a file comes from, whose owner it keeps, and by default its permissions."""
         paths = sorted(plan, key=lambda path: (plan[path] is not None, path))  # deletions make room
         entries = [
-            (os.fsdecode(path), _digest(self._folder.read(path)), _digest(plan[path]), self._folder.real_parents(path))
+            (os.fsdecode(path), digest(self._folder.read(path)), digest(plan[path]), self._folder.real_parents(path))
             for path in paths
         ]
         steps = [self._step(number, *entry) for number, entry in enumerate(entries)]
@@ -104,6 +104,8 @@ class Stage:
                     check_signals()
                     if file := plan[step.path]:
                         self._draft(sources.get(step.path, step.path), file, step.draft)
+                        if step.path in permissions and file.mode != LINK:
+                            os.chmod(step.draft, permissions[step.path])
                 self._write_journal(entries)
                 for step in steps:
                     check_signals()
@@ -227,7 +229,7 @@ def _lock(folder: int) -> bool:
     return True
 
 
-def _digest(file: File | None) -> str | None:
+def digest(file: File | None) -> str | None:
     return file and hashlib.sha256(file.mode + file.content).hexdigest()
 
 

@@ -13,6 +13,7 @@ from markupsafe import Markup, escape
 
 from pinfold.client.job_globs import SENSITIVE
 from pinfold.client.job_result import AttemptResult, JobResult
+from pinfold.client.left_out import git_apply_command, left_out_lines
 from pinfold.client.report import wording
 from pinfold.client.report.diff import FileDiff, file_diffs
 from pinfold.client.report.timeline import Step, blocked_hosts, steps_of
@@ -53,6 +54,8 @@ def report_html(result: JobResult, events: Mapping[str, Sequence[Event]]) -> str
     return _template().render(
         result=result,
         columns=columns,
+        left_out=left_out_lines(result.session_id, result.left_out),
+        git_apply=git_apply_command(result.start) if result.patch else None,
         diffs=_diffs(result, share=1),
         hosts=blocked_hosts(events.values()),
         span=max([0.1, *ends, *(attempt.duration for attempt in result.attempts)]),

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 from pinfold.client.job_result import JobResult
+from pinfold.client.left_out import git_apply_command, left_out_lines
 from pinfold.client.report import wording
 from pinfold.client.text import excerpt, inert, short_line, visible
 from pinfold.client.wording import count, tokens
@@ -14,7 +15,14 @@ _SIGNS = {"good": "✅", "warn": "⚠️", "bad": "❌"}
 
 def summary_markdown(result: JobResult) -> str:
     """At most 32,000 characters, whatever the result holds."""
-    blocks = [*_verdict(result), *_warnings(result), *_files(result), *_attempts(result), *_folded(result)]
+    blocks = [
+        *_verdict(result),
+        *_warnings(result),
+        *_files(result),
+        *_elsewhere(result),
+        *_attempts(result),
+        *_folded(result),
+    ]
     return "\n\n".join(blocks) + "\n"
 
 
@@ -56,6 +64,14 @@ def _files(result: JobResult) -> Iterator[str]:
     yield _table(["File", "Change", "Lines"], rows)
     if len(result.files) > _FILES:
         yield f"Left out: {count(len(result.files) - _FILES, 'more file')}. `result.json` lists them all."
+
+
+def _elsewhere(result: JobResult) -> Iterator[str]:
+    if result.left_out:
+        yield f"**Not in the patch:** {count(len(result.left_out), 'piece')} of work, unchecked."
+        yield _block("\n".join(left_out_lines(result.session_id, result.left_out)), 1200)
+    if result.patch and (command := git_apply_command(result.start)):
+        yield f"The patch is of a subfolder. Apply it at the repository's top, with {_code(command, 300)}."
 
 
 def _attempts(result: JobResult) -> Iterator[str]:

@@ -1,9 +1,13 @@
+import json
 import shutil
+import subprocess
+import sys
 import tempfile
 
 import pytest
 
 from support.repos import git, write_files
+from support.surface_printed import assert_printed
 
 
 @pytest.fixture(autouse=True)
@@ -65,3 +69,31 @@ def trap(tmp_path):
 
     yield lay
     assert not marker.exists()
+
+
+@pytest.fixture
+def pinfold(daemon):
+    """Runs the command against the tests' daemon. With `--json`, what it printed is in `.json`."""
+
+    def run(*arguments, cwd="/"):
+        argv = [sys.executable, "-m", "pinfold", *map(str, arguments)]
+        done = subprocess.run(argv, env=daemon.env, cwd=cwd, capture_output=True)
+        assert_printed(argv[3:], done.returncode, done.stdout)
+        done.stderr = done.stderr.decode()
+        done.json = json.loads(done.stdout) if "--json" in argv else None
+        return done
+
+    return run
+
+
+@pytest.fixture
+def worked(rpc):
+    """A session on a folder, in which an agent has run a command."""
+
+    def make(folder, command, **settings):
+        session = rpc.create(cwd=folder, **settings)
+        people = "export GIT_AUTHOR_NAME=Agent GIT_AUTHOR_EMAIL=a@b GIT_COMMITTER_NAME=Agent GIT_COMMITTER_EMAIL=a@b"
+        session.said = session.sh(f"set -e; {people} GIT_EDITOR=true; {command}").strip()
+        return session
+
+    return make

@@ -22,7 +22,7 @@ NEW = {"a": TEXT.replace("line 20", "agent"), "bin": BLOB + b"!", "to": OLD["fro
 
 
 def apply(folder, patch):
-    apply_patch(folder, patch, message="")
+    apply_patch(folder, patch)
 
 
 def addition(path, content=b"x", mode=b"100644"):

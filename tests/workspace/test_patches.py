@@ -66,7 +66,7 @@ async def test_any_edits_give_a_patch_and_a_fork_with_the_same_tree(bench, seed,
         assert await bench.applied(session, source, turn) == trees[int(turn)]
         assert bench.read((await bench.fork(session, turn)).root) == trees[int(turn)]
     patch = (await session.workspace.patch("2")).path.read_bytes()
-    apply_patch(source, patch, message="")
+    apply_patch(source, patch)
     assert bench.read(source) == trees[2]
 
 
@@ -95,7 +95,7 @@ async def test_large_files_take_little_of_a_patch_unless_they_are_new(bench, mon
     patch = (await session.workspace.patch(None)).path.read_bytes()
     assert 250_000 < len(patch) < 420_000
     assert await bench.applied(session, source) == bench.read(session.root)
-    apply_patch(source, patch, message="")
+    apply_patch(source, patch)
     assert bench.read(source) == bench.read(session.root)
 
 
@@ -131,13 +131,13 @@ async def test_a_hunk_never_lands_on_a_look_alike(bench):
     for mine in (first, first + second.replace(b"return 1", b"return 3")):
         bench.write(source, {"m": mine})
         with pytest.raises(PatchConflict, match="'m'"):
-            apply_patch(source, patch, message="")
+            apply_patch(source, patch)
     padding = b"#\n" * first.count(b"\n")  # puts the look-alike on the hunk's line
     bench.write(source, {"m": padding + first + second})
-    apply_patch(source, patch, message="")
+    apply_patch(source, patch)
     assert (source / "m").read_bytes() == padding + (session.root / "m").read_bytes()
     with pytest.raises(AlreadyApplied):
-        apply_patch(source, patch, message="")
+        apply_patch(source, patch)
 
 
 async def test_widened_hunks_of_repetitive_files_are_exact_and_survive_a_shift(bench):
@@ -161,9 +161,9 @@ async def test_widened_hunks_of_repetitive_files_are_exact_and_survive_a_shift(b
     for section in patch.split(b"diff --git ")[1:]:
         name = "é " + section.split(b'"')[1].split()[-1].decode()
         bench.write(source, {name: b"mine\n" + old[name]})
-        apply_patch(source, b"diff --git " + section, message="")
+        apply_patch(source, b"diff --git " + section)
         with pytest.raises((AlreadyApplied, PatchConflict)):
-            apply_patch(source, b"diff --git " + section, message="")
+            apply_patch(source, b"diff --git " + section)
         assert (source / name).read_bytes() == b"mine\n" + new[name]
         merged += 1
     assert merged == sum(old[name] != new[name] for name in old)
