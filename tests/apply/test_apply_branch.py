@@ -8,7 +8,7 @@ import pytest
 
 from pinfold.client.apply import pack, screen
 from pinfold.contract.errors import Conflict
-from pinfold.sandbox.guest.tree_walk import CACHES
+from pinfold.sandbox.guest.snapshots.walk import CACHES
 from support.repos import git, make_repo, write_files
 
 TEXT = "".join(f"line {n}\n" for n in range(40))
