@@ -245,7 +245,6 @@ def take_stdout(step: Step, process: AgentProcess, unfinished: bytearray, data: 
     """`unfinished` holds the start of a line between calls. It is not stored: the next daemon reads it again."""
     step.is_minor = True
     for outputs in agent_lines.read(process, step.record.agent_setup, unfinished, data):
-        step.is_minor &= all(isinstance(output, events.Event) for output in outputs)
         _take(step, outputs)
 
 
@@ -328,6 +327,7 @@ def _take(step: Step, outputs: list[Output]) -> None:
             case TurnEnd():
                 _take_turn_end(step, output)
         step.is_progress = True
+        step.is_minor = step.is_minor and isinstance(output, events.Event)
 
 
 def _take_answer(step: Step, outputs: list[Output] | None) -> bool:

@@ -47,6 +47,7 @@ class Step:
         self.timestamp = datetime.fromtimestamp(now, UTC)
         self.new_id = new_id
         self._max_log_bytes = max_log_bytes
+        self._trace_id = _digest(record.session.session_id)[:32]
         self.events: list[LoggedEvent] = []
         self.turns: list[QueuedTurn | CompletedTurn] = []
         self.is_progress = False  # whether the step puts off a stall
@@ -56,7 +57,7 @@ class Step:
         self.is_minor = False
 
     def emit(self, event: events.Event, span: str | None = None) -> None:
-        """Logs an event. `span` names the tool call or model call that it belongs to."""
+        """Fills in an event's envelope, and logs it. `span` names the tool call or model call that it belongs to."""
         state = self.state
         if state.phase == "ended":
             return
@@ -79,17 +80,12 @@ class Step:
         session_id, seq = session.session_id, session.last_seq + 1
         turn_id = state.turn.turn_id if state.turn else None
         run_id = turn_id or session_id
-        envelope = {
-            "timestamp": self.timestamp,
-            "trace_id": _digest(session_id)[:32],
-            "run_id": run_id,
-            "span_id": _digest(f"{run_id} {span}")[:16] if span else run_id,
-            "parent_span_id": run_id if span else session_id if turn_id else None,
-            "session_id": session_id,
-            "turn_id": turn_id,
-            "seq": seq,
-        }
-        body = _encode(event.model_copy(update=envelope), _CHARS_WHEN_FULL if state.log_full else MAX_EVENT_FIELD_CHARS)
+        event.timestamp, event.seq = self.timestamp, seq
+        event.session_id, event.turn_id = session_id, turn_id
+        event.trace_id, event.run_id = self._trace_id, run_id
+        event.span_id = _digest(f"{run_id} {span}")[:16] if span else run_id
+        event.parent_span_id = run_id if span else session_id if turn_id else None
+        body = _encode(event, _CHARS_WHEN_FULL if state.log_full else MAX_EVENT_FIELD_CHARS)
         session.last_seq = seq
         state.log_bytes += len(body)
         self.events.append((session_id, seq, event.type, body))
