@@ -5,8 +5,8 @@ from pinfold.contract import VERSION as __version__
 TYPE_CHECKING = False  # even `typing` would slow `pinfold --help`
 if TYPE_CHECKING:
     from pinfold.client.client import Client
-    from pinfold.client.job import Job, run_job
-    from pinfold.client.job_result import JobResult
+    from pinfold.client.jobs.result import JobResult
+    from pinfold.client.jobs.running import Job, run_job
     from pinfold.client.private import embedded
     from pinfold.client.protocol import AgentRuntime
     from pinfold.client.sync import SyncClient
@@ -49,13 +49,13 @@ _HOMES = {
     "AgentRuntime": "client.protocol",
     "Client": "client.client",
     "Event": "contract.events",
-    "Job": "client.job",
-    "JobResult": "client.job_result",
+    "Job": "client.jobs.running",
+    "JobResult": "client.jobs.result",
     "Session": "contract.sessions",
     "SyncClient": "client.sync",
     "Usage": "contract.usage",
     "embedded": "client.private",
-    "run_job": "client.job",
+    "run_job": "client.jobs.running",
 }
 
 __all__ = [

@@ -10,7 +10,7 @@ from pinfold.cli.sessions import resolve, resolve_turn
 from pinfold.cli.tables import print_table
 from pinfold.cli.wording import file_row
 from pinfold.client.client import Client
-from pinfold.client.job_result import read_session
+from pinfold.client.jobs.result import read_session
 from pinfold.client.left_out import left_out_lines, subfolder_lines
 from pinfold.client.wording import count
 from pinfold.contract.errors import InvalidParams

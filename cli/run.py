@@ -100,7 +100,7 @@ def _run(args: argparse.Namespace) -> int:
 
 
 def _failure_json(error: PinfoldError) -> object:
-    from pinfold.client.job_result import refusal
+    from pinfold.client.jobs.result import refusal
 
     result = refusal(error)
     if error.type == "interrupted":

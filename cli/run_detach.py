@@ -9,8 +9,8 @@ from pinfold.cli import exits, output
 from pinfold.cli.config import say_whose_config
 from pinfold.cli.run_inputs import read_job
 from pinfold.client.client import Client
-from pinfold.client.job import Detached, Job, detach_job
-from pinfold.client.job_result import JobResult
+from pinfold.client.jobs.result import JobResult
+from pinfold.client.jobs.running import Detached, Job, detach_job
 from pinfold.contract.errors import InvalidParams
 
 _NEED_A_WAITING_COMMAND = ("out", "ask", "check", "protect", "apply", "branch")

@@ -10,7 +10,7 @@ from pinfold.cli.project.merge import either, read_project
 from pinfold.cli.project.settings import DEFAULT_AGENT, DEFAULT_RETRIES, Settings
 from pinfold.cli.reading import P, given, read_text, reading
 from pinfold.cli.values import Default, full_name
-from pinfold.client.job import Job
+from pinfold.client.jobs.running import Job
 from pinfold.contract.errors import InvalidParams
 from pinfold.contract.options import Options
 from pinfold.contract.settings import Budget, Policy, Rule

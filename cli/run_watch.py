@@ -14,9 +14,9 @@ from pinfold.cli.config import say_whose_config
 from pinfold.cli.progress import Progress, open_progress
 from pinfold.cli.wording import summarize
 from pinfold.client.client import Client
-from pinfold.client.job import Job, run_job
-from pinfold.client.job_folder import ResultFolder
-from pinfold.client.job_result import JobResult, refusal
+from pinfold.client.jobs.folder import ResultFolder
+from pinfold.client.jobs.result import JobResult, refusal
+from pinfold.client.jobs.running import Job, run_job
 from pinfold.contract.errors import PinfoldError
 
 

@@ -14,7 +14,7 @@ from pinfold.cli.sessions import live, resolve, resolve_approval, resolve_turn
 from pinfold.cli.tables import local_time
 from pinfold.cli.wording import describe_question
 from pinfold.client.client import Client
-from pinfold.client.job_plan import own_model_api, vendors_by_kind
+from pinfold.client.jobs.plan import own_model_api, vendors_by_kind
 from pinfold.contract.errors import InvalidParams, SessionEnded, SessionNotFound
 from pinfold.contract.events import ApprovalRequestedEvent, SessionEndedEvent, TurnCompletedEvent
 from pinfold.contract.sessions import Approval

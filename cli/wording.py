@@ -4,7 +4,7 @@ from pathlib import Path
 
 from pinfold.cli.output import one_line
 from pinfold.cli.tables import cost, table
-from pinfold.client.job_result import AttemptResult, CheckResult, JobResult
+from pinfold.client.jobs.result import AttemptResult, CheckResult, JobResult
 from pinfold.client.left_out import left_out_lines, subfolder_lines
 from pinfold.client.wording import as_text, count, describe_saved, output_of, subject_of, tokens
 from pinfold.contract import events

@@ -10,7 +10,7 @@ import tempfile
 from pathlib import Path
 
 from pinfold.cli import exits, output
-from pinfold.client.job_result import JobResult, refusal
+from pinfold.client.jobs.result import JobResult, refusal
 from pinfold.client.report import summary_markdown
 from pinfold.contract.errors import InternalError, InvalidParams
 

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
-from pinfold.client.job_plan import Plan
+from pinfold.client.jobs.plan import Plan
 from pinfold.client.paths import host_path
 from pinfold.client.surface import Surface
 from pinfold.contract.errors import PinfoldError

@@ -15,9 +15,9 @@ from pinfold.cli.project.causes import Cause, blocked_host, find_causes
 from pinfold.cli.project.merge import either, read_project
 from pinfold.cli.reading import given
 from pinfold.client.client import Client
-from pinfold.client.job_check import Checker, Outcome, note
-from pinfold.client.job_helpers import helper_sessions
-from pinfold.client.job_plan import Job, Plan
+from pinfold.client.jobs.check import Checker, Outcome, note
+from pinfold.client.jobs.helpers import helper_sessions
+from pinfold.client.jobs.plan import Job, Plan
 from pinfold.contract import events
 from pinfold.contract.errors import InvalidParams, PinfoldError
 from pinfold.contract.settings import Budget

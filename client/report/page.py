@@ -11,8 +11,8 @@ from importlib.resources import files
 from jinja2 import Environment, StrictUndefined, Template
 from markupsafe import Markup, escape
 
-from pinfold.client.job_globs import SENSITIVE
-from pinfold.client.job_result import AttemptResult, JobResult
+from pinfold.client.jobs.globs import SENSITIVE
+from pinfold.client.jobs.result import AttemptResult, JobResult
 from pinfold.client.left_out import git_apply_command, left_out_lines
 from pinfold.client.report import wording
 from pinfold.client.report.diff import FileDiff, file_diffs

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 
-from pinfold.client.job_result import JobResult
+from pinfold.client.jobs.result import JobResult
 from pinfold.client.left_out import git_apply_command, left_out_lines
 from pinfold.client.report import wording
 from pinfold.client.text import excerpt, inert, short_line, visible

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from pinfold.client.job_result import AttemptResult, CheckResult, JobResult
+from pinfold.client.jobs.result import AttemptResult, CheckResult, JobResult
 from pinfold.contract.files import ChangedFile
 from pinfold.contract.usage import Usage
 

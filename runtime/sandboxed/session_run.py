@@ -7,7 +7,7 @@ from typing import Any
 
 import anyio
 
-from pinfold.client.job_plan import own_model_api, vendors_by_kind
+from pinfold.client.jobs.plan import own_model_api, vendors_by_kind
 from pinfold.client.surface import Surface
 from pinfold.contract.errors import PinfoldError, SessionNotFound
 from pinfold.contract.model import Params

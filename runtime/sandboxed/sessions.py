@@ -51,7 +51,7 @@ async def connected(client: "Surface | None") -> AsyncIterator["Surface"]:
 @asynccontextmanager
 async def owned_session(client: "Surface", kind: str, *, keep: bool, **settings: Any) -> AsyncIterator[str]:
     """Its id. It has ended when the block is left, however that is; and it is deleted too, unless `keep`."""
-    from pinfold.client.job_halt import uninterrupted
+    from pinfold.client.jobs.halt import uninterrupted
 
     created: list[str] = []
     failures: list[Exception] = []

@@ -277,4 +277,4 @@ def test_status_leaves_out_the_pools_of_jobs(cli, client):
 def test_ls_imports_no_rich_and_nothing_of_the_daemon(cli, client):
     cli.environ["PYTHONPROFILEIMPORTTIME"] = "1"
     imported = {line.split("|")[-1].strip() for line in cli("ls").stderr.splitlines()}
-    assert "pydantic" in imported and not imported & {"rich", "httpx", "pinfold.daemon", "pinfold.client.job"}
+    assert "pydantic" in imported and not imported & {"rich", "httpx", "pinfold.daemon", "pinfold.client.jobs.running"}

@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 import pinfold
-from pinfold.client.job import Job, run_job
+from pinfold.client.jobs.running import Job, run_job
 from pinfold.testing import Reply, ScriptedModel
 
 BUBBLEWRAP = {"backend": "bubblewrap"}

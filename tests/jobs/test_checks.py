@@ -4,7 +4,7 @@ import anyio
 import pytest
 
 import pinfold
-from pinfold.client.job_plan import Plan
+from pinfold.client.jobs.plan import Plan
 
 FIX = "echo 42 > answer"
 

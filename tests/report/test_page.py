@@ -2,7 +2,7 @@ import anyio
 import pytest
 
 import pinfold
-from pinfold.client.job_result import read_session, refusal
+from pinfold.client.jobs.result import read_session, refusal
 from pinfold.client.report import report_html
 from pinfold.contract.errors import InvalidParams
 from pinfold.contract.files import ChangedFile

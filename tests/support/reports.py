@@ -2,8 +2,8 @@
 
 import re
 
-from pinfold.client import job_result
-from pinfold.client.job_result import AttemptResult, CheckResult
+from pinfold.client.jobs import result as job_result
+from pinfold.client.jobs.result import AttemptResult, CheckResult
 from pinfold.contract import events
 from pinfold.contract.files import ChangedFile
 from pinfold.contract.usage import Usage

@@ -14,7 +14,7 @@ import yaml
 
 from pinfold.cli import exits, values
 from pinfold.cli.main import build_parser
-from pinfold.client.job_result import JobResult
+from pinfold.client.jobs.result import JobResult
 from pinfold.contract import locations
 from pinfold.contract.errors import WIRE_ERRORS, DaemonUnavailable
 from pinfold.contract.events import EVENT_CLASSES, Reason

@@ -6,7 +6,7 @@ from typing import Literal
 from pydantic import Field
 
 from pinfold.client.groups import Diff
-from pinfold.client.job_globs import SENSITIVE
+from pinfold.client.jobs.globs import SENSITIVE
 from pinfold.client.surface import Surface
 from pinfold.contract.errors import PinfoldError
 from pinfold.contract.events import Event, LlmEndEvent, SessionEndedEvent, TurnCompletedEvent, TurnStartedEvent

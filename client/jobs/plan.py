@@ -9,7 +9,7 @@ from typing import Any
 
 import anyio
 
-from pinfold.client.job_globs import Globs
+from pinfold.client.jobs.globs import Globs
 from pinfold.client.paths import AnyPath
 from pinfold.client.surface import Group, Surface
 from pinfold.contract.errors import InvalidParams, TooLarge

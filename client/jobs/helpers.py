@@ -7,7 +7,7 @@ from typing import Any
 import anyio
 from anyio.abc import TaskGroup
 
-from pinfold.client.job_halt import uninterrupted
+from pinfold.client.jobs.halt import uninterrupted
 from pinfold.client.surface import Surface
 from pinfold.contract.errors import Overloaded, PinfoldError
 from pinfold.contract.sessions import Session

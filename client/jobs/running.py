@@ -13,13 +13,13 @@ from pinfold.client.apply.branch import BranchOptions
 from pinfold.client.apply.deliver import check_branch_early, default_message, deliver
 from pinfold.client.apply.work import Work
 from pinfold.client.groups import Diff
-from pinfold.client.job_attempt import Approver, Attempt, Shared, out_of_time
-from pinfold.client.job_check import Checker
-from pinfold.client.job_folder import ResultFolder
-from pinfold.client.job_halt import Halt
-from pinfold.client.job_helpers import helper_sessions
-from pinfold.client.job_plan import Job, Plan
-from pinfold.client.job_result import AttemptResult, JobResult, add_error, refusal, result_of
+from pinfold.client.jobs.attempt import Approver, Attempt, Shared, out_of_time
+from pinfold.client.jobs.check import Checker
+from pinfold.client.jobs.folder import ResultFolder
+from pinfold.client.jobs.halt import Halt
+from pinfold.client.jobs.helpers import helper_sessions
+from pinfold.client.jobs.plan import Job, Plan
+from pinfold.client.jobs.result import AttemptResult, JobResult, add_error, refusal, result_of
 from pinfold.client.paths import AnyPath, host_path
 from pinfold.client.surface import Surface
 from pinfold.contract.errors import PinfoldError, ProviderUnavailable, error_of_type

@@ -7,11 +7,11 @@ from typing import Any, cast
 
 import anyio
 
-from pinfold.client.job_check import OWN_FAULTS, Checker, Outcome, Tell, note
-from pinfold.client.job_halt import PATIENCE, Halt
-from pinfold.client.job_helpers import Helpers
-from pinfold.client.job_plan import Plan
-from pinfold.client.job_result import AttemptResult, CheckResult, Verdict, note_event, take_diff
+from pinfold.client.jobs.check import OWN_FAULTS, Checker, Outcome, Tell, note
+from pinfold.client.jobs.halt import PATIENCE, Halt
+from pinfold.client.jobs.helpers import Helpers
+from pinfold.client.jobs.plan import Plan
+from pinfold.client.jobs.result import AttemptResult, CheckResult, Verdict, note_event, take_diff
 from pinfold.client.project_file import project_files_in
 from pinfold.client.surface import Surface
 from pinfold.contract import events

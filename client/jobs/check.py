@@ -10,8 +10,8 @@ from typing import Any
 import anyio
 
 from pinfold.client.connection import ConnectionLost
-from pinfold.client.job_helpers import Helpers
-from pinfold.client.job_plan import Plan
+from pinfold.client.jobs.helpers import Helpers
+from pinfold.client.jobs.plan import Plan
 from pinfold.client.paths import host_path
 from pinfold.client.surface import Surface
 from pinfold.contract import events

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from pinfold.client.job_result import JobResult, add_error
+from pinfold.client.jobs.result import JobResult, add_error
 from pinfold.contract.errors import InternalError, InvalidParams
 from pinfold.contract.events import Event, MessageChunkEvent
 

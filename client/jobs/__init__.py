@@ -1,0 +1,1 @@
+"""Jobs: one prompt from its start to a verified patch, built from sessions."""
