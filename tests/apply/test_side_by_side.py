@@ -86,7 +86,6 @@ def test_the_same_tree_after_apply_and_on_the_branch(each_rpc, backend, pinfold,
     assert listing(repo, git(repo, "write-tree").strip()) == wanted
 
 
-@pytest.mark.xfail(strict=True, raises=AssertionError, reason="the copy's git compares only size and whole seconds")
 def test_git_sees_a_file_moved_over_one_of_the_same_size_and_age(rpc, tmp_path):
     repo = make_repo(tmp_path / "repo", {"a": "1\n", "b": "2\n"})
     for name in "ab":

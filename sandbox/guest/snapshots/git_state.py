@@ -24,7 +24,7 @@ NOT_STATE = (b"objects", b"hooks", b"worktrees", b"modules", b"lfs", b"pinfold")
 _MOST_STATE_FILES = 20_000
 _MOST_PATHSPECS = 200
 _GIT_SECONDS = 30
-_HARMLESS_KEYS = rb"^(core\.(repositoryformatversion|autocrlf|eol|checkstat|trustctime)|extensions\.objectformat)$"
+_HARMLESS_KEYS = rb"^(core\.(repositoryformatversion|autocrlf|eol)|extensions\.objectformat)$"
 _OPTIONS = (b"-c", b"core.fsmonitor=", b"-c", b"core.hooksPath=/dev/null", b"--literal-pathspecs")
 _VARIABLES = {
     "GIT_OPTIONAL_LOCKS": "0",

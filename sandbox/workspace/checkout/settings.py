@@ -19,8 +19,7 @@ _ATTRIBUTE_LINE = re.compile(rb'\s*(")?((?(1)(?:\\.|[^"\\])*|\S+))(.*)')
 
 
 def harmless_config(repository: Repository) -> bytes:
-    # A copy has other inodes and ctimes than the index knows, and git would read every file again in each sandbox.
-    lines = [format_config(repository.object_format).encode(), b"[core]\ncheckStat = minimal\ntrustctime = false\n"]
+    lines = [format_config(repository.object_format).encode()]
     lines.append(setting(b"core.attributesFile", b".git/" + OUTER_ATTRIBUTES))
     for key, value in repository.config:
         if repository.lead and key.startswith((b"branch.", b"remote.", b"submodule.")):
