@@ -216,6 +216,7 @@ class ModelGateway:
         if not bill.meter.pending_bytes and not may_end_reply(lines):  # these lines need not wait for the meter
             try:
                 await caller.send(_mask_output(mask, lines))
+                await anyio.lowlevel.checkpoint()  # lets the link write them out before the metering and the pricing
             finally:
                 self._meter_lines(lines, bill)
             return
