@@ -51,6 +51,12 @@ class Rules:
         numbers = [int(match.lastgroup[1:]) for match in matches if match and match.lastgroup]
         return self._ignores[max(numbers)] if numbers else None
 
+    def count(self) -> int:
+        """Of the rules that are well formed."""
+        if self._compiled is None:
+            self._compile()
+        return len(self._ignores)
+
     def _compile(self) -> tuple[re.Pattern[bytes], re.Pattern[bytes]]:
         by_name, by_path = [b"(?!)"], [b"(?!)"]
         groups = itertools.count()

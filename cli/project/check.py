@@ -14,8 +14,9 @@ from pinfold.cli.progress import Progress, open_progress
 from pinfold.cli.project.causes import Cause, blocked_host, find_causes
 from pinfold.cli.project.merge import either, read_project
 from pinfold.cli.reading import given
+from pinfold.client.checking import CheckRun
 from pinfold.client.client import Client
-from pinfold.client.jobs.check import Checker, Outcome, note
+from pinfold.client.jobs.check import Checker, note
 from pinfold.client.jobs.helpers import helper_sessions
 from pinfold.client.jobs.plan import Job, Plan
 from pinfold.contract import events
@@ -30,7 +31,7 @@ _FOR_AGENTS = (
 
 @dataclass
 class _Trial:
-    outcome: Outcome
+    outcome: CheckRun
     causes: list[Cause]
     backend: str | None = None
     timed_out: bool = False
@@ -80,7 +81,7 @@ async def _watch(job: Job) -> _Trial | signal.Signals:
 
 
 async def _try(client: Client, plan: Plan, progress: Progress) -> _Trial:
-    trial = _Trial(Outcome(None, ""), [])
+    trial = _Trial(CheckRun(None, ""), [])
 
     def tell(event: events.Event) -> None:
         if isinstance(event, events.NetworkBlockedEvent):

@@ -1,7 +1,6 @@
 """Reads the patches that the daemon makes: git's format, binary files included. No I/O."""
 
 import base64
-import codecs
 import io
 import re
 import zlib
@@ -9,11 +8,11 @@ from collections import deque
 from dataclasses import dataclass, field
 
 from pinfold.contract.errors import InvalidParams
+from pinfold.gitformat.patches import HUNK_HEADER, unquote
 
 PLAIN, PROGRAM, LINK = b"100644", b"100755", b"120000"
 
 _START = b"diff --git "
-_HUNK = re.compile(rb"@@ -(\d+)(?:,(\d+))? \+\d+(?:,(\d+))? @@")
 _INDEX = re.compile(rb"index ([0-9a-f]{7,64})\.\.([0-9a-f]{7,64})(?: (\d+))?")
 _MODE = re.compile(rb"(old|new|new file|deleted file) mode (\d+)")
 _BINARY = re.compile(rb"(literal|delta) (\d{1,10})\n")
@@ -72,7 +71,7 @@ def _read_change(lines: deque[bytes]) -> Change:
     change = Change(b"", b"")
     while lines and not lines[0].startswith(_START):
         line = lines.popleft().removesuffix(b"\n")
-        if found := _HUNK.match(line):
+        if found := HUNK_HEADER.match(line):
             change.hunks.append(_read_hunk(found, lines))
         elif found := _INDEX.fullmatch(line):
             change.old_id, change.new_id = found[1].decode(), found[2].decode()
@@ -106,14 +105,8 @@ def _read_change(lines: deque[bytes]) -> Change:
     return change
 
 
-def unquote(name: bytes) -> bytes:
-    if not name.startswith(b'"'):
-        return name
-    return codecs.decode(name[1:-1], "unicode_escape").encode("latin-1")
-
-
 def _read_hunk(header: re.Match[bytes], lines: deque[bytes]) -> Hunk:
-    old_count, new_count = int(header[2] or 1), int(header[3] or 1)
+    old_count, new_count = int(header["old_count"] or 1), int(header["new_count"] or 1)
     before: list[bytes] = []
     after: list[bytes] = []
     signs = []
@@ -130,7 +123,7 @@ def _read_hunk(header: re.Match[bytes], lines: deque[bytes]) -> Hunk:
         if sign != b"-":
             after.append(text)
         signs.append(sign)
-    return Hunk(max(int(header[1]) - 1, 0), b"".join(before), b"".join(after), signs[0] != b" ", signs[-1] != b" ")
+    return Hunk(max(int(header["old"]) - 1, 0), b"".join(before), b"".join(after), signs[0] != b" ", signs[-1] != b" ")
 
 
 def _read_binary(lines: deque[bytes]) -> tuple[bytes, bytes]:

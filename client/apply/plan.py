@@ -8,13 +8,9 @@ from typing import NamedTuple, Protocol
 
 from pinfold.client.apply.parse import LINK, Change, Hunk, expand_delta
 from pinfold.contract.errors import Conflict
+from pinfold.gitformat import names
 
 STAGE = ".pinfold-apply"  # in the folder, while a patch is applied
-
-# What some file system takes for the same name: HFS+ drops these marks, and NTFS final dots, spaces and streams.
-_UNSEEN = re.compile("[\u200c-\u200f\u202a-\u202e\u206a-\u206f\ufeff]")
-_GIT = re.compile(r"(^|[/\\])(\.git|git~1)[. ]*($|[/\\:])")
-_GITMODULES = re.compile(r"(^|[/\\])(\.gitmodules|gitmod~\d)[. ]*($|:)")
 
 
 class File(NamedTuple):
@@ -96,23 +92,19 @@ def _file_fault(path: bytes, plan: Plan) -> str | None:
     file = plan.get(path)
     if file and (parent := next(filter(plan.get, parents(path)), None)):
         return f"it lies behind {os.fsdecode(parent)!r}, which the patch makes a symlink or a file"
-    if file and file.mode == LINK and _GITMODULES.search(_folded(path)):
+    if file and file.mode == LINK and names.is_modules_file(path):
         return "git forbids a symlink of this name"
     if file and file.mode == LINK and (not file.content or 0 in file.content):
         return "the symlink has an impossible target"
     return None
 
 
-def _folded(path: bytes) -> str:
-    return _UNSEEN.sub("", path.decode(errors="replace")).casefold()
-
-
 def path_fault(path: bytes) -> str | None:
-    if 0 in path or not {b"", b".", b".."}.isdisjoint(path.split(b"/")):
+    if not names.is_relative(path):
         return "it is not a plain path inside the folder"
-    if STAGE in _folded(path).split("/"):
+    if STAGE.encode() in names.folded_names(path):
         return f"the name {STAGE} is Pinfold's own"
-    return "it lies in .git" if _GIT.search(_folded(path)) else None
+    return "it lies in .git" if names.is_in_git_dir(path) else None
 
 
 def _is_done(change: Change, target: Target, written: Collection[bytes]) -> bool:

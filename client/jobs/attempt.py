@@ -7,7 +7,8 @@ from typing import Any, cast
 
 import anyio
 
-from pinfold.client.jobs.check import OWN_FAULTS, Checker, Outcome, Tell, note
+from pinfold.client.checking import OWN_FAULTS, CheckRun
+from pinfold.client.jobs.check import Checker, Tell, note
 from pinfold.client.jobs.halt import PATIENCE, Halt
 from pinfold.client.jobs.helpers import Helpers
 from pinfold.client.jobs.plan import Plan
@@ -179,7 +180,7 @@ class Attempt:
         if not self._plan.is_judged and not project_files_in(diff.files):
             self.result.check = self.result.verdict = None
         elif not is_judged_already:
-            self._record(Outcome(None, ""))
+            self._record(CheckRun(None, ""))
 
     async def _judge(self, turn_id: str) -> None:
         if self._plan.job.check is not None:
@@ -193,7 +194,7 @@ class Attempt:
         assert self.result.check
         self._tell(note(_describe(self.result.check)))
 
-    def _record(self, outcome: Outcome) -> None:
+    def _record(self, outcome: CheckRun) -> None:
         command, before = self._plan.job.check, self._shared.checker.before
         files = self.result.files
         protected = sorted({*self._plan.protected.touched_by(files), *project_files_in(files)})

@@ -4,16 +4,18 @@ import os
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager, suppress
-from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import anyio
 
+from pinfold.client.checking import SHELL_NAME, CheckRun, as_typed, blame_patch, run_check
 from pinfold.client.connection import ConnectionLost
 from pinfold.client.jobs.helpers import Helpers
 from pinfold.client.jobs.plan import Plan
 from pinfold.client.paths import host_path
 from pinfold.client.surface import Surface
+from pinfold.common.text import shortened
 from pinfold.contract import events
 from pinfold.contract.errors import InvalidParams, SandboxUnavailable, SessionEnded
 from pinfold.contract.layout import WORKSPACE
@@ -21,24 +23,12 @@ from pinfold.contract.sessions import Session
 
 Tell = Callable[[events.Event], None]
 
-OWN_FAULTS = ("failed", "oom", "disk")  # endings that what runs in a sandbox may have caused
-
 _OUTPUT_CHARS = 32_000
-_SHELL_NAME = "pinfold-check"  # tells our shell's complaints from those of the scripts that it runs
-_SHELL_COMPLAINT = re.compile(
-    rf"{_SHELL_NAME}: (?:(?:line )?\d+: )?(?:exec: )?(?P<program>.+): (?P<why>[^:\n]+)$", re.M
-)
+_SHELL_COMPLAINT = re.compile(rf"{SHELL_NAME}: (?:(?:line )?\d+: )?(?:exec: )?(?P<program>.+): (?P<why>[^:\n]+)$", re.M)
 _LAUNCHER_COMPLAINT = re.compile(
     r"(\S*/)?(env:|timeout: failed to run command) .+: (No such file or directory|Permission denied)"
     r"|\S*python[\d.]*: No module named (pytest|tox|nox|mypy|ruff|coverage)"
 )
-
-
-@dataclass(frozen=True)
-class Outcome:
-    exit_code: int | None
-    """None if the command did not run to its end."""
-    output: str
 
 
 class Checker:
@@ -46,7 +36,7 @@ class Checker:
         self._client = client
         self._plan = plan
         self._helpers = helpers
-        self._command = (plan.job.check or "").removeprefix("\ufeff").replace("\r\n", "\n").strip()
+        self._command = as_typed(plan.job.check or "")
         self.before: int | None = None
 
     async def try_agents(self) -> None:
@@ -84,7 +74,7 @@ class Checker:
 
     async def run_after(
         self, session_id: str, turn_id: str, tell: Tell, make_room: Callable[[], Awaitable[None]]
-    ) -> Outcome:
+    ) -> CheckRun:
         """On the start with that turn's patch. `make_room` is called if the daemon has no sandbox to spare."""
         tell(note("running on a clean copy with the patch"))
         origin = {"from_session_id": session_id, "at_turn_id": turn_id, "with_commits": False}
@@ -99,8 +89,8 @@ class Checker:
 
     async def _run(
         self, settings: dict[str, Any], tell: Tell, make_room: Callable[[], Awaitable[None]] | None = None
-    ) -> Outcome:
-        async def once() -> Outcome:
+    ) -> CheckRun:
+        async def once() -> CheckRun:
             async with self._helper("none", "check", **settings) as session:
                 if make_room and await self._helpers.is_crowded_out(session):
                     await make_room()
@@ -110,31 +100,27 @@ class Checker:
             return await once()
         return await once()
 
-    async def run_in(self, session_id: str, tell: Tell, when_ready: Callable[[], None] = lambda: None) -> Outcome:
-        client, run = self._client, self._client.processes.run
+    async def run_in(self, session_id: str, tell: Tell, when_ready: Callable[[], None] = lambda: None) -> CheckRun:
         last = await self._until_ready(session_id, tell)
+        found: CheckRun | events.SessionEndedEvent
         if isinstance(last, events.SessionEndedEvent):
-            ended = last
+            found = last
         else:
             when_ready()
-            with suppress(SessionEnded, SandboxUnavailable):
-                ran = await run(session_id, ["/bin/sh", "-c", f"exec 2>&1; {self._command}", _SHELL_NAME])
-                is_first_failure = ran.exit_code != 0 and self.before is None
-                if is_first_failure and (parsed := await run(session_id, "sh -n", stdin=self._command)).exit_code:
-                    raise InvalidParams(f"the check is not a valid command for /bin/sh: {parsed.stderr.strip()}")
-                meanwhile = await client.list_events(session_id, after=last.seq)
-                for event in meanwhile:
-                    _pass_on(event, tell)
-                if not any(isinstance(event, events.SessionEndedEvent) for event in meanwhile):
-                    return Outcome(ran.exit_code, _shorten(ran.stdout + ran.stderr))
-            await client.stop_session(session_id)
-            ended = next(e for e in await client.list_events(session_id) if isinstance(e, events.SessionEndedEvent))
+            pass_on = partial(_pass_on, tell=tell)
+            found = await run_check(self._client, session_id, self._command, after=last.seq, on_event=pass_on)
+        if isinstance(found, CheckRun):
+            if found.exit_code != 0 and self.before is None:
+                await self._refuse_bad_syntax(session_id)
+            return CheckRun(found.exit_code, shortened(found.output, _OUTPUT_CHARS))
         await self._wait_if_late()
-        if ended.reason not in (*OWN_FAULTS, "timeout"):
-            raise SandboxUnavailable(
-                f"the check's sandbox ended ({ended.reason}): {ended.error or 'run the job again'}"
-            )
-        return Outcome(None, ended.error or ended.reason)
+        blame_patch(found)
+        return CheckRun(None, found.error or found.reason)
+
+    async def _refuse_bad_syntax(self, session_id: str) -> None:
+        with suppress(SessionEnded, SandboxUnavailable):
+            if (parsed := await self._client.processes.run(session_id, "sh -n", stdin=self._command)).exit_code:
+                raise InvalidParams(f"the check is not a valid command for /bin/sh: {parsed.stderr.strip()}")
 
     async def _until_ready(self, session_id: str, tell: Tell) -> events.Event:
         """The event that says that it is ready, or that it has ended."""
@@ -164,7 +150,7 @@ def _pass_on(event: events.Event, tell: Tell) -> None:
         tell(event.model_copy(update={"session_id": None, "seq": 0}))
 
 
-def _start_fault(outcome: Outcome, prompt: str, tops: tuple[str, ...]) -> str | None:
+def _start_fault(outcome: CheckRun, prompt: str, tops: tuple[str, ...]) -> str | None:
     """Cause and cure, if the check's own program could not be run."""
     cure = "correct it, install it with --setup, or use an --image that has it. `pinfold check` says more"
     if outcome.exit_code and _LAUNCHER_COMPLAINT.fullmatch(outcome.output.strip()):
@@ -180,11 +166,3 @@ def _start_fault(outcome: Outcome, prompt: str, tops: tuple[str, ...]) -> str | 
     if program.rpartition("/")[2] in prompt:
         return None
     return f"{program}: {why}; correct it, or name it in the prompt if the agent is to write it"
-
-
-def _shorten(output: str) -> str:
-    """Test runners put what matters last."""
-    if len(output) <= _OUTPUT_CHARS:
-        return output
-    head = _OUTPUT_CHARS // 4
-    return f"{output[:head]}\n[...]\n{output[head - _OUTPUT_CHARS :]}"

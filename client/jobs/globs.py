@@ -3,13 +3,13 @@
 import os
 import re
 from collections.abc import Iterable
-
-from pathspec import PathSpec, Pattern
+from itertools import groupby
 
 from pinfold.client.paths import AnyPath, host_path
 from pinfold.contract.errors import InvalidParams
 from pinfold.contract.files import ChangedFile
 from pinfold.contract.layout import WORKSPACE
+from pinfold.gitformat.ignore import Rules
 
 
 class Globs:
@@ -20,8 +20,10 @@ class Globs:
         if folder is not None:
             path = host_path("cwd", folder)
             tops = [os.path.abspath(path), os.path.realpath(path), *tops]
-        self._each = [(glob, _compile(glob, tops)) for glob in globs]
-        self._spec = PathSpec([pattern for _, spec in self._each for pattern in spec.patterns])
+        self._each = [(glob, *_read(glob, tops)) for glob in globs]
+        # Unlike in git, an exception also holds inside a folder that an earlier glob has matched.
+        runs = groupby(self._each, key=lambda each: each[1])
+        self._runs = [(is_exception, Rules(b"\n".join(each[2] for each in run))) for is_exception, run in runs]
 
     def touched_by(self, files: Iterable[ChangedFile]) -> list[str]:
         """Both names of a renamed file count."""
@@ -30,36 +32,38 @@ class Globs:
 
     def unmatched_in(self, folder: AnyPath) -> list[str]:
         """The globs, exceptions aside, that nothing in a host folder matches."""
-        left = {glob: spec for glob, spec in self._each if all(pattern.include for pattern in spec.patterns)}
-        for parent, folders, files in os.walk(top := os.fsdecode(folder)):
-            folders[:] = [name for name in folders if name != ".git"]
-            prefix = os.path.relpath(parent, top) + "/"
-            paths = [f"{prefix}{name}/".removeprefix("./") for name in folders + files]
-            left = {glob: spec for glob, spec in left.items() if not any(map(spec.match_file, paths))}
+        left = {glob: Rules(rule) for glob, is_exception, rule in self._each if not is_exception}
+        for parent, folders, files in os.walk(top := os.fsencode(folder)):
+            folders[:] = [name for name in folders if name != b".git"]
+            paths = [os.path.relpath(os.path.join(parent, name), top) for name in folders + files]
+            left = {glob: rules for glob, rules in left.items() if not any(rules.verdict(path, True) for path in paths)}
             if not left:
                 break
         return list(left)
 
     def matches(self, path: str) -> bool:
-        # As a folder too: a link or a file may take the name of one.
-        return self._spec.match_file(path) or self._spec.match_file(path + "/")
+        """By itself or by a folder above it. It counts as a folder too: a link or a file may take the name of one."""
+        parts = path.encode(errors="replace").split(b"/")
+        paths = [b"/".join(parts[: depth + 1]) for depth in range(len(parts))]
+        for is_exception, rules in reversed(self._runs):
+            if any(rules.verdict(each, True) for each in paths):
+                return not is_exception
+        return False
 
 
-def _compile(glob: str, tops: list[str]) -> PathSpec[Pattern]:
+def _read(glob: str, tops: list[str]) -> tuple[bool, bytes]:
+    """Whether it is an exception, and its rule."""
     text = glob.strip().removeprefix("\ufeff")
-    negation, text = ("!", text[1:]) if text.startswith("!") else ("", text)
+    is_exception, text = text.startswith("!"), text.removeprefix("!")
     if top := next((top for top in tops if f"{text}/".startswith(f"{top}/")), None):
         text = text.removeprefix(top) or "/"
-    text = re.sub("^#", r"\\#", text)  # or it would be a comment
-    text = re.sub(r"/\*$", "/**", text)  # as in git, the folders that it matches are covered whole
     if re.search(r"\{.*,.*\}", text):
         raise InvalidParams(f"cannot protect {glob!r}: braces are not expanded; give each glob on its own")
-    try:
-        if not text or ".." in text.split("/") or "\n" in text:
-            raise ValueError
-        return PathSpec.from_lines("gitignore", [negation + ("**" if text == "/" else text)])
-    except ValueError:
-        raise InvalidParams(f"cannot protect {glob!r}; give one glob within the folder, such as 'tests/**'") from None
+    text = re.sub(r"^/?(.+)/\*\*?$", r"/\1", text)  # a link in place of the folder would change all that is in it
+    rule = re.sub("^[#!]", r"\\\g<0>", "**" if text == "/" else text).encode(errors="replace")
+    if ".." in text.split("/") or "\n" in text or Rules(rule).count() != 1:
+        raise InvalidParams(f"cannot protect {glob!r}; give one glob within the folder, such as 'tests/**'")
+    return is_exception, rule
 
 
 SENSITIVE = Globs(

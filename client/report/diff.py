@@ -7,15 +7,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 
-from pinfold.client.apply.parse import unquote
 from pinfold.contract.files import ChangedFile
+from pinfold.gitformat.patches import HUNK_HEADER, unquote
 
 _LINES_A_FILE, _CHARS_A_LINE, _BYTES_A_FILE = 800, 500, 1 << 20
 _ROW_COST = 80  # of a row's markup, so that a budget bounds many short lines too
 _SECTION = re.compile(
     rb"^diff --git (.*)\n(?:(?:old mode|new mode|similarity|rename from) .*\n)*(?:rename to (.*)\n)?", re.M
 )
-_HUNK = re.compile(r"@@ -(\d+)(?:,\d+)? \+(\d+)")
 _MODE_LINES = ("old mode", "new mode", "new file mode 100755", "new file mode 120000")
 
 
@@ -74,8 +73,8 @@ def _read(section: bytes) -> Iterator[Line | None]:
     for text in section.decode(errors="surrogateescape").removesuffix("\n").split("\n"):
         if len(text) > _CHARS_A_LINE:
             text = f"{text[:_CHARS_A_LINE]} [… the rest of the line is left out]"
-        if hunk := _HUNK.match(text):
-            old, new = int(hunk[1]), int(hunk[2])
+        if hunk := HUNK_HEADER.match(text.encode(errors="replace")):
+            old, new = int(hunk["old"]), int(hunk["new"])
             yield Line("note", text)
         elif text == "GIT binary patch":
             yield Line("note", "Binary content is not shown.")

@@ -6,6 +6,7 @@ from typing import Any, Protocol
 
 import anyio
 
+from pinfold.common.text import shortened
 from pinfold.runtime.tools import Tool
 
 MAX_OUTPUT_CHARS = 30_000
@@ -53,7 +54,7 @@ def file_tools(files: Files) -> list[Tool]:
         return f"edited {path}"
 
     async def list_directory(path: str = ".") -> str:
-        return shortened("\n".join(await files.names(path))) or "[empty]"
+        return shortened("\n".join(await files.names(path)), MAX_OUTPUT_CHARS) or "[empty]"
 
     path, text = {"type": "string", "description": "Relative to the working folder."}, {"type": "string"}
     offset = {"type": "integer", "minimum": 0, "description": "In bytes."}
@@ -86,11 +87,3 @@ def file_tools(files: Files) -> list[Tool]:
 def parameters(required: dict[str, Any], optional: dict[str, Any] | None = None) -> dict[str, Any]:
     properties = required | (optional or {})
     return {"type": "object", "properties": properties, "required": list(required), "additionalProperties": False}
-
-
-def shortened(text: str, room: int = MAX_OUTPUT_CHARS) -> str:
-    """Keeps more of the end, where programs put what matters."""
-    if len(text) <= room:
-        return text
-    head = room // 4
-    return f"{text[:head]}\n[{len(text) - room} characters left out]\n{text[head - room :]}"

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import anyio
 from anyio.abc import TaskGroup
 
+from pinfold.common.text import shortened
 from pinfold.contract import events as wire
 from pinfold.contract.errors import Conflict, DaemonUnavailable, InvalidParams, TooLarge, Unsupported
 from pinfold.contract.limits import MAX_TOOL_RESULT_CHARS
@@ -22,7 +23,6 @@ from pinfold.runtime.loop.toolbox import Toolbox
 from pinfold.runtime.loop.trace import under
 from pinfold.runtime.run import ToolCallRecord, encodable, result_text
 from pinfold.runtime.sandboxed.approvals import AskingPolicy
-from pinfold.runtime.sandboxed.file_tools import shortened
 from pinfold.runtime.sandboxed.mirror import Mirror, fields_for
 from pinfold.runtime.sandboxed.order import Order
 

@@ -12,10 +12,11 @@ from typing import TYPE_CHECKING, Any
 
 import anyio
 
+from pinfold.common.text import shortened
 from pinfold.contract.errors import first_cause
 from pinfold.runtime.checks import require_seconds
 from pinfold.runtime.errors import ConfigError, RunError, missing_extra
-from pinfold.runtime.sandboxed.file_tools import shortened
+from pinfold.runtime.sandboxed.file_tools import MAX_OUTPUT_CHARS
 from pinfold.runtime.tools import Tool
 
 if TYPE_CHECKING:
@@ -126,7 +127,7 @@ def _as_tool(client: "Client", listed: "types.Tool", name: str) -> Tool:
         if not text and result.structured_content is not None:
             text = json.dumps(result.structured_content, ensure_ascii=False)
         if result.is_error:
-            raise RunError(shortened(text) or "the MCP tool failed")
+            raise RunError(shortened(text, MAX_OUTPUT_CHARS) or "the MCP tool failed")
         return shortened(text, _MAX_RESULT_CHARS)
 
     return Tool(name, listed.description or "", listed.input_schema, execute=call)

@@ -2,9 +2,10 @@
 
 from typing import TYPE_CHECKING
 
+from pinfold.common.text import shortened
 from pinfold.runtime.checks import require_seconds
 from pinfold.runtime.errors import ConfigError, RunError
-from pinfold.runtime.sandboxed.file_tools import file_tools, parameters, shortened
+from pinfold.runtime.sandboxed.file_tools import MAX_OUTPUT_CHARS, file_tools, parameters
 from pinfold.runtime.sandboxed.sessions import check_client, connected, run_shell
 from pinfold.runtime.tools import Tool
 
@@ -25,8 +26,8 @@ def sandbox_tools(session: "Session | str", *, client: "Surface | None" = None, 
         async with connected(client) as daemon:
             problem, output = await run_shell(daemon, session_id, command, timeout)
         if problem:
-            raise RunError(f"{problem}\n{shortened(output)}")
-        return shortened(output)
+            raise RunError(f"{problem}\n{shortened(output, MAX_OUTPUT_CHARS)}")
+        return shortened(output, MAX_OUTPUT_CHARS)
 
     about = "Run a command with /bin/sh in the workspace, and get its stdout and stderr. Each call has a new shell."
     schema = parameters({"command": {"type": "string", "minLength": 1}})

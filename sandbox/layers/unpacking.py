@@ -10,6 +10,7 @@ import sys
 import zlib
 from typing import BinaryIO
 
+from pinfold.gitformat.names import is_relative
 from pinfold.sandbox.guest.snapshots import archive
 from pinfold.sandbox.guest.snapshots.overlay import folder_mark
 from pinfold.sandbox.guest.snapshots.unpack import Unpacker
@@ -25,7 +26,7 @@ def unpack(source: BinaryIO, share: int, shares: int) -> None:
         folder = record.path if record.kind == archive.FOLDER else record.path.rpartition(b"/")[0]
         if record.kind == archive.SECTION or zlib.crc32(folder) % shares != share:
             source.seek(record.size, os.SEEK_CUR)
-        elif not archive.is_relative(record.path):
+        elif not is_relative(record.path):
             raise archive.BadArchive(archive.describe(record.path, "its path is not a plain relative one"))
         elif record.kind == archive.DELETED:
             _mark_deleted(b"%s/%s" % (DELETIONS.encode(), record.path))

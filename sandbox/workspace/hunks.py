@@ -3,9 +3,7 @@
 Whoever applies the patch to a file that has changed since can then tell the right place from a look-alike.
 """
 
-import codecs
 import io
-import re
 from array import array
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -14,7 +12,8 @@ from itertools import accumulate, pairwise
 
 from anyio.from_thread import check_cancelled
 
-_HEADER = re.compile(rb"@@ -(\d+)(?:,(\d+))? \+(\d+)")
+from pinfold.gitformat.patches import HUNK_HEADER, unquote
+
 _MAX_SEARCHED_BYTES = 2**30  # in one file; past that, the whole file is the context
 
 
@@ -35,21 +34,19 @@ def widen(patch: Iterable[bytes], read_old: Callable[[bytes], bytes]) -> Iterato
             if path and hunks:
                 yield from _widened(hunks, read_old(path))
             path, hunks = None, []
-        elif path and (header := _HEADER.match(line)):
-            start = max(int(header[1]) - 1, 0)
-            hunks.append(_Hunk(start, start + int(header[2] or 1), max(int(header[3]) - 1, 0) - start, []))
+        elif path and (header := HUNK_HEADER.match(line)):
+            start = max(int(header["old"]) - 1, 0)
+            hunks.append(
+                _Hunk(start, start + int(header["old_count"] or 1), max(int(header["new"]) - 1, 0) - start, [])
+            )
         elif not path and line.startswith((b"--- a/", b'--- "a/')):
-            path = _unquoted(line[4:-1].removesuffix(b"\t"))[2:]
+            path = unquote(line[4:-1].removesuffix(b"\t"))[2:]
         if hunks:
             hunks[-1].lines.append(line)
         else:
             yield line
     if path and hunks:
         yield from _widened(hunks, read_old(path))
-
-
-def _unquoted(name: bytes) -> bytes:
-    return codecs.decode(name[1:-1], "unicode_escape").encode("latin-1") if name.startswith(b'"') else name
 
 
 def _widened(hunks: list[_Hunk], old: bytes) -> Iterator[bytes]:

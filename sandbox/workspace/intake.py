@@ -8,6 +8,7 @@ from typing import BinaryIO
 
 from anyio.from_thread import check_cancelled
 
+from pinfold.gitformat.names import is_relative
 from pinfold.sandbox.guest.snapshots import archive
 from pinfold.sandbox.guest.snapshots.archive import BadArchive
 from pinfold.sandbox.guest.snapshots.git_watch import MARKS
@@ -62,7 +63,7 @@ def read_answer(shelf: Shelf, spool: Path, max_bytes: int, max_files: int) -> An
             elif kind == archive.ASIDE:
                 if (max_bytes := max_bytes - size) < 0 or len(answer.aside) >= _MAX_ASIDE:
                     raise BadArchive("it holds more than was allowed")
-                if not archive.is_relative(path) or len(path) > archive.MAX_PATH:
+                if not is_relative(path) or len(path) > archive.MAX_PATH:
                     raise BadArchive(archive.describe(path, "its path is not a plain relative one"))
                 answer.aside[path] = (archive.FILE, source.tell(), size)
                 source.seek(size, 1)

@@ -10,6 +10,7 @@ from typing import IO
 from anyio.from_thread import check_cancelled
 
 from pinfold.contract.files import ChangedFile, encode_path
+from pinfold.gitformat.patches import quote
 from pinfold.sandbox.guest.snapshots import archive
 from pinfold.sandbox.workspace.apart import run_apart, serve
 from pinfold.sandbox.workspace.git import Git
@@ -108,9 +109,8 @@ def _feed(sink: IO[bytes], large: LargeFiles, branch: bytes, files: Changes) -> 
     sink.write(b"commit refs/heads/%s\ncommitter Pinfold <> 0 +0000\ndata 0\n" % branch)
     for path, content in files.items():
         if content:
-            quoted = re.sub(rb'[^ -~]|["\\]', lambda match: b"\\%03o" % match[0][0], path)
             size, chunks = large.for_git(path, content)
-            sink.write(b'M %s inline "%s"\ndata %d\n' % (MODES[content.kind].encode(), quoted, size))
+            sink.write(b"M %s inline %s\ndata %d\n" % (MODES[content.kind].encode(), quote(path), size))
             for chunk in chunks:
                 check_cancelled()
                 sink.write(chunk)

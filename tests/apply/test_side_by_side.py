@@ -56,7 +56,7 @@ def listing(repo, tree):
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_the_same_tree_after_apply_and_on_the_branch(each_rpc, backend, pinfold, tmp_path, seed):
-    start = {"a": "a\n", "b": "bb\n", "d/c": "ccc\n", "dist/kept": "kept\n"}  # equal sizes have a test of their own
+    start = {"a": "a\n", "b": "b\n", "d/c": "c\n", "dist/kept": "k\n"}
     repo, clone = make_repo(tmp_path / "repo", start), tmp_path / "clone"
     (repo / ".gitignore").write_text("*.log\ndist/\n")
     for arguments in (["add", ".gitignore"], ["commit", "-qm", "Ignore"], ["clone", "-q", ".", clone]):

@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 import struct
 
+from pinfold.gitformat.names import is_in_git_dir, is_modules_file, is_relative
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
@@ -31,13 +33,6 @@ END = b"E"
 CONTENT_KINDS = (FILE, PROGRAM, LINK)
 
 _HEADER = struct.Struct(">cHQq")
-
-_NOT_NAMES = frozenset((b"", b".", b".."))
-# What git takes for `.git` on NTFS, or on HFS+ once the code points that it ignores are gone.
-_INVISIBLE = [chr(code).encode() for code in (*range(0x200C, 0x2010), *range(0x202A, 0x202F), *range(0x206A, 0x2070))]
-_INVISIBLE.append(b"\xef\xbb\xbf")
-_GIT = {b".git", b"git~1"}
-_MODULES = {b".gitmodules", *(b"gitmod~%d" % n for n in range(1, 5)), *(b"gi7eba~%d" % n for n in range(1, 10))}
 
 
 class BadArchive(Exception):
@@ -105,27 +100,13 @@ def write_content(sink: IO[bytes], fd: int, size: int) -> bool:
     return whole
 
 
-def is_relative(path: bytes) -> bool:
-    """Whether it stays under the folder that it starts from, by its spelling."""
-    return 0 not in path and _NOT_NAMES.isdisjoint(path.split(b"/"))
-
-
 def path_fault(path: bytes, *, is_link: bool = False) -> str | None:
     """Why no patch may hold this path, if so."""
     if len(path) > MAX_PATH or path.count(b"/") > MAX_DEPTH:
         return "its path is too long"
     if not is_relative(path) or (len(path) > 255 and max(map(len, path.split(b"/"))) > 255):
         return "its path is not a plain relative one"
-    return "git refuses its name" if _is_gits_own(path.lower(), is_link) else None
-
-
-def _is_gits_own(path: bytes, is_link: bool) -> bool:
-    for invisible in () if path.isascii() else _INVISIBLE:
-        path = path.replace(invisible, b"")
-    if b"gi" not in path:
-        return False
-    names = {part.partition(b":")[0].rstrip(b". ") for part in path.replace(b"\\", b"/").split(b"/")}
-    return bool(names & _GIT or (is_link and names & _MODULES))
+    return "git refuses its name" if is_in_git_dir(path) or (is_link and is_modules_file(path)) else None
 
 
 def parents(path: bytes) -> Iterator[bytes]:
