@@ -5,7 +5,8 @@ import traceback
 from collections.abc import Callable
 from contextlib import suppress
 
-from pinfold.cli import exits, output
+from pinfold.cli import exits
+from pinfold.cli.render import output
 from pinfold.contract.errors import InternalError, PinfoldError, error_of_type, first_cause
 
 # The daemon's cures speak of the protocol.

@@ -21,8 +21,12 @@ if TYPE_CHECKING:
     from typing import Any, NoReturn
 
 # In the order of the help. Each is named after its command, but for the two that have several.
-_SESSIONS, _PROJECT = "session_flags", "project.commands"
-_MODULES = f"run {_PROJECT} apply pattern {_SESSIONS} status doctor daemon config gc service image completion".split()
+_SESSIONS, _PROJECT = "sessions.flags", "project.flags"
+_MODULES = [
+    *("run.flags", _PROJECT, "apply.flags", "pattern.flags", _SESSIONS, "operations.status", "doctor.report"),
+    *(f"operations.{name}" for name in ("daemon", "config", "gc", "service", "image")),
+    "completion",
+]
 _OF_A_PROJECT = ("check", "init", "trust")
 
 _EXAMPLES = """\
@@ -93,14 +97,15 @@ def build_parser(
     parser.add_argument("--version", action="version", version=f"pinfold {VERSION}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", dest="command", required=True)
     for module in modules:
-        import_module(f"pinfold.cli.{module}").add_parser(commands)
+        import_module(f"pinfold.cli.commands.{module}").add_parser(commands)
     return parser, commands.choices
 
 
 def _parser_for(word: str) -> tuple[argparse.ArgumentParser, Mapping[str, argparse.ArgumentParser]]:
     """Without the other commands if it is one, since building them all is slow."""
     if word.isalpha():
-        module = word if word in _MODULES else _PROJECT if word in _OF_A_PROJECT else _SESSIONS
+        named = (module for module in _MODULES if word in module.split("."))
+        module = next(named, _PROJECT if word in _OF_A_PROJECT else _SESSIONS)
         parser, commands = build_parser([module])
         if word in commands:
             return parser, commands
@@ -119,7 +124,7 @@ def main() -> int:
         parser, commands = _parser_for(name)
         command = commands.get(name)
         if "_ARGCOMPLETE" in os.environ:
-            from pinfold.cli.completion import answer_shell
+            from pinfold.cli.commands.completion import answer_shell
 
             answer_shell(parser)
         if not argv:

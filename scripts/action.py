@@ -9,7 +9,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from pinfold.cli import exits, output
+from pinfold.cli import exits
+from pinfold.cli.render import output
 from pinfold.client.jobs.result import JobResult, refusal
 from pinfold.client.report import summary_markdown
 from pinfold.contract.errors import InternalError, InvalidParams

@@ -1,1 +1,1 @@
-"""What a project needs in its sandbox: the flags that say so, `pinfold.toml`, and the commands on that file."""
+"""What a project needs in its sandbox: `pinfold.toml`, and the flags that are laid over it."""

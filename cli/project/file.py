@@ -13,10 +13,10 @@ from typing import Any, Self
 
 from pydantic import ValidationError
 
+from pinfold.cli.inputs.reading import reading, text_of
+from pinfold.cli.inputs.values import full_name
 from pinfold.cli.project.inputs import parse_mount, secret_name, variable_name
 from pinfold.cli.project.settings import DEFAULT_AGENT, Settings
-from pinfold.cli.reading import reading, text_of
-from pinfold.cli.values import full_name
 from pinfold.client.jobs.globs import Globs
 from pinfold.client.project_file import PROJECT_FILE
 from pinfold.contract.errors import InvalidParams, PinfoldError

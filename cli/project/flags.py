@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 
-from pinfold.cli import values
+from pinfold.cli.inputs import values
 
 SWITCH = argparse.BooleanOptionalAction
 

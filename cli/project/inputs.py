@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Collection
 
-from pinfold.cli.reading import read_text
+from pinfold.cli.inputs.reading import read_text
 from pinfold.client.paths import host_path
 from pinfold.contract.errors import InvalidParams, NotFound
 from pinfold.contract.options import McpServer, Options

@@ -7,12 +7,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
 
-from pinfold.cli import output
+from pinfold.cli.inputs.reading import given, reading
 from pinfold.cli.project.file import ProjectFile
 from pinfold.cli.project.inputs import read_folder, read_mount, read_secret, read_variable, variable_name
 from pinfold.cli.project.settings import Settings
 from pinfold.cli.project.trust import require_approval
-from pinfold.cli.reading import given, reading
+from pinfold.cli.render import output
 from pinfold.client.project_file import PROJECT_FILE
 from pinfold.contract.errors import InvalidParams
 from pinfold.contract.settings import Mount, SandboxSettings, WorkspaceSettings

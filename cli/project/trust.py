@@ -6,11 +6,12 @@ import os
 import shlex
 from pathlib import Path
 
-from pinfold.cli import exits, output
+from pinfold.cli import exits
+from pinfold.cli.inputs.reading import reading
 from pinfold.cli.project.file import ProjectFile
 from pinfold.cli.project.inputs import read_folder
 from pinfold.cli.project.settings import Settings, needing_approval
-from pinfold.cli.reading import reading
+from pinfold.cli.render import output
 from pinfold.client.project_file import PROJECT_FILE
 from pinfold.contract.errors import InvalidParams, NotFound
 from pinfold.contract.locations import config_home

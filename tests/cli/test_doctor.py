@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from pinfold.cli.doctor_versions import TESTED
+from pinfold.cli.commands.doctor.versions import TESTED
 
 
 def statuses(ran):

@@ -8,9 +8,9 @@ import tomllib
 
 import pytest
 
+from pinfold.cli.commands.run.inputs import read_job
 from pinfold.cli.main import build_parser
 from pinfold.cli.project.settings import Settings
-from pinfold.cli.run_inputs import read_job
 from support.manual import load, runs_each
 from support.repos import git, write_files
 

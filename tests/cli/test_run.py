@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 import pinfold
-from pinfold.cli.run_watch import _exit_code
+from pinfold.cli.commands.run.watch import _exit_code
 from pinfold.testing import Reply, ScriptedModel
 from support.rpc import eventually
 

@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from pinfold import InvalidParams, SessionNotFound
-from pinfold.cli.sessions import resolve
+from pinfold.cli.commands.sessions.lookup import resolve
 from support.rpc import eventually
 
 HOSTILE = "\x1b[2J\x1b]0;title\x07\n::error::forged"

@@ -105,9 +105,9 @@ def test_a_deleted_current_folder_is_named(cli):
 
 
 def test_a_broken_installation_still_gives_json(at_once, monkeypatch):
-    monkeypatch.setitem(sys.modules, "pinfold.cli.doctor", None)
+    monkeypatch.setitem(sys.modules, "pinfold.cli.commands.doctor.report", None)
     ran = at_once("doctor", "--json")
-    assert ran.returncode == 5 and "pinfold.cli.doctor" in json.loads(ran.stdout)["error"]
+    assert ran.returncode == 5 and "pinfold.cli.commands.doctor.report" in json.loads(ran.stdout)["error"]
 
 
 def test_a_pattern_compiles_to_json(cli, at_once):

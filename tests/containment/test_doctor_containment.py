@@ -5,7 +5,7 @@ import subprocess
 from dataclasses import replace
 
 import pinfold
-from pinfold.cli.doctor_containment import make_decoys, probe_backend
+from pinfold.cli.commands.doctor.containment import make_decoys, probe_backend
 from support.daemon import docker_image
 from support.surface_printed import assert_printed
 

@@ -8,7 +8,7 @@ from contextlib import closing
 import docker
 import pytest
 
-from pinfold.cli.image import add_parser
+from pinfold.cli.commands.operations.image import add_parser
 from pinfold.contract.errors import InvalidParams, SandboxUnavailable
 from pinfold.sandbox.backends.docker.image import DEFAULT_BASE, DEFAULT_IMAGE, build_image
 

@@ -12,7 +12,8 @@ from unittest.mock import patch
 
 import yaml
 
-from pinfold.cli import exits, values
+from pinfold.cli import exits
+from pinfold.cli.inputs import values
 from pinfold.cli.main import build_parser
 from pinfold.client.jobs.result import JobResult
 from pinfold.contract import locations

@@ -1,0 +1,72 @@
+"""`pinfold apply`."""
+
+from __future__ import annotations
+
+import argparse
+
+from pinfold.cli import exits
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from pinfold.contract.errors import PinfoldError
+
+_EXAMPLES = """\
+examples:
+  pinfold apply 3f9a                        into the folder that the session was started on
+  pinfold apply 3f9a --branch fix/parser    as commits on a branch
+  pinfold apply --undo                      take back the last apply in this folder
+  pinfold apply 3f9a -C ../other-checkout
+
+It exits with 3, having changed nothing, when the patch conflicts with your own changes.
+"""
+
+
+def add_parser(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
+    parser = commands.add_parser(
+        "apply",
+        help="bring a session's changes into your folder",
+        description="Apply all of a session's changes or none, keeping the edits that you have made meanwhile.",
+        epilog=_EXAMPLES,
+    )
+    parser.add_argument("session", nargs="?", metavar="SESSION", help="its id, or the start of it")
+    parser.add_argument("--branch", metavar="NAME", help="commit the work to this branch, from the session's start")
+    parser.add_argument("--squash", action="store_true", help="with --branch: one commit, in place of the agent's")
+    parser.add_argument("--message", metavar="TEXT", help="with --branch: of the commit that Pinfold adds")
+    parser.add_argument("--from", dest="source", metavar="NAME", help="with --branch: a left-out branch or stash")
+    parser.add_argument(
+        "--commit-untracked",
+        action="store_true",
+        help="with --branch: also your untracked files that the agent changed",
+    )
+    parser.add_argument("--undo", action="store_true", help="take back the last apply")
+    parser.add_argument("-C", dest="folder", metavar="DIR", help="in place of the session's own folder")
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    parser.set_defaults(run=_apply, failure_json=_failure)
+
+
+def _apply(args: argparse.Namespace) -> int:
+    from pinfold.cli.commands.apply import work as applying
+    from pinfold.cli.render import output
+    from pinfold.contract.errors import Conflict
+
+    applying.check_usage(args)
+    about: dict[str, object] = {}
+    try:
+        if args.undo:
+            applying.undo_last(args)
+        else:
+            applying.apply_session(args, about)
+    except Conflict as error:
+        output.say(f"pinfold: {error}")
+        if args.json:
+            output.print_json({**about, **_failure(error)})
+        return exits.of_late_error(error.type, has_patch=True)
+    return exits.DONE
+
+
+def _failure(error: PinfoldError) -> dict[str, object]:
+    from pinfold.client.apply import PatchConflict
+
+    found = error.conflicts if isinstance(error, PatchConflict) else {}
+    conflicts = [{"path": path, "reason": reason} for path, reason in found.items()]
+    return {"status": "failed", "conflicts": conflicts, "error": str(error), "errorType": error.type}

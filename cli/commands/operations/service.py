@@ -1,0 +1,76 @@
+"""`pinfold service install`."""
+
+from __future__ import annotations
+
+import argparse
+import re
+
+from pinfold.cli import exits
+from pinfold.cli.inputs import values
+
+_EXAMPLES = """\
+examples:
+  pinfold service install
+  sudo /opt/pinfold/bin/pinfold service install --system --user ci-runner
+"""
+
+
+def add_parser(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
+    service = commands.add_parser("service", help="run the daemon under systemd")
+    install = service.add_subparsers(metavar="ACTION", required=True).add_parser(
+        "install",
+        help="write the unit files",
+        description="Write systemd units for this installation, and print the commands that enable them.",
+        epilog=_EXAMPLES,
+    )
+    install.add_argument("--system", action="store_true", help="a system service; by default one of your own")
+    install.add_argument("--user", metavar="NAME", help="whom the system service runs as, and serves")
+    install.add_argument("--dir", type=values.path, help="where to write; by default where systemd looks")
+    install.set_defaults(run=_install)
+
+
+def _install(args: argparse.Namespace) -> int:
+    import os
+    import shlex
+    import sys
+    from pathlib import Path
+
+    from pinfold.cli.render import output
+    from pinfold.contract.errors import InvalidParams
+    from pinfold.contract.locations import config_home
+    from pinfold.systemd.units import write_units
+
+    if args.system != (args.user is not None):
+        raise InvalidParams("--system and --user NAME go together; give neither for a service of your own")
+    stop = [sys.executable, "-P", "-m", "pinfold", "daemon", "stop"]  # one that a command started holds the state
+    if args.system:
+        _check_user(args.user)
+        usual, name, systemctl = Path("/etc/systemd/system"), f"pinfold@{args.user}", ["sudo", "systemctl"]
+        keys, stop = Path("/etc/pinfold/credentials", args.user), ["sudo", "-H", "-u", args.user, *stop]
+    else:
+        usual, name, systemctl = config_home() / "systemd/user", "pinfold", ["systemctl", "--user"]
+        keys = config_home() / "pinfold/credentials"
+    folder = Path(os.path.abspath(os.path.expanduser(args.dir))) if args.dir else usual
+    paths = write_units(folder, system=args.system)
+    steps = [stop] if folder == usual else [stop, [*systemctl, "link", *map(str, paths)]]
+    steps += [[*systemctl, "daemon-reload"], [*systemctl, "enable", "--now", f"{name}.socket", f"{name}.service"]]
+    if not args.system:
+        steps.append(["loginctl", "enable-linger"])  # or logging out ends the sandboxes
+    output.say(f"Wrote {paths[0]} and {paths[1].name}.")
+    output.say(f"Keys, if any, go in {keys}/ as anthropic-api-key, anthropic-oauth-token or openai-api-key.")
+    output.say("To start it:")
+    output.print_text("\n".join(map(shlex.join, steps)))
+    return exits.DONE
+
+
+def _check_user(name: str) -> None:
+    import pwd
+
+    from pinfold.contract.errors import InvalidParams
+
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_.-]*", name):
+        raise InvalidParams(f"--user {name!r} cannot be part of a unit's name; give a name of letters, digits, _ . -")
+    try:
+        pwd.getpwnam(name)
+    except KeyError:
+        raise InvalidParams(f"--user: there is no user {name!r}; make one with `useradd --create-home`") from None

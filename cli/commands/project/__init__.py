@@ -1,0 +1,1 @@
+"""`pinfold check`, `init` and `trust`."""

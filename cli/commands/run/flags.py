@@ -1,0 +1,108 @@
+"""`pinfold run`: its flags."""
+
+from __future__ import annotations
+
+import argparse
+
+from pinfold.cli.inputs import values
+from pinfold.cli.project.flags import SWITCH, add_folder_flags, add_sandbox_flags
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from pinfold.contract.errors import PinfoldError
+
+_DESCRIPTION = """\
+Give an agent a prompt and a private copy of a folder, and get back a patch and its cost.
+Progress goes to stderr. Without --out, --json, --apply or --branch, the patch goes to stdout.
+A pinfold.toml in the folder gives defaults for these flags; `pinfold init` writes one."""
+
+_EPILOG = """\
+examples:
+  pinfold run "Fix the failing test" > fix.patch
+  pinfold run "Fix the failing test" --check "make test" --protect tests/ --apply
+  pinfold run "Fix the failing test" --check "make test" --agent claude --agent codex --budget-usd 5 --out results
+  pinfold run --agent codex -C ~/app --prompt-file task.md --budget-usd 2 --timeout 10m --out results
+  pinfold run "Upgrade requests" --allow-host pypi.org --allow-host files.pythonhosted.org --ask
+  echo "Hello" | pinfold run - --agent mock --json
+
+exit codes:
+  0 done   1 the agent failed   2 wrong usage, a failing --setup, or a check that cannot start
+  3 the check failed, a protected file changed, or the patch cannot be applied
+  4 budget, timeout or stall   5 no daemon, sandbox, agent or key, or the results could not be written
+  130, 143 stopped by SIGINT, SIGTERM
+"""
+
+
+def add_parser(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
+    parser = commands.add_parser(
+        "run", help="run an agent on a prompt, and get a patch", description=_DESCRIPTION, epilog=_EPILOG
+    )
+    parser.set_defaults(run=_run, failure_json=_failure_json)
+
+    task = parser.add_argument_group("task").add_argument
+    task("prompt", nargs="?", metavar="PROMPT", help="what to do; - reads it from stdin")
+    task("--prompt-file", type=values.path, metavar="FILE", help="read the prompt from a file")
+    task(
+        "--agent",
+        action="append",
+        type=values.agent,
+        metavar="KIND",
+        help="claude-code (default; also claude), codex or mock; repeat it to have them compete",
+    )
+    task("--model", action="append", metavar="[KIND=]MODEL", help="default: the agent's own; repeatable, one an agent")
+    task("--mcp-config", type=values.path, metavar="FILE", help="MCP servers to start in the sandbox, like .mcp.json")
+    task("--trust-workspace", action=SWITCH, help="let the repository's own hooks, settings and MCP servers run")
+    task("--user-instructions", action=SWITCH, help="also your own notes, rules and skills")
+    task("--script", type=values.path, metavar="FILE", help="what the mock does: a JSON list of turns")
+
+    add_folder_flags(parser)
+
+    checks = parser.add_argument_group("checks and attempts").add_argument
+    checks("--check", action="append", metavar="CMD", help="a shell command that must pass on a clean, patched copy")
+    checks("--no-check", action="store_true", help="leave out the check of pinfold.toml")
+    checks("--protect", action="append", metavar="GLOB", help="files that the patch may not touch; repeatable")
+    checks("--retries", type=int, default=values.Default(2), metavar="N", help="of a rejected patch (default: 2)")
+    checks("--attempts", type=int, metavar="N", help="how many run in parallel (default: one for each --agent)")
+    checks("--first", action=SWITCH, help="stop the other attempts at the first pass")
+
+    add_sandbox_flags(parser)
+
+    limits = parser.add_argument_group("limits").add_argument
+    limits("--budget-usd", type=values.dollars, metavar="USD", help="stop when this much is spent, by all attempts")
+    limits("--timeout", type=values.duration, metavar="DURATION", help="for the whole job, such as 90s or 10m")
+    limits("--policy", type=values.path, metavar="FILE", help="rules for tool calls, as JSON or TOML")
+    limits("--ask", action="store_true", help="ask before every command and edit")
+
+    results = parser.add_argument_group("results").add_argument
+    results("--out", type=values.path, metavar="DIR", help="write the result, patch, events, summary and report there")
+    results("--apply", action="store_true", help="apply the patch to the folder, if it passed")
+    results("--branch", metavar="NAME", help="commit the work to this branch, if it passed")
+    results("--json", action="store_true", help="print one JSON object on stdout, whatever happens")
+    results("--detach", action="store_true", help="print the session's id, and leave it running")
+
+
+def _run(args: argparse.Namespace) -> int:
+    if args.detach:
+        from pinfold.cli.commands.run.detach import detach
+
+        return detach(args)
+    from pinfold.cli.commands.run.inputs import read_job
+    from pinfold.cli.commands.run.watch import save_refusal, watch_job
+    from pinfold.contract.errors import PinfoldError
+
+    try:
+        job = read_job(args)
+    except PinfoldError as error:
+        if args.out is not None:
+            save_refusal(error, args.out)
+        raise
+    return watch_job(job, out=args.out, as_json=args.json)
+
+
+def _failure_json(error: PinfoldError) -> object:
+    from pinfold.client.jobs.result import refusal
+
+    result = refusal(error)
+    if error.type == "interrupted":
+        result.reason = "stopped"
+    return result.to_wire()

@@ -1,0 +1,137 @@
+"""Turns the flags of `pinfold run`, and the files that they name, into a job."""
+
+import argparse
+import json
+import tomllib
+from typing import Any
+
+from pinfold.cli.inputs.reading import P, given, read_text, reading
+from pinfold.cli.inputs.values import Default, full_name
+from pinfold.cli.project.inputs import read_mcp_servers
+from pinfold.cli.project.merge import either, read_project
+from pinfold.cli.project.settings import DEFAULT_AGENT, DEFAULT_RETRIES, Settings
+from pinfold.client.jobs.running import Job
+from pinfold.contract.errors import InvalidParams
+from pinfold.contract.options import Options
+from pinfold.contract.settings import Budget, Policy, Rule
+
+_ASKED_KINDS = ("execute", "edit")
+_REAL_AGENTS = ("claude-code", "codex")
+
+
+def read_job(args: argparse.Namespace) -> Job:
+    if len(args.check or ()) > 1:  # to keep only the last would pass work that fails the others
+        raise InvalidParams("give --check once; join several commands with &&")
+    if args.check and args.no_check:
+        raise InvalidParams("give --check or --no-check, not both")
+    args.retries = None if isinstance(args.retries, Default) else args.retries
+    project = read_project(args, unused=["check"] if args.no_check else [])
+    file = project.settings
+    agents = args.agent or file.agent or [DEFAULT_AGENT]
+    if args.script and "mock" not in agents:
+        raise InvalidParams("--script is for the mock; add --agent mock")
+    policy = read_policy(args.policy) if args.policy else file.policy
+    retries = either(args.retries, file.retries)
+    return Job(
+        agent=agents,
+        cwd=project.folder,
+        check=args.check[0] if args.check else file.check,
+        protect=[*file.protect, *(args.protect or ())],  # in this order, no exception of the file's undoes a flag
+        retries=DEFAULT_RETRIES if retries is None else retries,
+        attempts=either(args.attempts, file.attempts and max(file.attempts, len(agents))),
+        first=bool(either(args.first, file.first)),
+        apply=args.apply,
+        branch=args.branch,
+        model=_read_models(args.model or [], {kind: name for kind, name in file.model.items() if kind in agents}),
+        workspace=project.workspace,
+        sandbox=project.sandbox,
+        policy=_asking(policy or Policy()) if args.ask else policy,
+        budget=given(Budget, usd=either(args.budget_usd, file.budget_usd), timeout=either(args.timeout, file.timeout)),
+        options=_read_options(args, file, agents) or None,
+        prompt=read_prompt(args.prompt, args.prompt_file),  # last, since it may wait for someone to type
+    )
+
+
+def _read_options(args: argparse.Namespace, file: Settings, agents: list[str]) -> dict[str, Options]:
+    """By agent."""
+    takers = [kind for kind in agents if kind in _REAL_AGENTS]
+    for name in ("mcp_config", "trust_workspace", "user_instructions"):
+        if getattr(args, name) and not takers:
+            raise InvalidParams(
+                f"--{name.replace('_', '-')} is for {' and '.join(_REAL_AGENTS)}; choose one with --agent"
+            )
+    with reading(f"--mcp-config {args.mcp_config}"):
+        servers = file.mcp_servers | (read_mcp_servers(args.mcp_config) if args.mcp_config else {})
+    is_trusted = either(args.trust_workspace, file.trust_workspace)
+    chosen = given(
+        Options,
+        mcp_servers=servers or None,
+        trust_workspace=is_trusted or None,
+        user_instructions=args.user_instructions,
+    )
+    options = dict.fromkeys(takers, chosen) if chosen else {}
+    return options | ({"mock": _read_script(args.script)} if args.script else {})
+
+
+def _read_models(values: list[str], defaults: dict[str, str]) -> str | dict[str, str] | None:
+    if len(values) == 1 and "=" not in values[0]:
+        return values[0]
+    models: dict[str, str] = {}
+    for value in values:
+        kind, separator, model = value.partition("=")
+        kind = full_name(kind)
+        if not separator or kind in models:
+            raise InvalidParams(f"--model {value}: give one model for each agent, as in --model codex=MODEL")
+        models[kind] = model
+    return defaults | models or None
+
+
+def read_prompt(prompt: str | None, file: str | None) -> str:
+    if prompt is not None and file is not None:
+        raise InvalidParams("give a prompt or --prompt-file, not both")
+    if file is not None or prompt == "-":
+        with reading(f"--prompt-file {file}" if file else "the prompt on stdin"):
+            prompt = read_text(file or "-").rstrip("\n")
+    if prompt is None:
+        raise InvalidParams("no prompt; give one in quotes, or - to read stdin, or --prompt-file")
+    if not prompt.strip():
+        raise InvalidParams("the prompt is empty; say what the agent should do")
+    return prompt
+
+
+def _read_script(file: str) -> Options:
+    with reading(f"--script {file}"):
+        script = json.loads(read_text(file))
+        if not isinstance(script, list) or not all(isinstance(turn, list) for turn in script):
+            raise ValueError('must be a list of turns, each a list of steps, like [[{"say": "hello"}]]')
+        return _in_either_spelling(Options, {"script": script})
+
+
+def read_policy(file: str) -> Policy:
+    with reading(f"--policy {file}"):
+        text = read_text(file)
+        is_json = file.lower().endswith(".json") or text.lstrip().startswith("{")
+        return _in_either_spelling(Policy, json.loads(text) if is_json else tomllib.loads(text))
+
+
+def _asking(policy: Policy) -> Policy:
+    """Asks about each command and edit that would be allowed; what is denied stays denied."""
+    rules = []
+    for rule in policy.rules:
+        if rule.action == "allow" and rule.tool_kind is None:
+            rules += [rule.model_copy(update={"action": "ask", "tool_kind": kind}) for kind in _ASKED_KINDS]
+        is_asked = rule.action == "allow" and rule.tool_kind in _ASKED_KINDS
+        rules.append(rule.model_copy(update={"action": "ask"}) if is_asked else rule)
+    if policy.default == "allow":
+        rules += [Rule.from_python({"action": "ask", "tool_kind": kind}) for kind in _ASKED_KINDS]
+    return policy.model_copy(update={"rules": rules})
+
+
+def _in_either_spelling(model: type[P], data: object) -> P:
+    return model.from_wire(data) if _has_camel_case(data) else model.from_python(data)
+
+
+def _has_camel_case(data: Any) -> bool:
+    if isinstance(data, dict):
+        return any(key != key.lower() or _has_camel_case(value) for key, value in data.items())
+    return isinstance(data, list) and any(map(_has_camel_case, data))

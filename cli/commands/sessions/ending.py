@@ -1,0 +1,59 @@
+"""`pinfold stop` and `rm`."""
+
+from argparse import Namespace
+from collections.abc import Awaitable, Callable
+
+import anyio
+
+from pinfold.cli import exits
+from pinfold.cli.commands.sessions.lookup import resolve
+from pinfold.cli.failures import with_commands
+from pinfold.cli.render import output
+from pinfold.client.client import Client
+from pinfold.contract.errors import Conflict, PinfoldError
+
+_AT_ONCE = 8
+
+
+async def stop(client: Client, args: Namespace) -> int:
+    return await _for_each(client, args, "stopped", client.stop_session)
+
+
+async def remove(client: Client, args: Namespace) -> int:
+    async def delete(session_id: str) -> None:
+        if not args.force and (state := (await client.get_session(session_id)).state) != "ended":
+            raise Conflict(f"session {session_id} is {state}; stop it first, or add -f")
+        await client.delete_session(session_id)
+
+    return await _for_each(client, args, "removed", delete)
+
+
+async def _for_each(client: Client, args: Namespace, done_as: str, act: Callable[[str], Awaitable[object]]) -> int:
+    """Every name is resolved before any is acted on: a deletion must not make an ambiguous prefix unique."""
+    names: dict[str, str] = {}  # by id
+    errors: dict[str, PinfoldError] = {}  # by name
+    limiter = anyio.Semaphore(_AT_ONCE)
+
+    async def attempt(session_id: str, name: str) -> None:
+        try:
+            async with limiter:
+                await act(session_id)
+        except PinfoldError as error:
+            errors[name] = with_commands(error)
+
+    for name in args.sessions:
+        try:
+            names[await resolve(client, name)] = name
+        except PinfoldError as error:
+            errors[name] = error
+    async with anyio.create_task_group() as tasks:
+        for session_id, name in names.items():
+            tasks.start_soon(attempt, session_id, name)
+
+    done = [session_id for session_id, name in names.items() if name not in errors]
+    failed = [{"session": name, "error": str(error), "errorType": error.type} for name, error in errors.items()]
+    for failure in failed:
+        output.say(f"pinfold: {failure['error']}")
+    first = {key: failed[0][key] if failed else None for key in ("error", "errorType")}
+    output.print_result(args.json, {done_as: done, "failed": failed, **first}, "\n".join(done) or None)
+    return max((exits.of_error(error.type) for error in errors.values()), default=exits.DONE)

@@ -1,0 +1,1 @@
+"""Reads the values of flags, and the files that they name."""
