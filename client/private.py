@@ -23,6 +23,8 @@ _EXIT_PATIENCE = 60
 
 
 class PrivateDaemon:
+    """A daemon process with a state folder of its own, both of which end with it."""
+
     def __init__(self, config: AnyPath | Mapping[str, Any] | None) -> None:
         self._config = config
         self._cleanup = ExitStack()

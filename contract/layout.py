@@ -2,8 +2,8 @@
 
 WORKSPACE = "/workspace"
 HOME = "/home/agent"
-KIT = "/opt/pinfold/kit"  # read-only: the guest, and the providers' programs
-PROGRAMS = f"{KIT}/programs"
+GUEST_BUNDLE = "/opt/pinfold/kit"  # read-only: the guest, and the providers' programs
+PROGRAMS = f"{GUEST_BUNDLE}/programs"
 LAYERS = "/opt/pinfold/layers"  # for each overlay, a folder with the layers that the guest looks at
 AGENT = "/opt/pinfold/agent"  # read-only: the agent's binary
 

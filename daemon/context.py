@@ -20,7 +20,7 @@ from pinfold.sandbox.backends.base import Owner
 from pinfold.sandbox.backends.registry import AUTOMATIC, BACKENDS
 from pinfold.sandbox.cache import Cache
 from pinfold.sandbox.direct import LENT_FOLDERS
-from pinfold.sandbox.guest_bundle import stage_kit
+from pinfold.sandbox.guest_bundle import stage_bundle
 from pinfold.sandbox.setup.saved import SavedSetups
 
 
@@ -41,7 +41,7 @@ class DaemonContext:
         self.saved_setups = SavedSetups(self.cache)
         owner = Owner(_mark_of(state_dir), state_dir, tasks, lambda name: self.config.table_of(name))
         self.backends = {name: backend(owner) for name, backend in BACKENDS.items()}
-        self._kit: Path | None = None
+        self._bundle: Path | None = None
         self._staging = anyio.Lock(fast_acquire=True)
 
     def session_dir(self, session_id: str) -> Path:
@@ -74,12 +74,12 @@ class DaemonContext:
                     found.append(BackendInfo(name=name, available=False, detail=str(error)))
         return found
 
-    async def kit(self) -> Path:
+    async def guest_bundle(self) -> Path:
         async with self._staging:
-            if self._kit is None:
+            if self._bundle is None:
                 folder = Path(programs.__file__).parent
-                self._kit = await anyio.to_thread.run_sync(stage_kit, self.state_dir / "kits", folder)
-        return self._kit
+                self._bundle = await anyio.to_thread.run_sync(stage_bundle, self.state_dir / "kits", folder)
+        return self._bundle
 
 
 def _mark_of(state_dir: Path) -> str:

@@ -47,7 +47,7 @@ def program_argv(setup: AgentSetup, name: str) -> list[str]:
 def instruction_hooks(setup: AgentSetup, **details: object) -> Json:
     """The hooks that tell an agent the instructions for the files that it touches, in one form for both agents."""
     module = "pinfold.sandbox.guest.instructions.hook"
-    code = f"import sys; sys.path.insert(0, {layout.KIT!r}); from {module} import main; main()"
+    code = f"import sys; sys.path.insert(0, {layout.GUEST_BUNDLE!r}); from {module} import main; main()"
     command = shlex.join([setup.python, "-I", "-S", "-B", "-X", "utf8", "-c", code, layout.HOME])
     hook = {"type": "command", "command": command}
     return {"PostToolUse": [{"hooks": [hook | details]}], "PostCompact": [{"hooks": [hook]}]}

@@ -23,6 +23,8 @@ _USERS = "users"  # in an entry: an empty file for each sandbox that has mounted
 
 
 class Cache:
+    """This boot's entries, each with a lock, and the sandboxes that use them."""
+
     def __init__(self, top: Path) -> None:
         self.top = top
         self.folder = top / _BOOT_ID.read_text().strip()

@@ -18,28 +18,28 @@ from pinfold.sandbox.guest.files.walk import remove_tree
 ACCOUNT_FILES = ("/etc/passwd", "/etc/group", "/etc/hosts")
 
 
-def stage_kit(kits: Path, programs: Path) -> Path:
+def stage_bundle(bundles: Path, programs: Path) -> Path:
     """A copy named by its content, so that an upgrade changes nothing under a running guest."""
     folders = {"programs": programs}
     folders |= {package.__name__.replace(".", "/"): Path(package.__path__[0]) for package in (guest, gitformat)}
     paths = {f"{name}/{path.relative_to(of)}": path for name, of in folders.items() for path in of.rglob("*")}
     files = {name: path.read_bytes() for name, path in paths.items() if path.suffix in (".py", ".cjs")}
     files |= dict.fromkeys(("pinfold/__init__.py", "pinfold/sandbox/__init__.py"), b"")
-    kit = kits / hashlib.sha256(repr(sorted(files.items())).encode()).hexdigest()[:16]
-    if kit.is_dir():
-        return kit
-    kits.mkdir(parents=True, exist_ok=True)
-    draft = Path(tempfile.mkdtemp(dir=kits))
+    bundle = bundles / hashlib.sha256(repr(sorted(files.items())).encode()).hexdigest()[:16]
+    if bundle.is_dir():
+        return bundle
+    bundles.mkdir(parents=True, exist_ok=True)
+    draft = Path(tempfile.mkdtemp(dir=bundles))
     for name, content in files.items():
         (draft / name).parent.mkdir(parents=True, exist_ok=True)
         (draft / name).write_bytes(content)
-    # The kit is read-only inside, so bytecode is made now, by the Python that bubblewrap's guests run on.
+    # The bundle is read-only inside, so bytecode is made now, by the Python that bubblewrap's guests run on.
     if python := shutil.which("python3", path=DEFAULT_PATH):
-        options = ["-q", "--invalidation-mode", "unchecked-hash", "-d", f"{layout.KIT}/pinfold"]
+        options = ["-q", "--invalidation-mode", "unchecked-hash", "-d", f"{layout.GUEST_BUNDLE}/pinfold"]
         subprocess.run([python, "-ISm", "compileall", *options, draft / "pinfold"], env={}, capture_output=True)
     make_readable([draft, *draft.rglob("*")])
-    draft.rename(kit)
-    return kit
+    draft.rename(bundle)
+    return bundle
 
 
 def refuse_links(sources: Iterable[Path]) -> None:

@@ -21,7 +21,7 @@ _BLANK_FILE, _BLANK_FOLDER = "blank-file", "blank-folder"
 class Volume:
     """A writable folder of the sandbox. With layers or a borrowed folder it is an overlay, and holds only changes."""
 
-    name: str  # of its folder in the box
+    name: str  # of its folder on the host
     targets: list[str]
     layers: dict[str, Path] = field(default_factory=dict)  # topmost first, by the names that the guest knows
     borrowed: Path | None = None
@@ -47,16 +47,18 @@ def usual_volumes(root: str = layout.WORKSPACE) -> list[Volume]:
     return [Volume(WORKSPACE, targets), Volume("home", [layout.HOME]), Volume("tmp", ["/tmp"])]
 
 
-class Box:
+class SandboxDirs:
+    """One sandbox's folders on the host, and the user that owns them."""
+
     def __init__(self, folder: Path, user: tuple[int, int]) -> None:
         self.folder = folder
         self._user = user
 
     def make(self, volumes: list[Volume], mounts: list[Bind]) -> list[Bind]:
-        """Makes what is missing. Give what is nested only for a new box: the host never looks inside a used one."""
+        """Makes what is missing. Give what is nested only for new folders: the host never looks inside used ones."""
         refuse_links(filter(None, [*(mount.source for mount in mounts), *(volume.borrowed for volume in volumes)]))
         self.folder.mkdir(parents=True, exist_ok=True)
-        remove_folder(self.folder / _WORK)  # an overlay that skipped writing out marks it as unfit for another
+        self.remove_work()
         binds = []
         for volume in volumes:
             self._make_own(self.folder / volume.name)
@@ -77,6 +79,10 @@ class Box:
             and os.path.realpath(source / path) == str(source / path)
             and not any(str(parent) in hidden for parent in PurePosixPath(path).parents)
         ]
+
+    def remove_work(self) -> None:
+        """An overlay that skipped writing out marks its work folder as unfit for another."""
+        remove_folder(self.folder / _WORK)
 
     def clear(self) -> None:
         """Once its sandbox is gone, only the workspace is of use."""

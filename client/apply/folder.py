@@ -11,6 +11,8 @@ from pinfold.client.apply.plan import File, parents
 
 
 class Folder:
+    """The files under a root, each read at most once."""
+
     def __init__(self, root: Path) -> None:
         self.root = os.path.join(os.fsencode(root), b"")
         self._seen: dict[bytes, File | None] = {}

@@ -32,6 +32,8 @@ _LAUNCHER_COMPLAINT = re.compile(
 
 
 class Checker:
+    """Runs a job's check, and remembers how it ended on the starting files."""
+
     def __init__(self, client: Surface, plan: Plan, helpers: Helpers) -> None:
         self._client = client
         self._plan = plan

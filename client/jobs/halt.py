@@ -11,6 +11,8 @@ PATIENCE = 60  # for a daemon that does not answer
 
 
 class Halt:
+    """Why a job is ending early, once it is, and the waits that this cuts short."""
+
     def __init__(self) -> None:
         self.reason: str | None = None
         self.error: str | None = None

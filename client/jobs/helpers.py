@@ -14,6 +14,8 @@ from pinfold.contract.sessions import Session
 
 
 class Helpers:
+    """Makes a job's sessions, and knows which helpers are still on their way out."""
+
     def __init__(self, client: Surface, tasks: TaskGroup) -> None:
         self._client = client
         self._tasks = tasks

@@ -20,6 +20,8 @@ _SETTLE_MS = 150
 
 
 class ConfigWatch:
+    """Holds the settings in force, and the fault of the last edit that was not taken."""
+
     def __init__(self, path: Path, *, required: bool) -> None:
         """Raises InvalidParams: at the start there are no old settings to keep."""
         self.path = path

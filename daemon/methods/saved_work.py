@@ -7,7 +7,7 @@ from pinfold.contract import files, limits
 from pinfold.contract.errors import NotFound
 from pinfold.daemon.sessions.supervisor import Supervisor
 from pinfold.sandbox.workspace import history
-from pinfold.sandbox.workspace.shelf import Content, Shelf
+from pinfold.sandbox.workspace.snapshot_store import Content, SnapshotStore
 
 
 async def read_diff(supervisor: Supervisor, params: files.DiffParams) -> files.DiffChunk:
@@ -20,16 +20,16 @@ async def read_diff(supervisor: Supervisor, params: files.DiffParams) -> files.D
             size = os.fstat(file.fileno()).st_size
             data = os.pread(file.fileno(), _length(params.length), min(params.offset, size))
         start, left_out = await sandbox.workspace.look(
-            lambda shelf: (history.start_of(shelf.load()), history.left_out_at(shelf, checkpoint))
+            lambda snapshots: (history.start_of(snapshots.load()), history.left_out_at(snapshots, checkpoint))
         )
     about = {"files": patch.files, "patch_id": patch.path.stem, "start": start, "left_out": left_out}
     return files.DiffChunk(**about, **_chunk(data, params.offset, size))
 
 
 async def read_commits(supervisor: Supervisor, params: files.DiffParams) -> files.CommitsChunk:
-    def read(shelf: Shelf) -> files.CommitsChunk:
-        found = history.commits_at(shelf, checkpoint)
-        chunk = _chunk_of(shelf, found.pack, params.offset, params.length, "base64")
+    def read(snapshots: SnapshotStore) -> files.CommitsChunk:
+        found = history.commits_at(snapshots, checkpoint)
+        chunk = _chunk_of(snapshots, found.pack, params.offset, params.length, "base64")
         pack_id = found.pack.digest if found.pack else ""
         return files.CommitsChunk(base=found.base, head=found.head, refs=found.refs, pack_id=pack_id, **chunk)
 
@@ -41,15 +41,17 @@ async def read_commits(supervisor: Supervisor, params: files.DiffParams) -> file
 async def describe_originals(supervisor: Supervisor, params: files.OriginalsParams) -> files.Originals:
     paths = [files.decode_content(path, "base64", "pathsBase64") for path in params.paths_base64]
     async with supervisor.files(params.session_id) as sandbox:
-        found = await sandbox.workspace.look(lambda shelf: list(map(history.StartingFiles(shelf).describe, paths)))
+        found = await sandbox.workspace.look(
+            lambda snapshots: list(map(history.StartingFiles(snapshots).describe, paths))
+        )
     return files.Originals(files=found)
 
 
 async def read_original(supervisor: Supervisor, params: files.ReadParams) -> files.Chunk:
-    def read(shelf: Shelf) -> files.Chunk:
-        if (content := history.StartingFiles(shelf).content(params.raw_path)) is None:
+    def read(snapshots: SnapshotStore) -> files.Chunk:
+        if (content := history.StartingFiles(snapshots).content(params.raw_path)) is None:
             raise NotFound(f"the session started with no file {files.encode_path(params.raw_path)[0][:300]!r}")
-        return files.Chunk(**_chunk_of(shelf, content, params.offset, params.length, params.encoding))
+        return files.Chunk(**_chunk_of(snapshots, content, params.offset, params.length, params.encoding))
 
     async with supervisor.files(params.session_id) as sandbox:
         return await sandbox.workspace.look(read)
@@ -68,9 +70,9 @@ def _length(asked: int | None) -> int:
 
 
 def _chunk_of(
-    shelf: Shelf, content: Content | None, offset: int, length: int | None, wanted: files.Encoding | None
+    snapshots: SnapshotStore, content: Content | None, offset: int, length: int | None, wanted: files.Encoding | None
 ) -> dict[str, Any]:
-    data = shelf.read(content, offset, _length(length)) if content else b""
+    data = snapshots.read(content, offset, _length(length)) if content else b""
     return _chunk(data, offset, content.size if content else 0, wanted)
 
 

@@ -59,15 +59,15 @@ async def collect(
                 async with supervisor.files(session_id) as sandbox:
                     await sandbox.give_up_start()
         await supervisor.claims.reap()
-        with suppress(OSError):  # on a full volume the current kit cannot be staged
-            await _remove_old_kits(supervisor)
+        with suppress(OSError):  # on a full volume the current bundle cannot be staged
+            await _remove_old_bundles(supervisor)
         await context.store.shrink()
     return GcResult(deleted=choice.deleted, thinned=choice.thinned, freed_bytes=choice.freed_bytes)
 
 
-async def _remove_old_kits(supervisor: Supervisor) -> None:
-    current = await supervisor.context.kit()
+async def _remove_old_bundles(supervisor: Supervisor) -> None:
+    current = await supervisor.context.guest_bundle()
     if not supervisor.live:  # a session that we adopted may run on an older one
-        for kit in current.parent.iterdir():
-            if kit != current:
-                await anyio.to_thread.run_sync(remove_folder, kit)
+        for bundle in current.parent.iterdir():
+            if bundle != current:
+                await anyio.to_thread.run_sync(remove_folder, bundle)

@@ -10,7 +10,7 @@ from pathlib import Path
 from pinfold.contract.errors import PinfoldError
 from pinfold.daemon.ops.disk_use import measure_folder
 from pinfold.sandbox.setup import saved
-from pinfold.sandbox.workspace.shelf import Shelf
+from pinfold.sandbox.workspace.snapshot_store import SnapshotStore
 
 _CACHE_SECONDS = 7 * 86400  # since an entry was last used
 
@@ -104,7 +104,7 @@ def _split(session: Ended) -> tuple[Holding, Holding]:
     """What it can do without and still give its patches; and the rest."""
     names: list[str] = []
     with suppress(PinfoldError, OSError):  # a damaged one can only be deleted
-        state = Shelf(session.folder / "files").load()
+        state = SnapshotStore(session.folder / "files").load()
         names = state.starting_files() if state.has_base else []
     start = _holding_of(session.folder / "files", only=names)
     if names:

@@ -20,7 +20,7 @@ _PROXY_OPTIONS = {
     "ANT_OPTS": _JAVA_PROXY,
     "GRADLE_OPTS": _JAVA_PROXY,
     "MAVEN_OPTS": f"{_JAVA_PROXY} -Daether.connector.http.useSystemProperties=true",
-    "NODE_OPTIONS": f"--require {layout.KIT}/pinfold/sandbox/guest/node_proxy.cjs",
+    "NODE_OPTIONS": f"--require {layout.GUEST_BUNDLE}/pinfold/sandbox/guest/node_proxy.cjs",
     "SBT_OPTS": _JAVA_PROXY,
 }
 

@@ -22,7 +22,7 @@ from pinfold.sandbox.backends.base import Backend, Bind, Limits, Marks, SandboxS
 from pinfold.sandbox.guest.snapshots.overlay import START
 from pinfold.sandbox.layers.unpacking import DELETIONS, FILES, FOLDER_LIST
 from pinfold.sandbox.link.client import GuestClient, no_relay
-from pinfold.sandbox.sandbox_dirs import Box, usual_volumes
+from pinfold.sandbox.sandbox_dirs import SandboxDirs, usual_volumes
 
 log = logging.getLogger(__name__)
 
@@ -69,7 +69,10 @@ class Overlays:
         async with context.cache.draft() as folder:
             volumes = usual_volumes()
             volumes[0].add_layers(START, _make_layers(folder, user))
-            binds = [*Box(folder / "box", user).make(volumes, []), Bind(await context.kit(), layout.KIT)]
+            binds = [
+                *SandboxDirs(folder / "box", user).make(volumes, []),
+                Bind(await context.guest_bundle(), layout.GUEST_BUNDLE),
+            ]
             self._claims.claim(name)
             try:
                 await backend.start(SandboxSpec(name, token, *user, _LIMITS, binds, image, runtime))

@@ -49,7 +49,7 @@ class Provisioner:
         plan, sandbox = self._plan, self._sandbox
         await sandbox.reset()
         marks = await self._capture()
-        mounting = await run_sync(mounting_for, plan, sandbox.workspace.shelf, marks)
+        mounting = await run_sync(mounting_for, plan, sandbox.workspace.snapshots, marks)
         setup = Setup(self._context, sandbox, mounting, self._journal, secrets) if plan.sandbox.setup else None
         async with setup.prepared() if setup else nullcontext():
             enforced = await sandbox.start(mounting, self._journal.report)
@@ -80,7 +80,7 @@ class Provisioner:
                 sandbox.workspace.require_start()
             else:
                 await self._read_folder()
-        state = sandbox.workspace.shelf.load()
+        state = sandbox.workspace.snapshots.load()
         return marks if state.archive_ids or not state.has_base else None  # an earlier release's files cannot be layers
 
     async def _read_folder(self) -> None:
@@ -89,7 +89,7 @@ class Provisioner:
             self._journal.report("workspace", f"{'reading' if sandbox.is_direct else 'copying'} {plan.cwd}")
             source = Source(Path(plan.cwd), plan.workspace, list(self._context.private_paths()), plan.loan is not None)
         await sandbox.workspace.capture(source, self._context.cache)
-        state = sandbox.workspace.shelf.load()
+        state = sandbox.workspace.snapshots.load()
         for error_type, message in state.warnings.items():
             self._journal.emit(events.ErrorEvent(error_type=error_type, message=message, recoverable=True))
         if plan.loan:
@@ -125,4 +125,4 @@ class Provisioner:
             await sandbox.workspace.restore(guest, is_overlaid=mounting.marks is not None)
         # Mount points are no changes of the agent's.
         if sandbox.is_direct or any(mount.target.startswith(f"{plan.root}/") for mount in mounting.mounts):
-            await sandbox.workspace.restamp(guest)
+            await sandbox.workspace.reset_baseline(guest)

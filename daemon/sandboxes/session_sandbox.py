@@ -28,16 +28,16 @@ from pinfold.sandbox.guest.snapshots.overlay import START
 from pinfold.sandbox.guest_bundle import remove_folder
 from pinfold.sandbox.layers.trees import layers_of
 from pinfold.sandbox.link.client import GuestClient
-from pinfold.sandbox.sandbox_dirs import WORKSPACE, Box, in_order, usual_volumes
+from pinfold.sandbox.sandbox_dirs import WORKSPACE, SandboxDirs, in_order, usual_volumes
 from pinfold.sandbox.workspace.store import Snapshot, Workspace
 from pinfold.sandbox.workspace.thinning import remove_copy
 
 T = TypeVar("T")
 
 _SNAPSHOT_SECONDS = 600
-# Files in the box.
+# Files beside the sandbox's folders.
 _MARKS = "marks"  # The workspace is the upper layer of an overlay with these marks.
-_THINNED = "thinned"  # the shelf has all that counts, and the workspace may hold no more than the rest
+_THINNED = "thinned"  # the snapshot store has all that counts, and the workspace may hold no more than the rest
 
 
 class SessionSandbox:
@@ -64,15 +64,15 @@ class SessionSandbox:
         )
         # The folder may have been restored by another user than made it.
         self._user = (plan.uid, plan.gid) if os.geteuid() == 0 else sandbox_user()
-        self._box = Box(self._folder / "box", self._user)
+        self._dirs = SandboxDirs(self._folder / "box", self._user)
         self._viewer = Viewer(context, claims, session_id, plan, self)
         self._viewer_marks: Marks | None = None
 
     async def reset(self) -> None:
         """Takes away what an interrupted start has left. From here on, the cache keeps what is lent to our name."""
-        if self._box.folder.exists():
+        if self._dirs.folder.exists():
             await self.destroy()
-            await run_sync(remove_folder, self._box.folder)
+            await run_sync(remove_folder, self._dirs.folder)
             await self._claims.claim_again(self._name)
         else:
             self._claims.claim(self._name)
@@ -88,12 +88,12 @@ class SessionSandbox:
         return await self._overlays.marks(self.backend, self._plan.sandbox.image, self._plan.sandbox.runtime)
 
     async def start(self, mounting: Mounting, report: Callable[[str, str], None]) -> dict[str, Limit]:
-        """Comes after `reset`, once the shelf has the starting files."""
+        """Comes after `reset`, once the snapshot store has the starting files."""
         if not self._plan.remote and self.backend.remote:
             raise SandboxUnavailable("DOCKER_HOST became remote while this session waited; start it again")
         spec = await self._spec(self._name, mounting, self._plan.limits)
         if mounting.marks and mounting.volumes[0].is_overlay:
-            (self._box.folder / _MARKS).write_text(mounting.marks)
+            (self._dirs.folder / _MARKS).write_text(mounting.marks)
         return await self.backend.start(replace(spec, runtime=self._plan.sandbox.runtime, report=report))
 
     async def layers_of_setup(self, archive: Path, archive_id: str) -> list[Path]:
@@ -109,35 +109,44 @@ class SessionSandbox:
             await self._claims.destroy(self.backend, self._name)
 
     async def tidy(self, is_saved: bool = False, was_used: bool = True) -> None:
-        """After the end. The box can do without the starting files if the last snapshot `is_saved`, or none was due."""
+        """After the end. The starting files can go if the last snapshot `is_saved`, or none was due."""
 
         def work() -> None:
-            self._box.clear()
+            self._dirs.clear()
             if self._plan.secret_names and not was_used:  # A failed set-up may have left its secrets anywhere.
-                remove_folder(self._box.folder / WORKSPACE)
-            state = self.workspace.shelf.load()
+                remove_folder(self._dirs.folder / WORKSPACE)
+            state = self.workspace.snapshots.load()
             if (
                 (not was_used or (is_saved and state.is_whole))
                 and state.archive_ids
                 and not self.is_direct
-                and self._box.folder.exists()
+                and self._dirs.folder.exists()
             ):
-                (self._box.folder / _THINNED).touch()
-            if (self._box.folder / _THINNED).exists() and not (self._box.folder / _MARKS).exists():
-                remove_copy(self._box.folder / WORKSPACE, self.workspace.shelf.catalog(state))
+                (self._dirs.folder / _THINNED).touch()
+            if (self._dirs.folder / _THINNED).exists() and not (self._dirs.folder / _MARKS).exists():
+                remove_copy(self._dirs.folder / WORKSPACE, self.workspace.snapshots.catalog(state))
 
         async with self._viewer.at_rest():
             with suppress(OSError):  # On a full volume the folder stays as it is, until retention takes it.
                 await run_sync(work)
 
+    async def tidy_after_viewer(self) -> None:
+        """Unless it is thinned, the session may yet need its home folder for a last snapshot."""
+        if self._is_thinned():
+            await self.tidy()
+            return
+        async with self._viewer.at_rest():
+            with suppress(OSError):
+                await run_sync(self._dirs.remove_work)
+
     async def give_up_start(self) -> None:
         """Leaves an ended session its patches and nothing else."""
         async with self._viewer.at_rest():
             await run_sync(
-                remove_folder, self._box.folder / WORKSPACE
+                remove_folder, self._dirs.folder / WORKSPACE
             )  # Removing comes first, as a full volume needs the room.
-            if self._box.folder.exists() and self.workspace.shelf.load().has_base:
-                (self._box.folder / _THINNED).touch()
+            if self._dirs.folder.exists() and self.workspace.snapshots.load().has_base:
+                (self._dirs.folder / _THINNED).touch()
             await self.workspace.give_up_start()
 
     async def remove(self) -> None:
@@ -173,44 +182,44 @@ class SessionSandbox:
         self.workspace.require_start()
         marks = self._needed_marks()
         if self._plan.remote:
-            await run_sync(remove_folder, self._box.folder)
+            await run_sync(remove_folder, self._dirs.folder)
         elif self._is_thinned():
             marks = await self._overlays.marks(backend, backend.default_image(self._plan.sandbox.image), None)
-            (self._box.folder / _MARKS).write_text(marks) if marks else (self._box.folder / _MARKS).unlink(True)
+            (self._dirs.folder / _MARKS).write_text(marks) if marks else (self._dirs.folder / _MARKS).unlink(True)
         self._viewer_marks = marks
         return await self._spec(name, Mounting(marks, usual_volumes()), limits)
 
     async def restore_files(self, guest: GuestClient) -> None:
-        """A remote sandbox took its disk with it, and a thinned box lacks files: those get what was last saved."""
+        """A remote sandbox took its disk with it, and a thinned workspace lacks files: both get the last snapshot."""
         await guest.configure(root=self._plan.root)  # Once the guest answers, its folders are mounted.
         if (self._plan.remote or self._is_thinned()) and self.workspace.is_restored():
             await self.workspace.restore(guest, is_overlaid=bool(self._viewer_marks))
 
     def _is_thinned(self) -> bool:
-        return (self._box.folder / _THINNED).exists()
+        return (self._dirs.folder / _THINNED).exists()
 
     def _needed_marks(self) -> Marks | None:
-        """Of an overlay that is to show the box exactly as its sandbox left it."""
-        if self._is_thinned() or not (self._box.folder / _MARKS).exists():
+        """Of an overlay that is to show the workspace exactly as its sandbox left it."""
+        if self._is_thinned() or not (self._dirs.folder / _MARKS).exists():
             return None
-        return "user" if (self._box.folder / _MARKS).read_text() == "user" else "trusted"
+        return "user" if (self._dirs.folder / _MARKS).read_text() == "user" else "trusted"
 
     async def _spec(self, name: str, mounting: Mounting, limits: Limits) -> SandboxSpec:
-        plan, shelf, workspace = self._plan, self.workspace.shelf, mounting.volumes[0]
+        plan, snapshots, workspace = self._plan, self.workspace.snapshots, mounting.volumes[0]
         if mounting.marks and not self.is_direct:
-            for archive, archive_id in reversed(shelf.load().archive_ids.items()):
-                path = shelf.folder / archive
+            for archive, archive_id in reversed(snapshots.load().archive_ids.items()):
+                path = snapshots.folder / archive
                 layers = await layers_of(self._context.cache, path, archive_id, self._user, name, is_ours=True)
                 workspace.add_layers(START, layers)
-        binds = self._box.make(mounting.volumes, mounting.mounts)
+        binds = self._dirs.make(mounting.volumes, mounting.mounts)
         if self.is_direct and plan.cwd:
             own = direct_binds(name, Path(plan.cwd), plan.guarded, *self._user)
             binds = [bind for bind in binds if bind.target not in workspace.targets]
             for root in workspace.targets:
                 binds += [replace(bind, target=root + bind.target.removeprefix(layout.WORKSPACE)) for bind in own]
         for lent in mounting.lent:
-            binds += self._box.cover(lent.source, lent.target, lent.hidden) if lent.source and lent.hidden else []
-        binds.append(Bind(await self._context.kit(), layout.KIT))
+            binds += self._dirs.cover(lent.source, lent.target, lent.hidden) if lent.source and lent.hidden else []
+        binds.append(Bind(await self._context.guest_bundle(), layout.GUEST_BUNDLE))
         return SandboxSpec(
             name, plan.token, *self._user, limits, in_order(binds), plan.sandbox.image, links=mounting.links
         )

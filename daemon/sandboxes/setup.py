@@ -42,7 +42,7 @@ class Setup:
         self._context, self._sandbox, self._mounting, self._journal = context, sandbox, mounting, journal
         self._name, self._plan = journal.record.session.session_id, journal.record.plan
         self._command = self._plan.sandbox.setup or ""
-        self._files = sandbox.workspace.shelf.load()
+        self._files = sandbox.workspace.snapshots.load()
         self._has_changes = bool(self._files.start or self._files.aside)
         self._secrets = {} if self._has_changes else secrets
         self._hidden = spellings(self._secrets.values())
@@ -89,7 +89,7 @@ class Setup:
                 self._context.saved_setups.give_up(self._key)
                 raise
         await guest.set_variables(env)
-        await self._sandbox.workspace.restamp(guest)
+        await self._sandbox.workspace.reset_baseline(guest)
 
     async def _run(self, guest: GuestClient, network: Network, limiter: Limiter) -> dict[str, str | None]:
         """Returns the variables that it has changed."""
@@ -167,7 +167,7 @@ class Setup:
         return [volume for volume in self._mounting.volumes if self._saved and volume.name in self._saved.volumes]
 
     async def _tree(self) -> Tree:
-        return await run_sync(Tree, self._sandbox.workspace.shelf)
+        return await run_sync(Tree, self._sandbox.workspace.snapshots)
 
     async def _make_key(self) -> str:
         plan, mounting, settings = self._plan, self._mounting, self._plan.sandbox

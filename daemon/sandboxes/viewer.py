@@ -26,7 +26,7 @@ class Viewed(Protocol):
     async def viewer_backend(self) -> Backend: ...
     async def viewer_spec(self, backend: Backend, name: str, limits: Limits) -> SandboxSpec: ...
     async def restore_files(self, guest: GuestClient) -> None: ...
-    async def tidy(self) -> None: ...
+    async def tidy_after_viewer(self) -> None: ...
 
 
 class Viewer:
@@ -87,7 +87,7 @@ class Viewer:
     async def _keep(self, task_status: TaskStatus[GuestClient | PinfoldError]) -> None:
         await self._run(task_status)
         if self._session_id not in self._claims.names and not self._closed and not self._hurried:
-            await self._viewed.tidy()
+            await self._viewed.tidy_after_viewer()
 
     async def _run(self, task_status: TaskStatus[GuestClient | PinfoldError]) -> None:
         claims, name = self._claims, self._name

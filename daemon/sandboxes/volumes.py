@@ -9,7 +9,7 @@ from pinfold.daemon.state.records import Plan
 from pinfold.sandbox.backends.base import Bind, Marks
 from pinfold.sandbox.host_tools.loan import Lent
 from pinfold.sandbox.sandbox_dirs import Volume, usual_volumes
-from pinfold.sandbox.workspace.shelf import Index, Shelf
+from pinfold.sandbox.workspace.snapshot_store import Index, SnapshotStore
 
 # A workspace may stand neither over nor in these.
 _CLOSED = (
@@ -60,11 +60,11 @@ class Mounting:
         self.lent += [Lent(lent.source, target, lent.hidden, lent.is_cache) for target in targets]
 
 
-def mounting_for(plan: Plan, shelf: Shelf, marks: Marks | None) -> Mounting:
+def mounting_for(plan: Plan, snapshots: SnapshotStore, marks: Marks | None) -> Mounting:
     """Without layers yet. Blocks."""
     mounting = Mounting(marks, usual_volumes(plan.root))
     inside = [mount for mount in plan.binds if mount.target.startswith(f"{plan.root}/")]
-    index = Index.read(shelf) if inside else Index()
+    index = Index.read(snapshots) if inside else Index()
     for mount in plan.binds:
         name = os.fsencode(mount.target.removeprefix(f"{plan.root}/"))
         # A mount is left out where the workspace has files at its place already.
@@ -76,7 +76,7 @@ def mounting_for(plan: Plan, shelf: Shelf, marks: Marks | None) -> Mounting:
     for lent in plan.loan.folders:
         if not any(PurePosixPath(lent.target).is_relative_to(mount.target) for mount in mounting.mounts):
             mounting.lend(lent)
-    for path, hidden in shelf.load().mounted.items() if plan.cwd else ():
+    for path, hidden in snapshots.load().mounted.items() if plan.cwd else ():
         source = Path(os.path.realpath(plan.cwd or ""), path)
         mounting.lend(Lent(source, f"{layout.WORKSPACE}/{path}", hidden), f"{plan.root}/{path}")
     return mounting

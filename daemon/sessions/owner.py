@@ -106,7 +106,7 @@ class Owner:
         secrets, live.setup_secrets = live.setup_secrets, {}
         await provisioner.provide(secrets, self._stay_connected, self._watch_limits)
         # A job's frozen start runs nothing, and is spared its snapshots.
-        has_notes = bool(self._sandbox.workspace.shelf.load().notes)
+        has_notes = bool(self._sandbox.workspace.snapshots.load().notes)
         live.was_used = plan.kind != "none" or bool(plan.sandbox.setup) or self._sandbox.is_direct or has_notes
         self._journal.apply(machine.go_live)
 

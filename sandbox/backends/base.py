@@ -17,7 +17,7 @@ from pinfold.contract.sessions import Limit
 # Runs sandboxes for a daemon that is root. No distribution hands out this id.
 _UNPRIVILEGED_ID = 60900
 
-_BOOT = f"import sys; sys.path.insert(0, {layout.KIT!r}); from pinfold.sandbox.guest.main import main; main()"
+_BOOT = f"import sys; sys.path.insert(0, {layout.GUEST_BUNDLE!r}); from pinfold.sandbox.guest.main import main; main()"
 DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 Marks = Literal["user", "trusted"]

@@ -31,6 +31,8 @@ def take_token() -> str:
 
 
 class Door:
+    """The port on which a pod's guest waits for a daemon that knows its token."""
+
     def __init__(self, link: Link, token: str, patience: float) -> None:
         self._link = link
         self._marker = frames.daemon_marker(token)

@@ -24,6 +24,8 @@ def is_system(path: str) -> bool:
 
 
 class Lender:
+    """Gathers one loan, and decides for each folder whether it may be part of it."""
+
     def __init__(
         self, variables: Mapping[str, str], cwd: str | None, may_lend: Callable[[str], bool], taken: Iterable[str]
     ) -> None:

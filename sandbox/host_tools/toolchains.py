@@ -45,6 +45,8 @@ _KINDS = (
 
 
 class Toolchains:
+    """Follows a shell's variables and PATH to the toolchains that they name."""
+
     def __init__(self, lender: Lender) -> None:
         self._lender = lender
         self._kinds: dict[str, str | None] = {}  # of each prefix that was tried; None if it was not lent

@@ -8,7 +8,7 @@ from functools import cached_property
 
 from pinfold.sandbox.guest.snapshots import archive
 from pinfold.sandbox.workspace.catalog import UNTRUSTED, folders_above
-from pinfold.sandbox.workspace.shelf import Content, Index, Shelf, starting_content
+from pinfold.sandbox.workspace.snapshot_store import Content, Index, SnapshotStore, starting_content
 
 # inotify reports no look for a file that is absent. So it also counts whether these exist, beside what was read.
 _SETTINGS = re.compile(
@@ -32,12 +32,12 @@ class Inputs:
 class Tree:
     """The files that a session starts with: the starting files, with any changes that it has inherited."""
 
-    def __init__(self, shelf: Shelf) -> None:
-        self._shelf = shelf
-        state = shelf.load()
-        self._changes = shelf.read_changes(state.aside) | shelf.read_changes(state.files)
-        self._catalog = shelf.catalog(state)
-        self._base_bytes = shelf.base_bytes()
+    def __init__(self, snapshots: SnapshotStore) -> None:
+        self._snapshots = snapshots
+        state = snapshots.load()
+        self._changes = snapshots.read_changes(state.aside) | snapshots.read_changes(state.files)
+        self._catalog = snapshots.catalog(state)
+        self._base_bytes = snapshots.base_bytes()
         self._versions: dict[bytes, object] = {}
 
     def fingerprint(self, command: str, inputs: Inputs) -> str:
@@ -80,7 +80,7 @@ class Tree:
 
     @cached_property
     def _index(self) -> Index:
-        return Index.read(self._shelf)
+        return Index.read(self._snapshots)
 
     def _content(self, path: bytes) -> Content:
         return self._changes.get(path) or starting_content(*self._catalog[path][:3], self._base_bytes)
@@ -90,7 +90,7 @@ class Tree:
         if path in self._files and path not in self._versions:
             content = self._content(path)
             if content.digest or self._index.get(path) or self._catalog[path][3] == UNTRUSTED:
-                self._versions[path] = (content.kind, content.digest or self._shelf.digest(content))
+                self._versions[path] = (content.kind, content.digest or self._snapshots.digest(content))
             else:
                 self._versions[path] = self._catalog[path][3]
         return self._versions.get(path)
@@ -101,5 +101,5 @@ class Tree:
         for path in opened & self._files:
             content = self._content(path)
             if _SCRIPT_NAME.fullmatch(path) or (content.kind == archive.PROGRAM and self._index.get(path)):
-                texts.append(self._shelf.read(content, 0, _SCRIPT_BYTES))
+                texts.append(self._snapshots.read(content, 0, _SCRIPT_BYTES))
         return set(_WORD.findall(b" ".join(texts)))

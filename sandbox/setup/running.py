@@ -9,6 +9,7 @@ from anyio.to_thread import run_sync
 
 from pinfold.sandbox.guest.snapshots import archive, setup_export
 from pinfold.sandbox.link.client import GuestClient
+from pinfold.sandbox.link.receiving import receive_into
 from pinfold.sandbox.setup.inputs import Inputs
 
 # Its stderr carries the variables as they are before and after the command, which may also end by `exit`.
@@ -89,15 +90,8 @@ async def fetch(sandbox: GuestClient, export: Export, path: Path) -> Left:
     with path.open("wb") as file:
         async with sandbox.job("export", request) as job:
             await job.send_eof()
-            pending = bytearray()
-            async for chunk in job:
-                pending += chunk
-                if len(pending) >= archive.CHUNK:
-                    await run_sync(file.write, pending)
-                    pending.clear()
-                if file.tell() > export.max_bytes + _MOST_OVERHEAD:
-                    raise archive.BadArchive("it holds more than was allowed")
-            file.write(pending)
+            if not await receive_into(file, job, export.max_bytes + _MOST_OVERHEAD):
+                raise archive.BadArchive("it holds more than was allowed")
     return await run_sync(_read_left, path)
 
 

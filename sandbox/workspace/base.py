@@ -20,7 +20,7 @@ from pinfold.sandbox.guest.snapshots.manifest import settled_at
 from pinfold.sandbox.guest.snapshots.walk import kind_of, open_file
 from pinfold.sandbox.workspace.catalog import ENTRY, UNTRUSTED, Entry
 from pinfold.sandbox.workspace.path_table import NOTHING, PathTable
-from pinfold.sandbox.workspace.shelf import Index
+from pinfold.sandbox.workspace.snapshot_store import Index
 
 _STAMP = struct.Struct(">QqdQ")  # inode, size, mtime as a float that no date overflows, ctime
 _DELETED: Entry = (archive.DELETED, 0, 0, UNTRUSTED)

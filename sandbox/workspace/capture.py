@@ -28,7 +28,7 @@ from pinfold.sandbox.workspace.git import Background
 from pinfold.sandbox.workspace.lending import Lending
 from pinfold.sandbox.workspace.path_table import NOTHING, PathTable, scope_over, split
 from pinfold.sandbox.workspace.repository import GITLINK, Repository, blaming, read_small
-from pinfold.sandbox.workspace.shelf import INDEX, SCOPE, UNTRACKED, Index, Shelf, State
+from pinfold.sandbox.workspace.snapshot_store import INDEX, SCOPE, UNTRACKED, Index, SnapshotStore, State
 
 
 async def check_source(cwd: Path, settings: WorkspaceSettings) -> None:
@@ -53,19 +53,19 @@ class Source:
     lends: bool = False  # the project's ignored dependencies and build output too
 
 
-def capture_folder(source: Source, writer: BaseWriter, shelf: Shelf) -> State:
-    """Blocks. Puts the index and the scope on the shelf, and returns the state to commit."""
+def capture_folder(source: Source, writer: BaseWriter, snapshots: SnapshotStore) -> State:
+    """Blocks. Puts the index and the scope in the snapshot store, and returns the state to commit."""
     root = check_folder(source.cwd)
     with blaming(root), ExitStack() as resources:
         repository = Repository.around(root)
-        capture = _Capture(root, source, writer, shelf.folder, resources)
-        capture.exclude([*source.exclude, shelf.folder])
+        capture = _Capture(root, source, writer, snapshots.folder, resources)
+        capture.exclude([*source.exclude, snapshots.folder])
         commit = _find_commit(root, repository, source.settings)
         capture.run(repository, commit)
         git_start = capture.describe_start() if repository else None
     writer.finish()
-    Index.write(shelf.folder / INDEX, writer.indexed)
-    (shelf.folder / SCOPE).write_bytes(archive.OPENING + capture.scope.encode())
+    Index.write(snapshots.folder / INDEX, writer.indexed)
+    (snapshots.folder / SCOPE).write_bytes(archive.OPENING + capture.scope.encode())
     notes = [f"in the starting files, {note}" for note in capture.notes[:MAX_NOTES]]
     if len(capture.notes) > MAX_NOTES:
         notes.append(f"{len(capture.notes) - MAX_NOTES} more starting files were left out")
@@ -73,7 +73,9 @@ def capture_folder(source: Source, writer: BaseWriter, shelf: Shelf) -> State:
     state.warnings = capture.warnings()
     if git_start:
         state.git_start = git_start
-        (shelf.folder / UNTRACKED).write_bytes(b"" if commit else b"".join(path + b"\0" for path in capture.untracked))
+        (snapshots.folder / UNTRACKED).write_bytes(
+            b"" if commit else b"".join(path + b"\0" for path in capture.untracked)
+        )
     if capture.lending:
         state.lent, state.mounted = capture.lending.copied, capture.lending.mounted
     return state
@@ -102,6 +104,8 @@ def _find_commit(root: Path, repository: Repository | None, settings: WorkspaceS
 
 
 class _Capture:
+    """One pass over the user's folder: the repositories found so far, and what counts in it."""
+
     def __init__(self, root: Path, source: Source, writer: BaseWriter, scratch: Path, resources: ExitStack) -> None:
         settings = source.settings
         self._root, self._writer = root, writer

@@ -39,6 +39,8 @@ class GitFailed(PinfoldError):
 
 
 class Git:
+    """The options, folder and variables with which git runs for one repository."""
+
     def __init__(self, options: Sequence[str], cwd: Path, environment: Mapping[str, str]) -> None:
         self._argv = ["git", *(part for setting in _SETTINGS for part in ("-c", setting)), *options]
         self._cwd = cwd

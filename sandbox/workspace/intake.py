@@ -1,4 +1,4 @@
-"""Checks a guest's answer, which may be anything, and files it on the shelf. All calls block."""
+"""Checks a guest's answer, which may be anything, and files it in the snapshot store. All calls block."""
 
 import hashlib
 import re
@@ -13,7 +13,7 @@ from pinfold.sandbox.guest.snapshots import archive
 from pinfold.sandbox.guest.snapshots.archive import BadArchive
 from pinfold.sandbox.guest.snapshots.git_watch import MARKS
 from pinfold.sandbox.guest.snapshots.tree import GIT_FOLLOWS, MANIFEST, MAX_FILE_BYTES, MAX_NOTES, UPDATE
-from pinfold.sandbox.workspace.shelf import Changes, Content, Index, Shelf
+from pinfold.sandbox.workspace.snapshot_store import Changes, Content, Index, SnapshotStore
 
 MAX_MANIFEST_BYTES = 256 * 1024 * 1024
 _MAX_DELETIONS = 1_000_000
@@ -42,7 +42,7 @@ class Answer:
         return sum(size for _, _, size in (*self.files.values(), *self.aside.values()))
 
 
-def read_answer(shelf: Shelf, spool: Path, max_bytes: int, max_files: int) -> Answer:
+def read_answer(snapshots: SnapshotStore, spool: Path, max_bytes: int, max_files: int) -> Answer:
     answer = Answer(spool)
     with spool.open("rb") as source:
         if source.read(len(archive.OPENING)) != archive.OPENING:
@@ -68,9 +68,9 @@ def read_answer(shelf: Shelf, spool: Path, max_bytes: int, max_files: int) -> An
                 answer.aside[path] = (archive.FILE, source.tell(), size)
                 source.seek(size, 1)
             elif kind == archive.SECTION and path in (MANIFEST, UPDATE) and not answer.manifest:
-                answer.manifest = _keep_section(shelf, record, source)
+                answer.manifest = _keep_section(snapshots, record, source)
             elif kind == archive.SECTION and path == MARKS and not answer.marks:
-                answer.marks = _keep_section(shelf, record, source)
+                answer.marks = _keep_section(snapshots, record, source)
             elif size:
                 raise BadArchive("a record has content that does not belong")
             elif kind == archive.DELETED and len(answer.deleted) < _MAX_DELETIONS:
@@ -91,17 +91,17 @@ def read_answer(shelf: Shelf, spool: Path, max_bytes: int, max_files: int) -> An
     return answer
 
 
-def _keep_section(shelf: Shelf, record: archive.Record, source: BinaryIO) -> str:
+def _keep_section(snapshots: SnapshotStore, record: archive.Record, source: BinaryIO) -> str:
     """As a file that can be sent back as it is."""
     if record.size > MAX_MANIFEST_BYTES:
         raise BadArchive("its manifest is too large")
-    with open(shelf.folder / (name := shelf.new_name("manifest")), "wb") as file:
+    with open(snapshots.folder / (name := snapshots.new_name("manifest")), "wb") as file:
         file.write(archive.OPENING + archive.header(record.kind, record.path, record.size))
         file.writelines(archive.read_chunks(source, record.size))
     return name
 
 
-def merge(shelf: Shelf, answer: Answer, before: Changes, index: Index) -> Changes:
+def merge(snapshots: SnapshotStore, answer: Answer, before: Changes, index: Index) -> Changes:
     changes = dict(before)
     displaced = _displaced(answer, before, index)
     for path in answer.deleted | displaced:
@@ -109,17 +109,17 @@ def merge(shelf: Shelf, answer: Answer, before: Changes, index: Index) -> Change
             changes[path] = None
         else:
             changes.pop(path, None)
-    pack_name = shelf.new_name("pack")
-    with answer.spool.open("rb") as source, open(shelf.folder / pack_name, "wb") as pack:
+    pack_name = snapshots.new_name("pack")
+    with answer.spool.open("rb") as source, open(snapshots.folder / pack_name, "wb") as pack:
         pack.write(archive.OPENING)
         for path, (kind, offset, size) in answer.files.items():
             old, original = before.get(path), index.get(path)
             source.seek(offset)
             digest, extends_old = _digest(source, size, old)
-            is_original = original and original[:2] == (kind, size) and shelf.digest(original) == digest
+            is_original = original and original[:2] == (kind, size) and snapshots.digest(original) == digest
             if original and path in answer.same and original.kind == kind and size <= _MAX_CONVERTED_BYTES:
                 source.seek(offset)
-                is_original = _as_stored(source.read(size)) == _as_stored(shelf.read(original, 0, 2 * size + 4096))
+                is_original = _as_stored(source.read(size)) == _as_stored(snapshots.read(original, 0, 2 * size + 4096))
             if is_original:
                 changes.pop(path, None)
                 continue

@@ -18,7 +18,7 @@ from pinfold.contract.errors import TooLarge
 from pinfold.sandbox.guest.snapshots import archive
 from pinfold.sandbox.workspace import base85
 from pinfold.sandbox.workspace.git import TIME_LIMIT_S
-from pinfold.sandbox.workspace.shelf import Changes, Content, Shelf
+from pinfold.sandbox.workspace.snapshot_store import Changes, Content, SnapshotStore
 
 LARGE_BYTES = 32 * 2**20
 
@@ -32,8 +32,10 @@ _ABSENT = Content(archive.FILE, 0, "", [])
 
 
 class LargeFiles:
-    def __init__(self, shelf: Shelf, object_format: str, old: Changes, new: Changes) -> None:
-        self._shelf, self._object_format = shelf, object_format
+    """The files of one patch that git is not given, and their part of the patch."""
+
+    def __init__(self, snapshots: SnapshotStore, object_format: str, old: Changes, new: Changes) -> None:
+        self._snapshots, self._object_format = snapshots, object_format
         self._deadline = time.monotonic() + TIME_LIMIT_S
         self._real: dict[bytes, tuple[bytes, Content]] = {}  # id and content, by the stand-in's id
         self._stand_ins: dict[bytes, bytes] = {}  # by the real id
@@ -44,8 +46,8 @@ class LargeFiles:
     def for_git(self, path: bytes, content: Content) -> tuple[int, Iterator[bytes]]:
         """The size and the bytes that git is to see."""
         if path not in self._paths or content.kind == archive.LINK:
-            return content.size, self._shelf.chunks(content)
-        real_id = self._id(content.size, self._shelf.chunks(content))
+            return content.size, self._snapshots.chunks(content)
+        real_id = self._id(content.size, self._snapshots.chunks(content))
         # Binary, and like nothing else.
         stand_in = self._stand_ins.setdefault(real_id, b"\0" + secrets.token_hex(512).encode())
         self._real[self._id(len(stand_in), iter([stand_in]))] = real_id, content
@@ -66,7 +68,7 @@ class LargeFiles:
             if new.size and 0 < old.size < _MAX_DELTA_SOURCE:
                 yield from self._encoded(b"delta", self._delta(old, new))
             else:
-                yield from self._encoded(b"literal", self._shelf.chunks(new))
+                yield from self._encoded(b"literal", self._snapshots.chunks(new))
 
     def _id(self, size: int, chunks: Iterator[bytes]) -> bytes:
         digest = hashlib.new(self._object_format, b"blob %d\0" % size, usedforsecurity=False)
@@ -80,11 +82,11 @@ class LargeFiles:
         shift = 0  # where the last piece was found, from its own place
         misses = 0
         for at in range(0, new.size, _BLOCK):
-            block = self._shelf.read(new, at, _BLOCK)
+            block = self._snapshots.read(new, at, _BLOCK)
             far = [(at + shift, _REACH)] if misses < _PATIENCE or not misses % _PATIENCE else []
             for guess, reach in ((at + shift, 0), *far, (at + old.size - new.size, 0)):
                 start = max(guess - reach, 0)
-                if (found := self._shelf.read(old, start, len(block) + 2 * reach).find(block)) >= 0:
+                if (found := self._snapshots.read(old, start, len(block) + 2 * reach).find(block)) >= 0:
                     shift, misses = start + found - at, 0
                     yield _COPY.pack(0b1011_1111, start + found, len(block))
                     break
@@ -95,7 +97,7 @@ class LargeFiles:
 
     def _encoded(self, kind: bytes, chunks: Iterator[bytes]) -> Iterator[bytes]:
         size, deflater = 0, zlib.compressobj(zlib.Z_BEST_SPEED)
-        with tempfile.TemporaryFile(dir=self._shelf.folder) as packed:
+        with tempfile.TemporaryFile(dir=self._snapshots.folder) as packed:
             for chunk in chunks:
                 self._check()
                 size += len(chunk)

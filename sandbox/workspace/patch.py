@@ -12,12 +12,12 @@ from anyio.from_thread import check_cancelled
 from pinfold.contract.files import ChangedFile, encode_path
 from pinfold.gitformat.patches import quote
 from pinfold.sandbox.guest.snapshots import archive
-from pinfold.sandbox.workspace.apart import run_apart, serve
 from pinfold.sandbox.workspace.git import Git
 from pinfold.sandbox.workspace.history import MODES
 from pinfold.sandbox.workspace.hunks import widen
+from pinfold.sandbox.workspace.in_subprocess import run_in_subprocess, serve
 from pinfold.sandbox.workspace.large_files import LargeFiles
-from pinfold.sandbox.workspace.shelf import Changes, Index, Shelf, sync
+from pinfold.sandbox.workspace.snapshot_store import Changes, Index, SnapshotStore, sync
 
 _STATUSES = {b"A": "added", b"D": "deleted", b"M": "modified", b"T": "modified", b"R": "renamed"}
 _CONFIG = "[core]\nfsync = none\n[pack]\ncompression = 0\n[fastimport]\nunpackLimit = 0\n"
@@ -25,7 +25,9 @@ _DIFF = ("diff-tree", "-r", "-l1000", "refs/heads/old", "refs/heads/new")
 _FINAL = "final"  # the patch, in the scratch folder
 _PLAIN_HEADER = re.compile(rb"diff --git a/(.*) b/\1\n")
 _SUPERSEDED_KEPT = 2
-_APART_BYTES = 8 * 2**20  # of the changed files, old and new; for less, starting a process takes longer than the work
+_SUBPROCESS_BYTES = (
+    8 * 2**20
+)  # of the changed files, old and new; for less, starting a process takes longer than the work
 
 
 @dataclass(frozen=True)
@@ -35,50 +37,50 @@ class Patch:
     """Read it soon: once later snapshots have replaced its changes, making further patches removes it."""
 
 
-def make_patch(shelf: Shelf, checkpoint: str | None) -> Patch:
+def make_patch(snapshots: SnapshotStore, checkpoint: str | None) -> Patch:
     """Blocks."""
-    state = shelf.load()
+    state = snapshots.load()
     name = state.at(checkpoint)[0]
-    path = shelf.folder / f"{name or 'empty'}.patch"
+    path = snapshots.folder / f"{name or 'empty'}.patch"
     if name is None:
-        shelf.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        snapshots.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         path.touch()
         return Patch([], path)
     if not path.exists():
-        with tempfile.TemporaryDirectory(dir=shelf.folder) as scratch:
-            changes, originals = _both_sides(shelf, name)
-            if sum(content.size for content in (*changes.values(), *originals.values()) if content) > _APART_BYTES:
-                run_apart(__name__, str(shelf.folder), name, scratch)
+        with tempfile.TemporaryDirectory(dir=snapshots.folder) as scratch:
+            changes, originals = _both_sides(snapshots, name)
+            if sum(content.size for content in (*changes.values(), *originals.values()) if content) > _SUBPROCESS_BYTES:
+                run_in_subprocess(__name__, str(snapshots.folder), name, scratch)
             else:
-                _build(shelf, name, Path(scratch), changes, originals)
+                _build(snapshots, name, Path(scratch), changes, originals)
             Path(scratch, _FINAL).replace(path)
-        superseded = [old for old in shelf.folder.glob("changes-*.patch") if old.stem not in state.packs]
+        superseded = [old for old in snapshots.folder.glob("changes-*.patch") if old.stem not in state.packs]
         for old in sorted(superseded, key=lambda old: old.stat().st_mtime_ns)[:-_SUPERSEDED_KEPT]:
             old.unlink()
             old.with_suffix(".files").unlink(missing_ok=True)
-    return Patch([ChangedFile.from_wire(file) for file in shelf.read_json(f"{name}.files")], path)
+    return Patch([ChangedFile.from_wire(file) for file in snapshots.read_json(f"{name}.files")], path)
 
 
-def _both_sides(shelf: Shelf, name: str) -> tuple[Changes, Changes]:
-    changes, state = shelf.read_changes(name), shelf.load()
-    originals = shelf.read_changes(state.originals) if state.start_given_up else Index.read(shelf)
+def _both_sides(snapshots: SnapshotStore, name: str) -> tuple[Changes, Changes]:
+    changes, state = snapshots.read_changes(name), snapshots.load()
+    originals = snapshots.read_changes(state.originals) if state.start_given_up else Index.read(snapshots)
     return changes, {path: originals.get(path) for path in changes}
 
 
-def _build_apart(folder: str, name: str, scratch: str) -> None:
-    shelf = Shelf(Path(folder))
-    _build(shelf, name, Path(scratch), *_both_sides(shelf, name))
+def _build_in_subprocess(folder: str, name: str, scratch: str) -> None:
+    snapshots = SnapshotStore(Path(folder))
+    _build(snapshots, name, Path(scratch), *_both_sides(snapshots, name))
 
 
-def _build(shelf: Shelf, name: str, scratch: Path, changes: Changes, originals: Changes) -> None:
-    object_format = shelf.load().object_format
+def _build(snapshots: SnapshotStore, name: str, scratch: Path, changes: Changes, originals: Changes) -> None:
+    object_format = snapshots.load().object_format
     git = Git.scratch(scratch, object_format)
     with open(scratch / "config", "a") as config:
         config.write(_CONFIG)
     # `git apply` overlooks that a renamed link is gone, and refuses the files of a folder that takes its place.
     links = {path for path, content in originals.items() if content and content.kind == archive.LINK}
     renames = "--no-renames" if any(not links.isdisjoint(archive.parents(path)) for path in changes) else "-M"
-    large = LargeFiles(shelf, object_format, originals, changes)
+    large = LargeFiles(snapshots, object_format, originals, changes)
     with git.running("fast-import", "--quiet", "--done", "--depth=0", stdin=subprocess.PIPE) as process:
         assert process.stdin
         _feed(process.stdin, large, b"old", originals)
@@ -88,11 +90,11 @@ def _build(shelf: Shelf, name: str, scratch: Path, changes: Changes, originals: 
         with open(scratch / output, "wb") as sink, git.running(*_DIFF, renames, *options, stdout=sink):
             pass
     files = _parse_listing((scratch / "listing").read_bytes())
-    shelf.write_json(f"{name}.files", [file.to_wire() for file in files], durably=True)
+    snapshots.write_json(f"{name}.files", [file.to_wire() for file in files], durably=True)
 
     def read_old(path: bytes) -> bytes:
         content = originals[path]
-        return b"".join(shelf.chunks(content)) if content else b""
+        return b"".join(snapshots.chunks(content)) if content else b""
 
     with open(scratch / "patch", "rb") as source, open(scratch / _FINAL, "wb") as sink:
         sink.writelines(large.put_back(map(_quote_header, widen(source, read_old))))
@@ -145,4 +147,4 @@ def _parse_listing(listing: bytes) -> list[ChangedFile]:
 
 
 if __name__ == "__main__":
-    serve(_build_apart)
+    serve(_build_in_subprocess)

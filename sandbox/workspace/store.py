@@ -22,12 +22,13 @@ from pinfold.contract.files import encode_path
 from pinfold.sandbox.cache import Cache, share
 from pinfold.sandbox.guest.snapshots import archive
 from pinfold.sandbox.guest.snapshots.git_watch import INHERITED
+from pinfold.sandbox.link.receiving import receive_into
 from pinfold.sandbox.workspace.capture import Source
 from pinfold.sandbox.workspace.freezing import freeze
 from pinfold.sandbox.workspace.history import is_gits, replacing_git
 from pinfold.sandbox.workspace.intake import MAX_MANIFEST_BYTES, Answer, merge, read_answer
 from pinfold.sandbox.workspace.patch import Patch, make_patch
-from pinfold.sandbox.workspace.shelf import SCOPE, Changes, Index, Shelf, State
+from pinfold.sandbox.workspace.snapshot_store import SCOPE, Changes, Index, SnapshotStore, State
 from pinfold.sandbox.workspace.thinning import give_up_start
 
 MAX_CHANGED_FILES = 100_000  # in one snapshot
@@ -63,7 +64,7 @@ class Workspace:
         root: str = layout.WORKSPACE,
         home: str = layout.HOME,
     ) -> None:
-        self.shelf = Shelf(folder)
+        self.snapshots = SnapshotStore(folder)
         self._max_bytes = max_bytes
         self._files = {"root": root, "layers": f"{layout.LAYERS}/workspace"}
         self._conversation = {"root": home, "folder": conversation_folder} if conversation_folder else None
@@ -71,11 +72,11 @@ class Workspace:
 
     def is_restored(self) -> bool:
         """Whether a sandbox has been given the files, so that a snapshot means something."""
-        return self.shelf.load().restored
+        return self.snapshots.load().restored
 
     def require_start(self) -> State:
         """The state, for work that needs the starting files."""
-        if (state := self.shelf.load()).start_given_up:
+        if (state := self.snapshots.load()).start_given_up:
             raise Conflict(
                 "retention has given up this session's starting files, and only its patch is left; "
                 "apply that to a checkout, and start from there"
@@ -85,8 +86,8 @@ class Workspace:
     async def capture(self, source: Source | None, cache: Cache) -> None:
         """Record the starting files, in place of anything recorded before."""
         async with self._exclusive():
-            await run_sync(self.shelf.reset)
-            state = await freeze(source, self.shelf, cache, self._max_bytes) if source else State()
+            await run_sync(self.snapshots.reset)
+            state = await freeze(source, self.snapshots, cache, self._max_bytes) if source else State()
             await run_sync(self._commit, replace(state, capture_id=secrets.token_hex(8)))
 
     async def inherit(
@@ -103,10 +104,10 @@ class Workspace:
             state.git_start, state.aside = theirs.git_start, theirs.aside_at(checkpoint) if commits else None
             state.conversation = talk if conversation else None
             state.packs = {name: theirs.packs[name] for name in (files, state.conversation, state.aside) if name}
-            self.shelf.reset()
+            self.snapshots.reset()
             for name in set(state.packs).union(*state.packs.values(), state.starting_files()):
-                share(other.shelf.folder / name, self.shelf.folder / name)
-            self.shelf.commit(state)
+                share(other.snapshots.folder / name, self.snapshots.folder / name)
+            self.snapshots.commit(state)
 
         async with self._exclusive(), other._lock:
             await run_sync(work)
@@ -114,7 +115,7 @@ class Workspace:
     async def give_up_start(self) -> None:
         """Frees the starting files of an ended session. Its patches remain."""
         async with self._exclusive():
-            await run_sync(give_up_start, self.shelf)
+            await run_sync(give_up_start, self.snapshots)
 
     async def restore(self, jobs: Jobs, *, is_overlaid: bool = False) -> None:
         """Put the latest files into the root, and the conversation into the home. An overlay has the start already."""
@@ -127,17 +128,17 @@ class Workspace:
                 answer = await self._run(jobs, "restore", self._files, stream)
                 state.files_manifest, state.marks = answer.manifest, answer.marks
             if self._conversation and state.conversation:
-                stream = self._stream([], self._records(self.shelf.read_changes(state.conversation)))
+                stream = self._stream([], self._records(self.snapshots.read_changes(state.conversation)))
                 state.conversation_manifest = (await self._run(jobs, "restore", self._conversation, stream)).manifest
             state.restored = True
             await run_sync(self._commit, state)
 
-    async def restamp(self, jobs: Jobs) -> None:
+    async def reset_baseline(self, jobs: Jobs) -> None:
         """Take the tree as it is now for unchanged: after a set-up command, or in place of `restore` in direct mode."""
         async with self._exclusive():
-            state = self.shelf.load()
+            state = self.snapshots.load()
             request = {**self._files, "fingerprint": state.restored}
-            answer = await self._run(jobs, "restamp", request, self._stream(state.known_files()))
+            answer = await self._run(jobs, "reset_baseline", request, self._stream(state.known_files()))
             state.files_manifest, state.files_update, state.marks = answer.manifest, None, answer.marks or state.marks
             state.restored = True
             await run_sync(self._commit, state)
@@ -147,12 +148,12 @@ class Workspace:
     ) -> Snapshot:
         """Save the files; under a checkpoint's name, the conversation too. All of it is saved, or nothing."""
         async with self._exclusive():
-            state = self.shelf.load()
+            state = self.snapshots.load()
             if not state.restored:
                 raise Conflict("the workspace is not ready yet; wait until the session has started")
-            room = max(self._max_bytes - await run_sync(self.shelf.stored_bytes, state), 0)
+            room = max(self._max_bytes - await run_sync(self.snapshots.stored_bytes, state), 0)
             # The guest knows a moved file by its deletion, which only one snapshot sees.
-            ignored = [path.decode("latin-1") for path in self.shelf.read_changes(state.aside) if not is_gits(path)]
+            ignored = [path.decode("latin-1") for path in self.snapshots.read_changes(state.aside) if not is_gits(path)]
             ask_files = partial(self._ask_changes, jobs, {**self._files, "ignored": ignored}, state.known_files())
             if checkpoint is not None and self._conversation:
                 known = [state.conversation_manifest, state.conversation_update]
@@ -165,15 +166,15 @@ class Workspace:
                 on_fetched()
             return await run_sync(self._save, state, checkpoint, files, talk)
 
-    async def look(self, read: Callable[[Shelf], T]) -> T:
-        """Runs a function that blocks, while nothing on the shelf changes."""
+    async def look(self, read: Callable[[SnapshotStore], T]) -> T:
+        """Runs a function that blocks, while nothing in the snapshot store changes."""
         async with self._exclusive():
-            return await run_sync(read, self.shelf)
+            return await run_sync(read, self.snapshots)
 
     async def patch(self, checkpoint: str | None) -> Patch:
         """From the first start to that checkpoint, or to the latest snapshot. It needs no sandbox."""
         async with self._exclusive():
-            return await run_sync(make_patch, self.shelf, checkpoint)
+            return await run_sync(make_patch, self.snapshots, checkpoint)
 
     @asynccontextmanager
     async def _exclusive(self) -> AsyncIterator[None]:
@@ -183,34 +184,34 @@ class Workspace:
                     yield
                 except BaseException:
                     with anyio.CancelScope(shield=True), suppress(OSError):
-                        await run_sync(self.shelf.sweep, self.shelf.load())
+                        await run_sync(self.snapshots.sweep, self.snapshots.load())
                     raise
             except archive.BadArchive as error:
                 raise InternalError(f"the workspace's files came in a form that cannot be used: {error}") from None
             except OSError as error:
-                raise InternalError(f"cannot keep the workspace in {self.shelf.folder}: {error}") from error
+                raise InternalError(f"cannot keep the workspace in {self.snapshots.folder}: {error}") from error
 
     def _commit(self, state: State) -> None:
         check_cancelled()
-        self.shelf.commit(state)
+        self.snapshots.commit(state)
 
     def _stream(self, names: Iterable[str | None], records: Iterable[bytes] = ()) -> Iterator[bytes]:
-        """A job's input: files of the shelf as they are, then more records."""
+        """A job's input: files of the snapshot store as they are, then more records."""
         yield archive.OPENING
         for name in filter(None, names):
-            with open(self.shelf.folder / name, "rb", buffering=0) as file:
+            with open(self.snapshots.folder / name, "rb", buffering=0) as file:
                 while chunk := file.read(archive.CHUNK):
                     yield chunk
         yield from records
         yield archive.CLOSING
 
     def _inheritance(self, state: State) -> Iterator[bytes]:
-        changes, aside = self.shelf.read_changes(state.files), self.shelf.read_changes(state.aside)
-        index = Index.read(self.shelf)
+        changes, aside = self.snapshots.read_changes(state.files), self.snapshots.read_changes(state.aside)
+        index = Index.read(self.snapshots)
         added = (path for path, content in changes.items() if content and not index.get(path))
         yield archive.record(archive.SECTION, INHERITED, b"\0".join(added))
         if aside:
-            yield from replacing_git(aside, self.shelf.catalog(state))
+            yield from replacing_git(aside, self.snapshots.catalog(state))
             yield from self._records(aside)
         yield from self._records(changes)
 
@@ -218,7 +219,7 @@ class Workspace:
         for path, content in sorted(changes.items(), key=lambda item: bool(item[1])):
             if content:
                 yield archive.header(content.kind, path, content.size)
-                yield from self.shelf.chunks(content)
+                yield from self.snapshots.chunks(content)
             else:
                 yield archive.record(archive.DELETED, path)
 
@@ -228,24 +229,16 @@ class Workspace:
 
     async def _run(self, jobs: Jobs, name: str, request: dict[str, Any], stream: Iterator[bytes]) -> Answer:
         max_bytes, max_files = request.get("max_bytes", 0), request.get("max_files", 0)
-        spool = self.shelf.folder / self.shelf.new_name("spool")
+        spool = self.snapshots.folder / self.snapshots.new_name("spool")
         with spool.open("wb") as file:
             async with jobs.job(name, request) as job:
                 while batch := await run_sync(_gather, stream):
                     await job.send(batch)
                 await job.send_eof()
-                pending = bytearray()
-                async for chunk in job:
-                    pending += chunk
-                    if len(pending) >= archive.CHUNK:
-                        await run_sync(file.write, pending)
-                        pending.clear()
-                    if file.tell() > max_bytes + MAX_MANIFEST_BYTES:
-                        break
-                file.write(pending)
-            if file.tell() > max_bytes + MAX_MANIFEST_BYTES:
+                fits = await receive_into(file, job, max_bytes + MAX_MANIFEST_BYTES)
+            if not fits:
                 raise TooLarge("the workspace holds too many files to track; add generated folders to .gitignore")
-        return await run_sync(read_answer, self.shelf, spool, max_bytes, max_files)
+        return await run_sync(read_answer, self.snapshots, spool, max_bytes, max_files)
 
     def _save(self, state: State, checkpoint: str | None, files: Answer, talk: Answer | None) -> Snapshot:
         names = list(state.checkpoints)
@@ -253,7 +246,7 @@ class Workspace:
         previous = state.checkpoints[earlier[-1]][0] if earlier else state.start
         skipped = [*(() if earlier else state.notes), *files.notes]
         if files.files or files.deleted:
-            state.files = self._merge(state, state.files, files, Index.read(self.shelf))
+            state.files = self._merge(state, state.files, files, Index.read(self.snapshots))
         state.aside, state.marks = self._merge_aside(state, files), files.marks or state.marks
         state.is_whole = not files.notes
         state.files_update = files.manifest or state.files_update
@@ -266,14 +259,14 @@ class Workspace:
             state.asides[checkpoint] = state.aside
         changed = []
         if previous != state.files:
-            changed = _differences(self.shelf.read_changes(previous), self.shelf.read_changes(state.files))
+            changed = _differences(self.snapshots.read_changes(previous), self.snapshots.read_changes(state.files))
         self._commit(state)
         return Snapshot([encode_path(path)[0] for path in changed], skipped, state.conversation is not None)
 
     def _merge_aside(self, state: State, answer: Answer) -> str | None:
         """An answer has all the ignored files, and git's state only if that has changed."""
         files = {path: entry for path, entry in answer.aside.items() if answer.has_git or not is_gits(path)}
-        before = self.shelf.read_changes(state.aside)
+        before = self.snapshots.read_changes(state.aside)
         gone = {path for path in before.keys() - files.keys() if answer.has_git or not is_gits(path)}
         return (
             self._merge(state, state.aside, Answer(answer.spool, files=files, deleted=gone), Index())
@@ -282,11 +275,11 @@ class Workspace:
         )
 
     def _merge(self, state: State, name: str | None, answer: Answer, index: Index) -> str | None:
-        before = self.shelf.read_changes(name)
-        after = merge(self.shelf, answer, before, index)
+        before = self.snapshots.read_changes(name)
+        after = merge(self.snapshots, answer, before, index)
         if len(after) > len(index) + 2 * MAX_CHANGED_FILES:
             raise TooLarge("the workspace has too many new files to save; add generated folders to .gitignore")
-        return self.shelf.write_changes(state, after) if _differences(before, after) else name
+        return self.snapshots.write_changes(state, after) if _differences(before, after) else name
 
 
 async def _ask_both(first: _Ask, second: _Ask, room: int) -> tuple[Answer, Answer]:

@@ -9,7 +9,7 @@ from pathlib import Path
 from pinfold.sandbox.guest.snapshots import archive
 from pinfold.sandbox.guest.snapshots.walk import open_folder
 from pinfold.sandbox.workspace.catalog import Catalog
-from pinfold.sandbox.workspace.shelf import Changes, Index, Shelf
+from pinfold.sandbox.workspace.snapshot_store import Changes, Index, SnapshotStore
 
 
 def remove_copy(root: Path, catalog: Catalog) -> None:
@@ -33,20 +33,20 @@ def _remove_from(folder: int, names: list[bytes]) -> None:
         os.close(folder)
 
 
-def give_up_start(shelf: Shelf) -> None:
+def give_up_start(snapshots: SnapshotStore) -> None:
     """Keeps the originals of the files that any saved turn has changed, and drops the other starting files."""
-    state, index = shelf.load(), Index.read(shelf)
+    state, index = snapshots.load(), Index.read(snapshots)
     if not state.has_base:
         return
     trees = {state.start, state.files, *(files for files, _ in state.checkpoints.values())}
     originals: Changes = {}
-    with open(shelf.folder / (name := shelf.new_name("pack")), "wb") as pack:
+    with open(snapshots.folder / (name := snapshots.new_name("pack")), "wb") as pack:
         pack.write(archive.OPENING)
-        for path in set().union(*map(shelf.read_changes, trees)):
+        for path in set().union(*map(snapshots.read_changes, trees)):
             if content := index.get(path):
                 originals[path] = content._replace(extents=[(name, pack.tell(), content.size)])
-                pack.writelines(shelf.chunks(content))
-    state.originals = shelf.write_changes(state, originals)
+                pack.writelines(snapshots.chunks(content))
+    state.originals = snapshots.write_changes(state, originals)
     state.has_base, state.start_given_up, state.archive_ids = False, True, {}
     state.files_manifest = state.files_update = None
-    shelf.commit(state)
+    snapshots.commit(state)

@@ -249,15 +249,15 @@ def test_only_the_workspace_is_kept_of_a_session_that_is_read_as_it_ends(rpc, da
 TOLD_TO_EXIT = """
 import os, signal, threading
 from pinfold.sandbox.link.client import GuestClient
-from pinfold.sandbox.workspace.shelf import Shelf
+from pinfold.sandbox.workspace.snapshot_store import SnapshotStore
 
-closed, commit, stay_connected = threading.Event(), Shelf.commit, GuestClient.stay_connected
+closed, commit, stay_connected = threading.Event(), SnapshotStore.commit, GuestClient.stay_connected
 
-def commit_slowly(shelf, state):
+def commit_slowly(snapshots, state):
     if state.restored:  # so there is a link
         os.kill(os.getpid(), signal.SIGTERM)
         closed.wait()
-    commit(shelf, state)
+    commit(snapshots, state)
 
 async def note_closing(*arguments):
     try:
@@ -265,7 +265,7 @@ async def note_closing(*arguments):
     finally:
         closed.set()
 
-Shelf.commit, GuestClient.stay_connected = commit_slowly, note_closing
+SnapshotStore.commit, GuestClient.stay_connected = commit_slowly, note_closing
 """
 
 

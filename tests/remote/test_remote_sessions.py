@@ -91,7 +91,7 @@ def test_an_engine_on_a_socket_is_found_to_be_remote_and_is_as_strict(far_daemon
     assert session.sh("grep -E 'CapBnd|NoNewPrivs' /proc/self/status | cut -f2") == "0000000000000000\n1\n"
     session.sh("touch ~/x ~/a/x /tmp/x /workspace/x")
     modes = dict(line.split() for line in session.sh("cut -d' ' -f2,4 /proc/mounts | cut -d, -f1").splitlines())
-    for path in ("/", "/data", "/etc/passwd", f"{layout.HOME}/a/b", layout.KIT, "/opt/pinfold/box"):
+    for path in ("/", "/data", "/etc/passwd", f"{layout.HOME}/a/b", layout.GUEST_BUNDLE, "/opt/pinfold/box"):
         assert modes[path] == "ro", path
 
 

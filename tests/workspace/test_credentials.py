@@ -39,10 +39,10 @@ async def test_they_stay_out_and_the_named_flags_bring_them(bench, has_git):
         assert b"DECOY" not in (session.store / "base").read_bytes()
     bench.write(session.root, {".env": "The agent's own would overwrite the user's.\n"})
     assert await session.changes() == {}
-    flags = shlex.split(session.workspace.shelf.load().warnings["credentials_found"].partition(", add ")[2])
+    flags = shlex.split(session.workspace.snapshots.load().warnings["credentials_found"].partition(", add ")[2])
     session = await bench.start(source, include=flags[1::2])
     assert bench.read(session.root) == bench.read(source)
-    assert session.workspace.shelf.load().warnings == {}
+    assert session.workspace.snapshots.load().warnings == {}
 
 
 async def test_a_file_that_becomes_a_key_or_untracked_leaves_the_next_copy(bench):

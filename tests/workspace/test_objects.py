@@ -147,7 +147,7 @@ async def test_a_repository_that_merely_lies_in_the_folder_runs_and_reads_nothin
         subprocess.run(["chown", "-R", "54322", inner], check=True)
         session = await bench.start(inner, ref="HEAD")
         assert not marker.exists()
-        assert "x stayed out" in session.workspace.shelf.load().warnings["content_unavailable"]
+        assert "x stayed out" in session.workspace.snapshots.load().warnings["content_unavailable"]
         subprocess.run(["chown", "-R", "0", inner], check=True)
     await bench.start(inner)
     assert marker.exists()

@@ -100,7 +100,7 @@ async def test_large_files_take_little_of_a_patch_unless_they_are_new(bench, mon
 
 
 async def test_a_process_of_its_own_makes_the_patch_and_passes_on_a_refusal(bench, monkeypatch):
-    monkeypatch.setattr("pinfold.sandbox.workspace.patch._APART_BYTES", 0)
+    monkeypatch.setattr("pinfold.sandbox.workspace.patch._SUBPROCESS_BYTES", 0)
     source = bench.folder({"text": LINES})
     session = await bench.start(source)
     bench.write(session.root, {"text": LINES + b"more\n", "binary": b"\0"})

@@ -68,7 +68,7 @@ async def test_what_setup_changed_stays_out_and_the_patch_still_applies(bench):
     shutil.rmtree(session.root / "d")
     made = {"lock": "setup\n", "a": "setup\n", "made": "m\n", "swap/inner": "i\n"}
     bench.write(session.root, made)
-    await session.workspace.restamp(session.jobs)
+    await session.workspace.reset_baseline(session.jobs)
     assert await session.changes() == {}
     bench.write(session.root, made)
     assert await session.changes() == {}
@@ -86,14 +86,14 @@ async def test_direct_mode_copies_no_git_and_tracks_in_place(bench):
     bench.write(session.root, {"old.log": "mine"})
     await session.workspace.capture(Source(session.root, WorkspaceSettings(mode="direct")), bench.cache)
     assert b".git/" not in (session.store / "base").read_bytes()
-    await session.workspace.restamp(session.jobs)
+    await session.workspace.reset_baseline(session.jobs)
     bench.write(session.root, {"kept.log": "2", ".gitignore": ""})
     assert await session.changes() == {"kept.log": "modified", ".gitignore": "modified"}
 
 
 async def test_an_edit_that_keeps_size_and_mtime_is_seen(bench):
     session = await bench.start(bench.folder({"a": "1"}))
-    await session.workspace.restamp(session.jobs)
+    await session.workspace.reset_baseline(session.jobs)
     before = (session.root / "a").stat()
     bench.write(session.root, {"a": "2"})
     os.utime(session.root / "a", ns=(before.st_atime_ns, before.st_mtime_ns))
@@ -104,7 +104,7 @@ async def test_settled_folders_that_move_go_and_return_are_seen(bench):
     session = await bench.start(bench.folder({"a/x": "1", "b/x": "2", "still/x": "3", "still/far": "4"}))
     root = session.root
     os.utime(root / "still/far", (0, 2**33 + 2**32))  # past what 64 bits of nanoseconds hold
-    await session.workspace.restamp(session.jobs)
+    await session.workspace.reset_baseline(session.jobs)
     for moves, changed in [
         ({}, []),
         ({"a": "c"}, ["a/x", "c/x"]),
@@ -173,7 +173,7 @@ async def test_what_cannot_be_saved_is_named_and_is_no_deletion(bench):
 async def test_a_tracked_file_that_no_patch_may_name_does_not_stop_the_saving(bench):
     edited, deleted = ".g\u200cit", ".gi\u200ct"  # only macOS takes these for .git
     session = await bench.start(bench.repository({edited: "1", deleted: "1", "a": "1"}))
-    await session.workspace.restamp(session.jobs)
+    await session.workspace.reset_baseline(session.jobs)
     bench.write(session.root, {edited: "2", "a": "2"})
     (session.root / deleted).unlink()
     snapshot = await session.snapshot("1")

@@ -206,7 +206,9 @@ class _Prober:
 
     def _mounts(self) -> list[str]:
         mount = {"source": str(self._decoys.folder / "shown"), "target": "/mnt/decoy"}
-        reached = self._ask(self._create("none", {"mounts": [mount]}), "writable", ["/mnt/decoy", "/usr", layout.KIT])
+        reached = self._ask(
+            self._create("none", {"mounts": [mount]}), "writable", ["/mnt/decoy", "/usr", layout.GUEST_BUNDLE]
+        )
         with suppress(InvalidParams):
             self._create("none", {"mounts": [{**mount, "source": str(self._state_files()[0].parent)}]})
             reached.append("the daemon's state can be mounted")

@@ -50,6 +50,8 @@ _NO_NAMESPACES = (
 
 
 class Bubblewrap(Backend):
+    """This machine's bubblewrap sandboxes: their launchers, sockets and cgroups."""
+
     name = "bubblewrap"
     shown_folders = (Path("/usr"),)
 

@@ -41,6 +41,8 @@ _BROKEN = (anyio.IncompleteRead, anyio.DelimiterNotFound, anyio.BrokenResourceEr
 
 
 class Docker(Backend):
+    """One engine: the client for it, what it can enforce, and whether it sees our files."""
+
     name = "docker"
 
     def __init__(self, owner: Owner) -> None:

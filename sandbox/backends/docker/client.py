@@ -15,6 +15,8 @@ _NEWEST_TESTED_API = "1.51"
 
 
 class Client(APIClient):
+    """The `docker` package's client, on connections that we dial."""
+
     _version: str
 
     def __init__(self, engine: Engine) -> None:

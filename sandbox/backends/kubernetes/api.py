@@ -32,6 +32,8 @@ class Refused(SandboxUnavailable):
 
 
 class Pods:
+    """The API server's calls on the pods of one namespace."""
+
     def __init__(self, settings: KubernetesSettings, credentials: Credentials) -> None:
         self.settings = settings
         self.server = credentials.server

@@ -31,6 +31,8 @@ _LOOK_SECONDS = 4  # well within an evicted pod's grace
 
 
 class Kubernetes(Backend):
+    """One namespace of a cluster, in which each sandbox is a pod."""
+
     name = "kubernetes"
     remote = True
 

@@ -23,6 +23,8 @@ _CONTROLS_AT_ONCE = 4  # each is a Python within the witness's memory
 
 
 class Witness:
+    """A pod that a sandbox must fail to reach before it counts as isolated."""
+
     def __init__(self, pods: "Pods", owner: str) -> None:
         self.name = f"witness-{secrets.token_hex(4)}"
         self.pod = pod_name(owner, self.name)

@@ -53,6 +53,8 @@ class _Channels(ByteStream):
 
 
 class ForwardedPort(_Channels):
+    """A pod's port as a byte stream, through the API server."""
+
     def __init__(self, socket: aiohttp.ClientWebSocketResponse) -> None:
         super().__init__(socket)
         self._unopened = {_PORT_DATA, _PORT_ERROR}

@@ -38,6 +38,8 @@ def describe(error: Exception) -> Json:
 
 
 class Channel:
+    """One call or relayed connection: what has come in, and how much may be sent."""
+
     task: loop.Task
 
     def __init__(self, link: Link, number: int) -> None:
@@ -106,6 +108,8 @@ class Channel:
 
 
 class Link:
+    """The open channels, and the frames that wait to be written. It outlasts each daemon."""
+
     def __init__(self, token: str, handlers: dict[str, Handler]) -> None:
         self._token = token
         self._handlers = handlers

@@ -33,6 +33,8 @@ _spared: set[tuple[int, float]] = set()  # what earlier turns left running
 
 
 class Agent:
+    """One process of the agent, with the output that the daemon has not yet acknowledged."""
+
     def __init__(self, request: Json) -> None:
         self.generation: int = request["generation"]
         self._spool_limit: int = request["spoolBytes"]

@@ -59,6 +59,8 @@ _first_oom_score = b""
 
 
 class Child:
+    """A process that the guest has started, until it is reaped."""
+
     def __init__(self, pid: int, lineage: int) -> None:
         self.pid = pid
         self.lineage = lineage

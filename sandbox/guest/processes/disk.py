@@ -23,6 +23,8 @@ _CHEAP_SECONDS = 0.02
 
 
 class Meter:
+    """What the writable folders held at first, and what has been added since."""
+
     def __init__(self, roots: list[str], mounts: list[str], limit: int) -> None:
         """The `mounts` are not counted where they lie under a root."""
         self._roots = [os.fsencode(root) for root in roots]

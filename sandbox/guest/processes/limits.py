@@ -24,6 +24,8 @@ _keeper: Keeper
 
 
 class Keeper:
+    """Watches whether processes are at work, and measures the disk when they may have filled it."""
+
     def __init__(self, meter: Meter) -> None:
         self.meter = meter
         self.changed = loop.Signal()

@@ -27,6 +27,8 @@ _COMMAND_BYTES_IN_ALL = 512 * 1024
 
 
 class Process:
+    """One process, as /proc shows it at this moment."""
+
     def __init__(self, pid: int) -> None:
         head, _, tail = _read(pid, "stat").rpartition(b") ")
         fields = tail.split()

@@ -24,6 +24,8 @@ _BETWEEN = b"\0/\0"  # no path is a slash
 
 
 class GitWatch:
+    """What the last job knew of git's state, and what this one finds."""
+
     def __init__(self, request: dict[str, Any], sections: dict[bytes, bytes], scope: Scope) -> None:
         self._scope = scope
         self._marks = sections.get(MARKS, _BETWEEN * 3)

@@ -18,6 +18,8 @@ def folder_mark(path: bytes, status: os.stat_result) -> bytes:
 
 
 class Overlay:
+    """The names that have been written to in each folder that a walk visits."""
+
     def __init__(self, layers: str, *, with_setup: bool) -> None:
         """`with_setup`: a saved set-up's files count as touched. Before it is taken up, they count as the start."""
         paths = {name: os.fsencode(f"{layers}/{name}") for name in os.listdir(layers)}

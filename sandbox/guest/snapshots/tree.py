@@ -68,7 +68,7 @@ class _Tree:
 
         for folder in self._folders():
             self.ignored_work.note(folder)
-            if job == "restamp" and request["fingerprint"]:
+            if job == "reset_baseline" and request["fingerprint"]:
                 self.git.ignored.update(folder.prefix + name for name in folder.ignored)
             if folder.files:
                 self._compare(folder, take_listing(folder.prefix))
@@ -207,8 +207,8 @@ def _restore(request: dict[str, Any], source: BinaryIO, sink: BinaryIO) -> None:
     _finish(sink, tree, MANIFEST, tree.listings())
 
 
-def _restamp(request: dict[str, Any], source: BinaryIO, sink: BinaryIO) -> None:
-    tree = _Tree(request, source, "restamp")
+def _reset_baseline(request: dict[str, Any], source: BinaryIO, sink: BinaryIO) -> None:
+    tree = _Tree(request, source, "reset_baseline")
     if request["fingerprint"]:
         # The daemon has no copy of these, so it could not tell a file written again from one that was changed.
         for path in tree.changed:
@@ -331,6 +331,6 @@ def _send_changed(tree: _Tree, sink: BinaryIO, room: int, slots: int) -> int:
 JOBS: dict[str, Callable[[dict[str, Any], BinaryIO, BinaryIO], None]] = {
     "unpack": _unpack,
     "restore": _restore,
-    "restamp": _restamp,
+    "reset_baseline": _reset_baseline,
     "snapshot": _snapshot,
 }

@@ -86,6 +86,8 @@ class Scope:
 
 
 class Folder:
+    """One folder of a walk, with its entries sorted into those that count and the ignored ones."""
+
     def __init__(self, fd: int, prefix: bytes) -> None:
         self.fd = fd  # open until the walk moves on
         self.prefix = prefix  # empty, or with a final slash
@@ -94,6 +96,8 @@ class Folder:
 
 
 class Walk:
+    """One pass over a tree, and what it could not see."""
+
     def __init__(
         self,
         scope: Scope,

@@ -25,6 +25,8 @@ class _File(NamedTuple):
 
 
 class CommitFiles:
+    """Writes the files of one commit, as git would check them out."""
+
     def __init__(self, git_dir: GitDir, filtering: Filtering, writer: BaseWriter) -> None:
         self._git_dir, self._filtering, self._writer = git_dir, filtering, writer
         self._repository, self._prefix = git_dir.repository, git_dir.prefix

@@ -33,6 +33,8 @@ class Lacking(Exception):
 
 
 class Filter:
+    """Answers git's requests to clean and smudge, from the table of known content."""
+
     def __init__(self, folder: Path, kind: str, name: str) -> None:
         self._folder, self._kind, self._name = folder, kind, name
         self._git_dir = folder.parents[1]

@@ -13,7 +13,7 @@ from anyio.from_thread import check_cancelled
 from pinfold.contract.errors import InternalError, PinfoldError, error_from_wire, error_to_wire
 
 
-def run_apart(module: str, *arguments: str) -> None:
+def run_in_subprocess(module: str, *arguments: str) -> None:
     """Runs a module that calls `serve`. Blocks, and also when it is cancelled returns only once the work has ended."""
     with subprocess.Popen(
         [sys.executable, "-P", "-m", module, *arguments],

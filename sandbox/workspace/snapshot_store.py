@@ -38,7 +38,7 @@ class Content(NamedTuple):
     kind: bytes
     size: int
     digest: str  # empty for a starting file
-    extents: list[tuple[str, int, int]]  # file on the shelf, offset, length
+    extents: list[tuple[str, int, int]]  # file in the snapshot store, offset, length
 
 
 Changes = dict[bytes, Content | None]
@@ -47,7 +47,7 @@ Changes = dict[bytes, Content | None]
 
 @dataclass
 class State:
-    """Strings name files on the shelf; None stands for an empty one."""
+    """Strings name files in the snapshot store; None stands for an empty one."""
 
     has_base: bool = False
     object_format: str = "sha1"
@@ -117,7 +117,9 @@ def sync(path: Path) -> None:
         os.close(descriptor)
 
 
-class Shelf:
+class SnapshotStore:
+    """One session's starting files, saved changes and patches, and the state that names them."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
 
@@ -277,13 +279,13 @@ class Index:
             file.write(cls._COUNT.pack(count))
 
     @classmethod
-    def read(cls, shelf: Shelf) -> "Index":
+    def read(cls, snapshots: SnapshotStore) -> "Index":
         try:
-            return cls((shelf.folder / INDEX).read_bytes(), shelf.base_bytes())
+            return cls((snapshots.folder / INDEX).read_bytes(), snapshots.base_bytes())
         except FileNotFoundError:
             return cls()
         except (ValueError, OverflowError, struct.error):
-            raise InternalError(f"{shelf.folder / INDEX} is damaged; delete the session") from None
+            raise InternalError(f"{snapshots.folder / INDEX} is damaged; delete the session") from None
 
     def __len__(self) -> int:
         return len(self._paths)
