@@ -42,5 +42,5 @@ def test_the_examples_run(blocks, make_daemon, model, tmp_path):
 
 
 def test_every_reason_is_explained():
-    table = (Path(__file__).parents[2] / "docs/steering.md").read_text().partition("## Why it ended")[2]
+    table = (Path(__file__).parents[3] / "docs/steering.md").read_text().partition("## Why it ended")[2]
     assert sorted(re.findall(r"^\| `(\w+)` \|", table, re.M)) == sorted(get_args(Reason))

@@ -1,6 +1,6 @@
 """Every format that was ever released still opens. `formats/N` is a state folder as format N wrote it.
 
-For a new format, add its folder with `PYTHONPATH=tests python tests/storage/test_formats.py`; never change an old one.
+For a new format, add its folder by running this file with `PYTHONPATH=tests`; never change an old one.
 """
 
 import json
