@@ -45,6 +45,8 @@ def build_branch(
 
 
 class _Builder:
+    """One branch in the making, and which of the agent's commits it has so far."""
+
     def __init__(
         self, checkout: Checkout, objects: Objects, work: Work, start: str | None, options: BranchOptions
     ) -> None:

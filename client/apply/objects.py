@@ -33,6 +33,8 @@ Edits = dict[bytes, Entry | None]
 
 
 class Objects:
+    """A scratch repository that holds the agent's objects and the new commits."""
+
     def __init__(self, checkout: Checkout, place: Path) -> None:
         self._checkout, self.place = checkout, place
         (place / "objects/info").mkdir(parents=True)

@@ -44,6 +44,8 @@ class _Step(NamedTuple):
 
 
 class Stage:
+    """The folder in which an apply keeps its drafts and its journal until it is done."""
+
     def __init__(self, folder: Folder) -> None:
         self._folder = folder
         self._place = Path(os.fsdecode(folder.root), STAGE)

@@ -24,6 +24,8 @@ def is_in_operation(checkout: Checkout) -> bool:
 
 
 class StartTree:
+    """The start commit's files at the paths that a branch may change."""
+
     def __init__(
         self, checkout: Checkout, objects: Objects, work: Work, commit: str | None, paths: Collection[bytes]
     ) -> None:

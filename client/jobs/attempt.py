@@ -49,6 +49,8 @@ class Shared:
 
 
 class Attempt:
+    """One agent's sessions in a job, and its result so far."""
+
     def __init__(self, shared: Shared, kind: str, number: int) -> None:
         self._shared = shared
         self._client, self._plan, self._halt = shared.client, shared.plan, shared.halt
