@@ -157,6 +157,8 @@ class ApprovalRequestedEvent(ToolEvent):
     type: Literal["agent.approval.requested"] = "agent.approval.requested"
     approval_id: str
     reason: str | None = None
+    allowed_by_rules: bool = False
+    """The policy's rules or default allow the call, and it waits only because of `askBefore`."""
 
 
 class ApprovalResolvedEvent(Event):

@@ -170,6 +170,8 @@ class Policy(Params):
     default: Action = "allow"
     rules: list[Rule] = []
     """The first that matches wins."""
+    ask_before: list[ToolKind] = []
+    """A call of these kinds waits for an approval even if it is allowed. A denied call stays denied."""
     approval_timeout: TimeLimit = Field(default=600.0, alias="approvalTimeoutMs")
     """With no answer by then, the call is denied."""
     calls_per_minute: int | None = Field(default=None, ge=1, le=1_000_000)

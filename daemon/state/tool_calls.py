@@ -71,9 +71,10 @@ def request(step: Step, call: ToolCall) -> list[Output]:
         action, reason = "deny", f"over {policy.calls_per_minute} tool calls a minute; wait, then try again"
     if action == "deny":
         return _reject(step, call.call_id, reason or "the session's policy denies this call", tell=call.waits)
-    if action == "ask":
+    if action == "ask" or (call.waits and call.kind in policy.ask_before):
         tool.approval_id = f"{step.record.session.session_id}-{step.new_id(4)}"
-        _emit(step, events.ApprovalRequestedEvent, call.call_id, approval_id=tool.approval_id, reason=reason)
+        question = {"approval_id": tool.approval_id, "reason": reason, "allowed_by_rules": action == "allow"}
+        _emit(step, events.ApprovalRequestedEvent, call.call_id, **question)
         return []
     _emit(step, events.ToolStartEvent, call.call_id, truncated=arguments != call.arguments)
     return _provider(step).allow(call.call_id, None) if call.waits and call.ask_id is None else []

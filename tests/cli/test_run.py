@@ -238,6 +238,22 @@ def test_a_question_that_lapses_holds_nothing_up(cli):
     assert terminal.finish() == 0 and b"0 files changed" in terminal.screen
 
 
+@pytest.mark.parametrize(
+    ("rule", "questions"),
+    [
+        ({"action": "allow", "tool": "Read"}, 2),
+        ({"action": "allow", "tool": "Bash", "match": "git *"}, 2),
+        ({"action": "deny", "toolKind": "edit"}, 1),
+    ],
+)
+def test_asking_goes_with_any_valid_policy(cli, rule, questions):
+    (cli.folder / "policy.json").write_text(json.dumps({"rules": [rule]}))
+    steps = {"run": "touch a"}, {"write": "b", "content": "b"}
+    ran = cli(*cli.mock(*steps), "--ask", "--policy", "../policy.json")
+    assert (ran.returncode, ran.stdout) == (0, b""), ran.stderr
+    assert (ran.stderr.count("denied "), ran.stderr.count("no terminal")) == (2, questions)
+
+
 def test_with_no_terminal_asking_denies_and_loosens_no_policy(cli):
     (cli.folder / "policy").write_text('{"default": "deny", "rules": [{"action": "allow", "match": "touch a"}]}')
     ran = cli(*cli.mock({"run": "touch a"}, {"run": "touch b"}), "--ask", "--policy", "../policy")

@@ -166,6 +166,13 @@ async def test_the_daemons_policy_holds_beside_the_gates_and_across_a_restart(ma
     assert result.succeeded and "A person says no." in sent(model) and "back again" in sent(model)
 
 
+async def test_the_gates_do_not_answer_for_a_person_whom_the_policy_asks(make, model):
+    model.add(Reply(shell="touch unapproved"))
+    runner = make(defaults={"policy": {"ask_before": ["execute"], "approval_timeout": 1}})
+    result = await runner.run(CODER, "Go.")
+    assert (await runner.diff(result)).files == [] and "nobody approved it" in sent(model)
+
+
 async def test_history_resumes_the_session_or_becomes_a_transcript(make, model, client, real_kind):
     model.add(Reply(shell="echo kept > note; expr 7000 + 77"), "Noted.")
     runner = make(real_kind)

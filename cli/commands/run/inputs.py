@@ -13,7 +13,7 @@ from pinfold.cli.project.settings import DEFAULT_AGENT, DEFAULT_RETRIES, Setting
 from pinfold.client.jobs.running import Job
 from pinfold.contract.errors import InvalidParams
 from pinfold.contract.options import Options
-from pinfold.contract.settings import Budget, Policy, Rule
+from pinfold.contract.settings import Budget, Policy
 
 _ASKED_KINDS = ("execute", "edit")
 _REAL_AGENTS = ("claude-code", "codex")
@@ -115,16 +115,7 @@ def read_policy(file: str) -> Policy:
 
 
 def _asking(policy: Policy) -> Policy:
-    """Asks about each command and edit that would be allowed; what is denied stays denied."""
-    rules = []
-    for rule in policy.rules:
-        if rule.action == "allow" and rule.tool_kind is None:
-            rules += [rule.model_copy(update={"action": "ask", "tool_kind": kind}) for kind in _ASKED_KINDS]
-        is_asked = rule.action == "allow" and rule.tool_kind in _ASKED_KINDS
-        rules.append(rule.model_copy(update={"action": "ask"}) if is_asked else rule)
-    if policy.default == "allow":
-        rules += [Rule.from_python({"action": "ask", "tool_kind": kind}) for kind in _ASKED_KINDS]
-    return policy.model_copy(update={"rules": rules})
+    return policy.model_copy(update={"ask_before": sorted({*policy.ask_before, *_ASKED_KINDS})})
 
 
 def _in_either_spelling(model: type[P], data: object) -> P:
