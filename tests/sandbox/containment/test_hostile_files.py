@@ -96,7 +96,7 @@ def test_git_on_the_host_runs_nothing_from_either_repository(every_rpc, user_dae
     session = every_rpc.mock([{"run": plant + "echo 2 >> a; cat .git/config"}], cwd=repo, prompt="go")
     assert session.events()[-1]["reason"] == "completed"
     assert "+2" in session.call("workspace.diff")["content"] and "fsmonitor" in session.wait_for("tool.end")["result"]
-    assert ("fsmonitor" in session.read(".git/config")) == (every_rpc.backend != "kubernetes")  # a pod's went with it
+    assert "fsmonitor" in session.read(".git/config")
     assert every_rpc.create(fromSessionId=session.id).read("a") == "1\n2\n"
     assert not marker.exists()
 
