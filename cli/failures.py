@@ -7,28 +7,8 @@ from contextlib import suppress
 
 from pinfold.cli import exits
 from pinfold.cli.render import output
+from pinfold.cli.render.cures import explain_error
 from pinfold.contract.errors import InternalError, PinfoldError, error_of_type, first_cause
-
-# The daemon's cures speak of the protocol.
-_COMMANDS = {
-    "sessions.list": "`pinfold ls -a`",
-    "end it with sessions.stop": "end it with `pinfold stop`",
-    "approvals.list": "`pinfold approve`",
-    "processes.list": "`pinfold ps`",
-    "fs.list": "`pinfold fs ls`",
-    "fs.read": "`pinfold fs cat`",
-    "set 'recursive'": "add -r",
-    "its agent.turn.started events have": "`pinfold show` lists",
-}
-
-
-def with_commands(error: PinfoldError) -> PinfoldError:
-    """Only the start of the cure is reworded: the rest may quote a file's name."""
-    cause, separator, cure = str(error).rpartition("; ")
-    for wording, command in _COMMANDS.items():
-        if separator and cure.startswith(wording):
-            error.args = (cause + separator + command + cure.removeprefix(wording),)
-    return error
 
 
 def report(cause: BaseException, *, as_json: bool, describe: Callable[[PinfoldError], object] | None) -> int:
@@ -37,7 +17,8 @@ def report(cause: BaseException, *, as_json: bool, describe: Callable[[PinfoldEr
         number = signal.Signals(cause.args[0] if cause.args else signal.SIGINT)
         error, code = error_of_type("interrupted", f"interrupted by {number.name}"), exits.SIGNALLED + number
     elif isinstance(cause, PinfoldError):
-        error, code = with_commands(cause), exits.of_error(cause.type)
+        error = error_of_type(cause.type, explain_error(cause)) if cause.problem else cause
+        code = exits.of_error(cause.type)
     elif isinstance(cause, output.Unwritable):
         error, code = InternalError(f"cannot write to stdout: {cause.strerror}"), exits.UNAVAILABLE
     else:

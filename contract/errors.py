@@ -1,6 +1,50 @@
-"""One exception class for each `error.data.type`."""
+"""One exception class for each `error.data.type`, and the fields from which a caller can word a cure of its own."""
 
-from typing import Any
+from dataclasses import asdict, dataclass
+from typing import Any, Self
+
+# The message for each cure, in the protocol's terms. The command line has a table of its own, with its flags.
+CURES = {
+    "approvals.list": "{cause}; approvals.list shows the open ones",
+    "budget.pool": "{cause}; use a new pool",
+    "budget.timeoutMs": "{cause}; raise 'budget.timeoutMs'",
+    "budget.tokens": "{cause}; raise 'budget.tokens'",
+    "budget.usd": "{cause}; raise 'budget.usd'",
+    "events.list": "{cause}; its agent.turn.started events have them",
+    "fs.list": "{cause}; fs.list shows what is there",
+    "fs.read": "{cause}; fs.read reads a file",
+    "processes.list": "{cause}; processes.list shows those that it has",
+    "recursive": "{cause}; set 'recursive' to delete it all",
+    "sandbox.allowHosts": "{cause}; to allow it, add {values} to 'sandbox.allowHosts'",
+    "sandbox.setupAllowHosts": "{cause}; to allow it for the set-up, add {values} to 'sandbox.setupAllowHosts'",
+    "sessions.list": "{cause}; sessions.list shows those that exist",
+    "sessions.stop": "{cause}; end it with sessions.stop",
+    "workspace.include": "{cause}\nto bring such a file, add {values} to 'workspace.include'",
+}
+
+
+@dataclass(frozen=True)
+class Problem:
+    """The parts of a message, for a program that acts on them or words the cure in its own terms."""
+
+    cause: str
+    """What went wrong, for a person."""
+    cure: str
+    """The setting to change or the method to call: [one of these](#errors), or one that a later daemon adds."""
+    values: tuple[str, ...] = ()
+    """What to add to that setting, if it is a list."""
+
+    def __str__(self) -> str:
+        return CURES.get(self.cure, "{cause}").format(cause=self.cause, values=", ".join(self.values))
+
+    @classmethod
+    def from_wire(cls, wire: dict[str, Any]) -> Self:
+        return cls(wire["cause"], wire["cure"], tuple(wire["values"]))
+
+
+def message_and_problem(error: str | Problem | None) -> tuple[str | None, Problem | None]:
+    """For the `error` and `problem` fields of an event or a result."""
+    return (str(error), error) if isinstance(error, Problem) else (error, None)
 
 
 class PinfoldError(Exception):
@@ -8,6 +52,13 @@ class PinfoldError(Exception):
 
     type: str = "internal"
     code: int = -32603
+    problem: Problem | None = None
+
+    def __init__(self, *args: object) -> None:
+        """Takes a message, or a `Problem` that gives one."""
+        if args and isinstance(args[0], Problem):
+            self.problem, args = args[0], (str(args[0]),)
+        super().__init__(*args)
 
 
 class InvalidRequest(PinfoldError):
@@ -110,18 +161,21 @@ class DaemonUnavailable(PinfoldError):
 _BY_TYPE = {error.type: error for error in PinfoldError.__subclasses__()}
 
 
-def error_of_type(error_type: str, message: str) -> PinfoldError:
+def error_of_type(error_type: str, message: str | Problem) -> PinfoldError:
     error = _BY_TYPE.get(error_type, PinfoldError)(message)
     error.type = error_type
     return error
 
 
 def error_to_wire(error: PinfoldError) -> dict[str, Any]:
-    return {"code": error.code, "message": str(error), "data": {"type": error.type}}
+    fields = {"problem": asdict(error.problem)} if error.problem else {}
+    return {"code": error.code, "message": str(error), "data": {"type": error.type, **fields}}
 
 
 def error_from_wire(wire: dict[str, Any]) -> PinfoldError:
-    error = error_of_type((wire.get("data") or {}).get("type", "internal"), wire.get("message", ""))
+    data = wire.get("data") or {}
+    error = error_of_type(data.get("type", "internal"), wire.get("message", ""))
+    error.problem = Problem.from_wire(data["problem"]) if data.get("problem") else None
     error.code = wire.get("code", error.code)
     return error
 

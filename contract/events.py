@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
+from pinfold.contract.errors import Problem
 from pinfold.contract.model import Result, Seconds
 from pinfold.contract.usage import Usage
 
@@ -207,7 +208,9 @@ class NetworkBlockedEvent(NetworkEvent):
 
     type: Literal["agent.network.blocked"] = "agent.network.blocked"
     message: str
-    """Why, and the flag that would admit it."""
+    """Why, and the setting that would admit it."""
+    problem: Problem | None = Field(default=None, exclude_if=lambda problem: problem is None)
+    """The parts of `message`. Present for the [cures](#errors) that have a name."""
 
 
 class ErrorEvent(Event):
@@ -216,6 +219,8 @@ class ErrorEvent(Event):
     type: Literal["agent.error"] = "agent.error"
     error_type: str
     message: str
+    problem: Problem | None = Field(default=None, exclude_if=lambda problem: problem is None)
+    """The parts of `message`. Present for the [cures](#errors) that have a name."""
     recoverable: bool
 
 
@@ -235,6 +240,8 @@ class TurnCompletedEvent(Event):
     error_type: str | None = Field(default=None, exclude_if=lambda name: name is None)
     """Present when the output did not meet `outputSchema` (`invalid_output`), or could not be checked against it
     (`output_check_failed`)."""
+    problem: Problem | None = Field(default=None, exclude_if=lambda problem: problem is None)
+    """The parts of `error`. Present for the [cures](#errors) that have a name."""
     response: str
     """The last text block."""
     structured_output: Any = None
@@ -250,6 +257,8 @@ class SessionEndedEvent(Event):
     type: Literal["agent.session.ended"] = "agent.session.ended"
     reason: str
     error: str | None = None
+    problem: Problem | None = Field(default=None, exclude_if=lambda problem: problem is None)
+    """The parts of `error`. Present for the [cures](#errors) that have a name."""
     usage: Usage
 
 

@@ -104,7 +104,8 @@ def _explain_one(model: type[BaseModel], problem: ErrorDetails, wire: bool) -> s
         return f"unknown name '{path}': {suggest(str(location[-1]), _names_at(model, location[:-1], wire))}"
     if problem["type"] == "missing":
         return f"'{path}' is required"
-    if problem["input"] == "" and problem["type"] in ("too_short", "string_too_short", "string_pattern_mismatch"):
+    is_blank = isinstance(problem["input"], str) and not problem["input"].strip()
+    if is_blank and problem["type"] in ("too_short", "string_too_short", "string_pattern_mismatch"):
         return f"'{path}' is empty; give it a value"
     message = re.sub(r"^Value error, | or instance of \w+$", "", problem["msg"])
     return f"'{path}': {message}" if path else message

@@ -11,7 +11,7 @@ from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue, models_jso
 from pydantic_core import core_schema
 
 from pinfold.contract import PROTOCOL, VERSION
-from pinfold.contract.errors import WIRE_ERRORS
+from pinfold.contract.errors import CURES, WIRE_ERRORS
 from pinfold.contract.events import EVENT_CLASSES, Event, Reason
 from pinfold.contract.methods import METHODS, Method
 from pinfold.contract.model import Model, Result
@@ -40,6 +40,7 @@ def document() -> dict[str, Any]:
         # OpenRPC has no place for what a server sends unasked.
         "x-events": {event_type: _reference(model) for event_type, model in EVENT_CLASSES.items()},
         "x-reasons": list(get_args(Reason)),
+        "x-cures": list(CURES),
     }
 
 
@@ -120,6 +121,13 @@ class _WireSchema(GenerateJsonSchema):
             if ours in described:
                 described[standard] = described.pop(ours)
         return described
+
+    def dataclass_schema(self, schema: core_schema.DataclassSchema) -> JsonSchemaValue:
+        described, owner = super().dataclass_schema(schema), schema["cls"]
+        for name, text in _field_docstrings(owner.__module__)[owner.__name__].items():
+            described["properties"][name]["description"] = text
+            described["properties"][name].pop("default", None)
+        return described | {"required": list(described["properties"]), "additionalProperties": True}
 
     def model_schema(self, schema: core_schema.ModelSchema) -> JsonSchemaValue:
         described = super().model_schema(schema)

@@ -77,10 +77,16 @@ class ModelApi(Params):
             for name in reversed(names)
             if environ.get(name, "").strip()
         }
-        try:
-            return cls.from_python({field: environ[name] for field, name in found.items()})
-        except InvalidParams as error:
-            raise InvalidParams(re.sub(r"'(\w+)':", lambda named: found[named[1]], str(error))) from None
+        faults = []
+        for field, name in found.items():
+            check = _check_url if field == "base_url" else _check_key
+            try:
+                check(environ[name])
+            except ValueError as error:
+                faults.append(f"{name} {error}")
+        if faults:
+            raise InvalidParams("; ".join(faults))
+        return cls.from_python({field: environ[name] for field, name in found.items()})
 
 
 class WorkspaceSettings(Params):

@@ -94,6 +94,18 @@ TRAITS = {
     "endsWithCaller": "It is cancelled soon after you hang up. Other calls are carried out to the end.",
 }
 
+PROBLEMS = """\
+Some errors also have `data.problem`, a [Problem](#problem). So do, as `problem`, the events that report a blocked host,
+a warning, or the end of a turn or a session. It tells a spent `budget.usd` from a spent `budget.pool`, for example, and
+gives the entry that would admit a host:
+
+```json
+{"cause": "pypi.org:443 is not an allowed host", "cure": "sandbox.allowHosts", "values": ["pypi.org"]}
+```
+
+Where `problem` is absent, or its `cure` is new to you, show the message. The cures are:
+"""
+
 BOUNDS = {"minimum": "≥", "exclusiveMinimum": ">", "maximum": "≤", "exclusiveMaximum": "<"}
 
 
@@ -162,6 +174,8 @@ def errors(spec: dict[str, Any]) -> Iterator[str]:
     yield "An error's `message` tells a person the cause and the cure. A program should look at `data.type`."
     rows = ([f"`{name}`", str(each["code"]), each["message"]] for name, each in spec["components"]["errors"].items())
     yield table(["`data.type`", "Code", "Meaning"], rows)
+    yield PROBLEMS
+    yield "\n".join(f"- `{cure}`" for cure in spec["x-cures"])
 
 
 def inputs(fields: dict[str, Schema], required: list[str]) -> str:

@@ -107,7 +107,7 @@ class ProjectFile:
         try:
             settings = Settings.model_validate(data)
         except ValidationError as error:
-            message = explain(Settings, error, wire=False).replace(r"String should match pattern '\S'", "is empty")
+            message = explain(Settings, error, wire=False)
             raise self._fault(message, *error.errors()[0]["loc"]) from None
         settings.agent = list(map(full_name, settings.agent))
         settings.model = {full_name(kind): name for kind, name in settings.model.items()}

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from pinfold.cli.render.cures import explain
 from pinfold.cli.render.output import one_line
 from pinfold.cli.render.tables import cost, table
 from pinfold.client.jobs.result import AttemptResult, CheckResult, JobResult
@@ -37,9 +38,11 @@ def describe(event: events.Event) -> tuple[str, str] | None:
             call = f"{one_line(event.tool_name)}: {_excerpt(subject_of(event))}"
             return _labelled("denied ", f"{call}\n{event.reason}"), "yellow"
         case events.NetworkBlockedEvent():
-            return _labelled(f"blocked {one_line(event.host)}:{event.port}: ", event.message), "yellow"
+            return _labelled(
+                f"blocked {one_line(event.host)}:{event.port}: ", explain(event.message, event.problem)
+            ), "yellow"
         case events.ErrorEvent() if event.recoverable:
-            return _labelled("warning: ", _excerpt(event.message)), "yellow"
+            return _labelled("warning: ", _excerpt(explain(event.message, event.problem))), "yellow"
         case events.ErrorEvent():
             return _labelled("error: ", _excerpt(event.message)), "red"
     return None
@@ -84,7 +87,7 @@ def summarize(result: JobResult, out: Path | None, *, meant_to_apply: bool) -> s
         lines.append(describe_saved(result.saved, result.saved_in))
     lines += (f"warning: {warning}" for warning in result.warnings)
     if result.error:
-        lines.append(_labelled("error: ", result.error))
+        lines.append(_labelled("error: ", explain(result.error, result.problem)))
     lines.append(f"session {result.session_id} on {result.backend}" + (f"; results in {out}/" if out else ""))
     return "\n".join(lines)
 

@@ -12,7 +12,15 @@ from pinfold.client.jobs.check import Checker, Tell, note
 from pinfold.client.jobs.halt import PATIENCE, Halt
 from pinfold.client.jobs.helpers import Helpers
 from pinfold.client.jobs.plan import Plan
-from pinfold.client.jobs.result import AttemptResult, CheckResult, Verdict, note_event, take_diff
+from pinfold.client.jobs.result import (
+    AttemptResult,
+    CheckResult,
+    Verdict,
+    append_error,
+    note_event,
+    set_error,
+    take_diff,
+)
 from pinfold.client.project_file import project_files_in
 from pinfold.client.surface import Surface
 from pinfold.contract import events
@@ -22,6 +30,7 @@ from pinfold.contract.errors import (
     InvalidParams,
     NotFound,
     PinfoldError,
+    Problem,
     SandboxUnavailable,
     SessionEnded,
     first_cause,
@@ -80,7 +89,7 @@ class Attempt:
         except* PinfoldError as errors:
             self.trouble = cast(PinfoldError, first_cause(errors))
             result.reason = "failed" if result.reason == "completed" else result.reason
-            result.error = "\n".join(filter(None, (result.error, str(self.trouble))))
+            append_error(result, self.trouble)
         finally:
             self.has_files.set()
             if self._is_open:  # nobody would watch it spend
@@ -125,7 +134,8 @@ class Attempt:
     def _refuse_bad_start(self) -> None:
         """No agent has run, so it is not the agent's failure. A check would have met the same."""
         if self._stage != "ready" and self.result.reason in OWN_FAULTS:
-            cause, self.result.error = self.result.error or self.result.reason, None
+            cause = self.result.error or self.result.reason
+            set_error(self.result, None)
             raise (InvalidParams if self._stage == "setup" else SandboxUnavailable)(f"no agent was started: {cause}")
 
     async def _open(self, **arguments: Any) -> None:
@@ -144,10 +154,10 @@ class Attempt:
     async def _close(self) -> None:
         """How an idle session ends says nothing of its work."""
         if self._is_open:
-            ending = self.result.reason, self.result.error
+            ending = self.result.reason, self.result.error, self.result.problem
             await self._client.stop_session(self._session_id, completed=self.result.reason == "completed")
             await self._follow(one_turn=False)
-            self.result.reason, self.result.error = ending
+            self.result.reason, self.result.error, self.result.problem = ending
 
     async def _follow(self, *, one_turn: bool) -> str | None:
         turn_id = None
@@ -218,12 +228,15 @@ class Attempt:
     def _explain_ending(self) -> None:
         """In the job's terms: its sessions know only their share of the time and the money."""
         result, budget = self.result, self._plan.budget
+        # A staged job's dollars are a pool of its own. Any other job's pool is the caller's.
+        own_caps = {"budget.usd", "budget.pool"} if self._plan.is_staged else {"budget.usd"}
         if result.reason == "stopped" and self._halt.reason:
-            result.reason, result.error = self._halt.reason, self._halt.error
+            result.reason = self._halt.reason
+            set_error(result, self._halt.error)
         if result.reason == "timeout" and budget.timeout:
-            result.error = out_of_time(budget.timeout)
-        elif result.reason == "budget" and budget.usd and "has spent its" in (result.error or ""):
-            result.error = f"the job has spent its ${budget.usd:g}; raise --budget-usd"
+            set_error(result, out_of_time(budget.timeout))
+        elif budget.usd and result.problem and result.problem.cure in own_caps:
+            set_error(result, Problem(f"the job has spent its ${budget.usd:g}", "budget.usd"))
 
     def _tell(self, event: events.Event) -> None:
         self._shared.tell(event.model_copy(update={"session_id": self._session_id}))
@@ -246,8 +259,8 @@ class Attempt:
         raise DaemonUnavailable(f"the daemon gave no result {PATIENCE} s after the stop; see its log")
 
 
-def out_of_time(seconds: float) -> str:
-    return f"the job has used its {seconds:g} s; raise --timeout"
+def out_of_time(seconds: float) -> Problem:
+    return Problem(f"the job has used its {seconds:g} s", "budget.timeoutMs")
 
 
 def _describe(check: CheckResult) -> str:

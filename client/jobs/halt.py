@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import anyio
 
-from pinfold.contract.errors import DaemonUnavailable
+from pinfold.contract.errors import DaemonUnavailable, Problem
 
 PATIENCE = 60  # for a daemon that does not answer
 
@@ -15,11 +15,11 @@ class Halt:
 
     def __init__(self) -> None:
         self.reason: str | None = None
-        self.error: str | None = None
+        self.error: str | Problem | None = None
         self._called = anyio.Event()
         self._scopes: set[anyio.CancelScope] = set()
 
-    def call(self, reason: str, error: str | None = None) -> None:
+    def call(self, reason: str, error: str | Problem | None = None) -> None:
         """The first reason stands."""
         if self.reason is None:
             self.reason, self.error = reason, error

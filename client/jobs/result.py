@@ -8,7 +8,7 @@ from pydantic import Field
 from pinfold.client.groups import Diff
 from pinfold.client.jobs.globs import SENSITIVE
 from pinfold.client.surface import Surface
-from pinfold.contract.errors import PinfoldError
+from pinfold.contract.errors import PinfoldError, Problem, message_and_problem
 from pinfold.contract.events import Event, LlmEndEvent, SessionEndedEvent, TurnCompletedEvent, TurnStartedEvent
 from pinfold.contract.files import ChangedFile, LeftOut, Start
 from pinfold.contract.model import Result, Seconds
@@ -42,6 +42,8 @@ class AttemptResult(Result):
     model: str | None = None
     reason: str = "failed"
     error: str | None = None
+    problem: Problem | None = Field(default=None, exclude_if=lambda problem: problem is None)
+    """The parts of `error`, if its cure has a name."""
     response: str = ""
     verdict: Verdict | None = None
     """Null when there was nothing to judge by."""
@@ -96,6 +98,8 @@ class JobResult(Result):
     error: str | None = None
     error_type: str | None = None
     """Set when Pinfold refused the job or could not finish it, as opposed to the agent failing."""
+    problem: Problem | None = Field(default=None, exclude_if=lambda problem: problem is None)
+    """The parts of `error`, if its cure has a name."""
     patch: bytes = Field(default=b"", exclude=True, repr=False)
 
     @property
@@ -114,12 +118,14 @@ def note_event(attempt: AttemptResult, event: Event) -> None:
             attempt.model = attempt.model or event.model
         case TurnCompletedEvent():
             attempt.turns += 1
-            attempt.reason, attempt.error = event.finish_reason, event.error
+            attempt.reason, attempt.error, attempt.problem = event.finish_reason, event.error, event.problem
             attempt.response = event.response or attempt.response
         case SessionEndedEvent():
             attempt.usage = event.usage
             if attempt.turns == 0 or event.reason != "stopped":  # to stop an idle agent undoes no work
-                attempt.reason, attempt.error = event.reason, event.error or attempt.error
+                attempt.reason = event.reason
+                if event.error:
+                    attempt.error, attempt.problem = event.error, event.problem
 
 
 def take_diff(attempt: AttemptResult, diff: Diff) -> None:
@@ -146,16 +152,26 @@ def result_of(attempts: Sequence[AttemptResult], best: AttemptResult, *, prompt:
         check=best.check,
         attempts=list(attempts),
         error=best.error,
+        problem=best.problem,
         patch=best.patch,
     )
 
 
 def refusal(error: PinfoldError) -> JobResult:
-    return JobResult(error=str(error), error_type=error.type)
+    return JobResult(error=str(error), error_type=error.type, problem=error.problem)
+
+
+def set_error(result: AttemptResult | JobResult, error: str | Problem | None) -> None:
+    result.error, result.problem = message_and_problem(error)
+
+
+def append_error(result: AttemptResult | JobResult, error: PinfoldError) -> None:
+    """A result with two errors has no one `problem`."""
+    set_error(result, f"{result.error}\n{error}" if result.error else error.problem or str(error))
 
 
 def add_error(result: JobResult, error: PinfoldError) -> None:
-    result.error = f"{result.error}\n{error}" if result.error else str(error)
+    append_error(result, error)
     result.error_type = result.error_type or error.type
 
 

@@ -22,7 +22,7 @@ from pinfold.client.jobs.plan import Job, Plan
 from pinfold.client.jobs.result import AttemptResult, JobResult, add_error, refusal, result_of
 from pinfold.client.paths import AnyPath, host_path
 from pinfold.client.surface import Surface
-from pinfold.contract.errors import PinfoldError, ProviderUnavailable, error_of_type
+from pinfold.contract.errors import PinfoldError, ProviderUnavailable, error_of_type, message_and_problem
 from pinfold.contract.events import ErrorEvent, Event
 from pinfold.contract.sessions import Session
 from pinfold.contract.settings import ModelApi, WorkspaceSettings
@@ -150,7 +150,8 @@ def _conclude(shared: Shared, attempts: list[Attempt]) -> JobResult:
     if not started:
         if trouble := next((attempt.trouble for attempt in attempts if attempt.trouble), None):
             raise trouble
-        return JobResult(prompt=prompt, reason=shared.halt.reason or "stopped", error=shared.halt.error)
+        error, problem = message_and_problem(shared.halt.error)
+        return JobResult(prompt=prompt, reason=shared.halt.reason or "stopped", error=error, problem=problem)
     best = min(started, key=lambda attempt: _rank(attempt.result))
     results = [attempt.result for attempt in attempts]
     result = result_of(results, best.result, prompt=prompt, backend=best.backend)

@@ -1,7 +1,7 @@
 """The `approvals.*` methods."""
 
 from pinfold.contract import methods, sessions
-from pinfold.contract.errors import Conflict, NotFound
+from pinfold.contract.errors import Conflict, NotFound, Problem
 from pinfold.contract.methods import Empty
 from pinfold.daemon.methods.registry import handles
 from pinfold.daemon.sessions.supervisor import Supervisor
@@ -30,4 +30,4 @@ async def respond(supervisor: Supervisor, params: sessions.RespondParams) -> Emp
         return Empty()
     if await lookups.had_approval(store, session_id, params.approval_id):
         raise Conflict(f"approval {params.approval_id} was already answered, or has expired; the first answer stands")
-    raise NotFound(f"there is no approval {params.approval_id[:80]!r}; approvals.list shows the open ones")
+    raise NotFound(Problem(f"there is no approval {params.approval_id[:80]!r}", "approvals.list"))

@@ -9,7 +9,7 @@ import anyio
 from anyio.to_thread import run_sync
 
 from pinfold.contract import events, layout
-from pinfold.contract.errors import SandboxUnavailable
+from pinfold.contract.errors import Problem, SandboxUnavailable
 from pinfold.daemon.context import DaemonContext
 from pinfold.daemon.sandboxes.limiter import Limiter
 from pinfold.daemon.sandboxes.network import Network
@@ -91,7 +91,9 @@ class Provisioner:
         await sandbox.workspace.capture(source, self._context.cache)
         state = sandbox.workspace.snapshots.load()
         for error_type, message in state.warnings.items():
-            self._journal.emit(events.ErrorEvent(error_type=error_type, message=message, recoverable=True))
+            problem = Problem.from_wire(state.problems[error_type]) if error_type in state.problems else None
+            warning = events.ErrorEvent(error_type=error_type, message=message, problem=problem, recoverable=True)
+            self._journal.emit(warning)
         if plan.loan:
             own = state.lent
             more = [f"{len(own) - _MOST_NAMED} more of the project's"] if len(own) > _MOST_NAMED else []

@@ -4,6 +4,7 @@ import time
 from contextlib import suppress
 
 from pinfold.common.wakeup import Signal
+from pinfold.contract.errors import Problem
 from pinfold.contract.events import Reason
 from pinfold.contract.settings import ModelApi
 from pinfold.contract.usage import Usage
@@ -73,12 +74,12 @@ class Account:
     def admit(self, model: str, priced: bool) -> str | None:
         if self._state.ending or (self._state.turn and self._state.turn.cut):
             return "the turn has ended"
-        refusal = self._spent_cap()
+        refusal: str | Problem | None = self._spent_cap()
         if not refusal and not priced and (self._budget.usd or self._balance):
             refusal = no_price(model)
         if refusal:
             self._journal.apply(machine.end_session, "budget", refusal)
-        return refusal
+        return str(refusal) if refusal else None
 
     def call_started(self, model: str, estimate: Usage) -> str:
         call_id = self._journal.apply(bookkeeping.begin_model_call, model, estimate)
@@ -116,12 +117,12 @@ class Account:
             return self._context.config.model_api(VENDOR_OF_KIND[self._record.plan.kind])
         return (self._offered or ModelApi()).model_copy(update={"base_url": self._state.base_url})
 
-    def _spent_cap(self) -> str | None:
+    def _spent_cap(self) -> Problem | None:
         usage, budget, balance = self._record.session.usage, self._budget, self._balance
         if budget.tokens and (tokens := usage.input_tokens + usage.output_tokens) >= budget.tokens:
-            return f"the session has used {tokens} of its {budget.tokens} tokens; raise 'budget.tokens'"
+            return Problem(f"the session has used {tokens} of its {budget.tokens} tokens", "budget.tokens")
         if budget.usd and (usage.cost_usd is None or usage.cost_usd >= budget.usd):
-            return f"the session has spent its ${budget.usd:g}; raise 'budget.usd'"
+            return Problem(f"the session has spent its ${budget.usd:g}", "budget.usd")
         if balance and round(balance.spent, 10) >= balance.usd:
-            return f"the pool {balance.name!r} has spent its ${balance.usd:g}; use a new pool"
+            return Problem(f"the pool {balance.name!r} has spent its ${balance.usd:g}", "budget.pool")
         return None

@@ -21,7 +21,7 @@ from collections.abc import Callable
 from typing import Any, Concatenate, Literal, ParamSpec, TypeVar
 
 from pinfold.contract import events
-from pinfold.contract.errors import Overloaded
+from pinfold.contract.errors import Overloaded, Problem
 from pinfold.contract.events import Reason
 from pinfold.contract.limits import MAX_EVENT_FIELD_CHARS, MAX_QUEUED_TURNS, MIB
 from pinfold.contract.sessions import RespondParams, RespondToolParams
@@ -113,9 +113,9 @@ def go_live(step: Step) -> None:
     step.emit(events.SessionProgressEvent(stage="ready", message=step.plan.backend_note))
 
 
-def end_session(step: Step, reason: Reason, error: str | None = None) -> None:
+def end_session(step: Step, reason: Reason, error: str | Problem | None = None) -> None:
     if step.state.ending is None:
-        step.state.ending = Ending(reason=reason, error=error)
+        step.state.ending = Ending.of(reason, error)
         cut_turn(step, reason, error)
 
 
@@ -143,7 +143,9 @@ def close_session(step: Step) -> None:
         _move_turn(turn, "closing")
         turn.outcome = ending
         complete_turn(step, [])
-    step.emit(events.SessionEndedEvent(reason=ending.reason, error=ending.error, usage=session.usage))
+    step.emit(
+        events.SessionEndedEvent(reason=ending.reason, error=ending.error, problem=ending.problem, usage=session.usage)
+    )
     _move_session(step, "ended")
     state.agent = None
     session.ended_at, session.end_reason = step.timestamp, ending.reason
@@ -195,16 +197,16 @@ def take_checked_output(step: Step, output: Any, failure: Ending | None) -> None
     _conclude(step, turn, "closing", failure or Ending(reason="completed"))
 
 
-def cut_turn(step: Step, reason: Reason, error: str | None = None) -> None:
+def cut_turn(step: Step, reason: Reason, error: str | Problem | None = None) -> None:
     """Ends the current turn from our side. The agent's process is replaced afterwards."""
     turn, agent = step.state.turn, step.state.agent
     if turn is None or turn.outcome:
         return
     turn.cut = True
     if agent and turn.phase == "running":
-        _conclude(step, turn, "stopping", Ending(reason=reason, error=error), agent.provider.interrupt())
+        _conclude(step, turn, "stopping", Ending.of(reason, error), agent.provider.interrupt())
     else:
-        _conclude(step, turn, "closing", Ending(reason=reason, error=error))
+        _conclude(step, turn, "closing", Ending.of(reason, error))
 
 
 def complete_turn(step: Step, files_changed: list[str]) -> None:
@@ -219,6 +221,7 @@ def complete_turn(step: Step, files_changed: list[str]) -> None:
         finish_reason=turn.outcome.reason,
         error=turn.outcome.error,
         error_type=turn.outcome.error_type,
+        problem=turn.outcome.problem,
         response=turn.response,
         structured_output=turn.structured_output,
         usage=turn.usage,
@@ -274,7 +277,7 @@ def enforce_deadlines(step: Step, progress_at: float, is_held_up: bool) -> float
     state, budget, now = step.state, step.plan.budget, step.now
     step.is_minor = all(now < deadline for deadline in _deadlines(step.record, progress_at))
     if state.deadline is not None and now >= state.deadline:
-        end_session(step, "timeout", f"the session has used its {budget.timeout:g} s; raise 'budget.timeoutMs'")
+        end_session(step, "timeout", Problem(f"the session has used its {budget.timeout:g} s", "budget.timeoutMs"))
     _take(step, tool_calls.expire_approvals(step))
     patience = _patience(step.record)
     if patience is not None and now >= progress_at + patience and not step.is_progress:
@@ -358,7 +361,7 @@ def _conclude(step: Step, turn: Turn, phase: TurnPhase, outcome: Ending, notice:
     _take(step, notice or [])
     _take(step, tool_calls.deny_approvals(step, f"the turn ended ({outcome.reason}) before an answer came"))
     if step.state.ends_with_turn and not step.state.queue:
-        end_session(step, outcome.reason, outcome.error)
+        end_session(step, outcome.reason, outcome.problem or outcome.error)
 
 
 def _withdraw_completion(step: Step, instead: Ending) -> None:

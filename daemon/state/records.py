@@ -8,6 +8,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field, SerializeAsAny, model_validator
 
 from pinfold.contract import layout
+from pinfold.contract.errors import Problem, message_and_problem
 from pinfold.contract.events import Reason
 from pinfold.contract.options import Options
 from pinfold.contract.sessions import Limit, Session
@@ -70,6 +71,12 @@ class Ending(BaseModel):
     reason: Reason
     error: str | None = None
     error_type: str | None = None
+    problem: Problem | None = None
+
+    @classmethod
+    def of(cls, reason: Reason, error: str | Problem | None) -> "Ending":
+        message, problem = message_and_problem(error)
+        return cls(reason=reason, error=message, problem=problem)
 
 
 class Message(BaseModel):

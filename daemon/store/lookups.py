@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from pinfold.contract.errors import NotFound
+from pinfold.contract.errors import NotFound, Problem
 from pinfold.daemon.store.store import Store
 
 
@@ -17,7 +17,7 @@ async def turn(store: Store, session_id: str, turn_id: str) -> StoredTurn:
     sql = "SELECT completed, checkpoint, conversation_id FROM turns WHERE session_id = ? AND id = ?"
     rows = await store.query(sql, session_id, turn_id)
     if not rows:
-        raise NotFound(f"session {session_id} has no turn {turn_id[:80]!r}; its agent.turn.started events have them")
+        raise NotFound(Problem(f"session {session_id} has no turn {turn_id[:80]!r}", "events.list"))
     return StoredTurn(*rows[0])
 
 

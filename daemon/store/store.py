@@ -13,7 +13,7 @@ from typing import Any
 import aiosqlite
 
 from pinfold.common.wakeup import Signal
-from pinfold.contract.errors import InternalError, SessionNotFound
+from pinfold.contract.errors import InternalError, Problem, SessionNotFound
 from pinfold.contract.limits import MIB
 from pinfold.contract.sessions import ListSessionsParams, Session, SessionPage
 from pinfold.daemon.state.records import Plan, Record
@@ -324,4 +324,4 @@ class Store:
 
 
 def no_such_session(session_id: str) -> SessionNotFound:
-    return SessionNotFound(f"there is no session {json.dumps(session_id[:80])}; sessions.list shows those that exist")
+    return SessionNotFound(Problem(f"there is no session {json.dumps(session_id[:80])}", "sessions.list"))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from pinfold.contract.errors import Problem, message_and_problem
 from pinfold.contract.events import NetworkAllowedEvent, NetworkBlockedEvent
 from pinfold.gateway.egress.hosts import Destination
 
@@ -18,14 +19,14 @@ class Decisions:
     def __init__(self, report: Report) -> None:
         self._report = report
         # The two verdicts are counted apart, so that a flood of blocked hosts cannot hide where data really went.
-        self._allowed: dict[tuple[Destination, str | None], int] = {}
-        self._blocked: dict[tuple[Destination, str | None], int] = {}
+        self._allowed: dict[tuple[Destination, str | Problem | None], int] = {}
+        self._blocked: dict[tuple[Destination, str | Problem | None], int] = {}
 
-    def record(self, destination: Destination, blocked_because: str | None) -> None:
+    def record(self, destination: Destination, blocked_because: Problem | None) -> None:
         repeats = self._blocked if blocked_because else self._allowed
-        key = (destination, blocked_because)
+        key: tuple[Destination, str | Problem | None] = (destination, blocked_because)
         if key not in repeats and len(repeats) >= MAX_DESTINATIONS:
-            key = (_OTHERS, blocked_because and _OTHERS_MESSAGE)
+            key = (_OTHERS, _OTHERS_MESSAGE if blocked_because else None)
         if key in repeats:
             repeats[key] += 1
         else:
@@ -38,8 +39,9 @@ class Decisions:
             if count:
                 self._emit(*key, count=count)
 
-    def _emit(self, to: Destination, message: str | None, *, count: int) -> None:
+    def _emit(self, to: Destination, blocked_because: str | Problem | None, *, count: int) -> None:
+        message, problem = message_and_problem(blocked_because)
         if message:
-            self._report(NetworkBlockedEvent(host=to.host, port=to.port, count=count, message=message))
+            self._report(NetworkBlockedEvent(host=to.host, port=to.port, count=count, message=message, problem=problem))
         else:
             self._report(NetworkAllowedEvent(host=to.host, port=to.port, count=count))

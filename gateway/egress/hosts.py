@@ -1,7 +1,6 @@
 """Which hosts a sandbox may reach. No I/O."""
 
 import re
-import shlex
 import socket
 from collections.abc import Sequence
 from contextlib import suppress
@@ -47,8 +46,8 @@ class Destination:
 
     @property
     def entry(self) -> str:
-        """The entry that would allow this destination, quoted for a shell."""
-        return shlex.quote(self.host if self.port in _DEFAULT_PORTS else str(self))
+        """The entry that would allow this destination."""
+        return self.host if self.port in _DEFAULT_PORTS else str(self)
 
 
 class AllowList:

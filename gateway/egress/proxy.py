@@ -11,6 +11,7 @@ from functools import partial
 import anyio
 from anyio.abc import ByteStream
 
+from pinfold.contract.errors import Problem
 from pinfold.gateway.egress.decisions import Decisions, Report
 from pinfold.gateway.egress.hosts import Address, AllowList, Destination, as_address
 from pinfold.gateway.http.dialing import PROXY_REFUSED_US, Server
@@ -185,13 +186,11 @@ class EgressProxy:
         raise failure
 
     def _block(self, destination: Destination, reason: str, missing: Destination) -> Refusal:
-        if self._in_setup:
-            cure = f"to allow it for the set-up, add --setup-allow-host {missing.entry} (sandbox.setupAllowHosts)"
-        else:
-            cure = f"to allow it, add --allow-host {missing.entry}"
-        message = f"{reason}; {cure}"
-        self._decisions.record(destination, message)
-        return Refusal(403, message)
+        problem = Problem(
+            reason, "sandbox.setupAllowHosts" if self._in_setup else "sandbox.allowHosts", (missing.entry,)
+        )
+        self._decisions.record(destination, problem)
+        return Refusal(403, str(problem))
 
 
 def _destination(authority: bytes, default_port: int | None) -> Destination:

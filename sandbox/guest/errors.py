@@ -2,8 +2,12 @@
 
 
 class Refusal(Exception):
-    """Reaches the caller as the protocol error of that type, such as `not_found`."""
+    """Reaches the caller as the protocol error of that type, such as `not_found`.
 
-    def __init__(self, error_type: str, message: str) -> None:
+    `cure` names a method or a parameter, from `CURES` in `contract/errors.py`. The daemon adds the words for it.
+    """
+
+    def __init__(self, error_type: str, message: str, cure: str = "") -> None:
         super().__init__(message)
         self.error_type = error_type
+        self.cure = cure

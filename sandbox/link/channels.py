@@ -10,12 +10,13 @@ import anyio
 from anyio.abc import ByteStream, TaskGroup
 
 from pinfold.common.wakeup import Signal
-from pinfold.contract.errors import PinfoldError, SandboxUnavailable, TooLarge, error_of_type
+from pinfold.contract.errors import PinfoldError, Problem, SandboxUnavailable, TooLarge, error_of_type
 from pinfold.sandbox.guest.link import frames
 
 Json = dict[str, Any]
 Relay = Callable[[int, ByteStream], Awaitable[None]]
 
+_GUEST_CURES = {"fs.list", "fs.read", "processes.list", "recursive"}
 _GUEST_ERRORS = {
     "not_found",
     "outside_workspace",
@@ -122,7 +123,9 @@ class Channel(ByteStream):
             else:
                 error_type = str(outcome.get("error"))
                 message = str(outcome.get("message"))[:2000].encode(errors="replace").decode()
-                self.end(error_of_type(error_type if error_type in _GUEST_ERRORS else "internal", message))
+                cure = str(outcome.get("cure"))
+                problem = Problem(message, cure) if cure in _GUEST_CURES else message
+                self.end(error_of_type(error_type if error_type in _GUEST_ERRORS else "internal", problem))
         self._changed.notify()
 
     def end(self, error: PinfoldError | None) -> None:

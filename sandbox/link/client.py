@@ -10,7 +10,7 @@ import anyio
 from anyio.abc import ByteStream
 
 from pinfold.contract import files, layout, processes
-from pinfold.contract.errors import InvalidParams
+from pinfold.contract.errors import InvalidParams, Problem
 from pinfold.contract.limits import MAX_CHUNK_BYTES, MAX_OUTPUT_BYTES
 from pinfold.contract.sessions import Limit, SessionStats
 from pinfold.sandbox.backends.base import Marks
@@ -157,7 +157,7 @@ class GuestClient(GuestConnection):
 
     async def kill(self, params: processes.KillParams) -> processes.Killed:
         if params.pid == 1:
-            raise InvalidParams("PID 1 is the sandbox itself; end it with sessions.stop")
+            raise InvalidParams(Problem("PID 1 is the sandbox itself", "sessions.stop"))
         request = {
             "pid": params.pid,
             "signal": processes.signal_number(params.signal),

@@ -5,14 +5,14 @@ import stat
 import tempfile
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from itertools import groupby
 from operator import itemgetter
 from pathlib import Path
 
 from anyio.to_thread import run_sync
 
-from pinfold.contract.errors import InvalidParams, NotFound
+from pinfold.contract.errors import InvalidParams, NotFound, Problem
 from pinfold.contract.settings import WorkspaceSettings
 from pinfold.gitformat.ignore import Rules
 from pinfold.sandbox.guest.snapshots import archive
@@ -70,7 +70,10 @@ def capture_folder(source: Source, writer: BaseWriter, snapshots: SnapshotStore)
     if len(capture.notes) > MAX_NOTES:
         notes.append(f"{len(capture.notes) - MAX_NOTES} more starting files were left out")
     state = State(has_base=True, object_format=repository.object_format if repository else "sha1", notes=notes)
-    state.warnings = capture.warnings()
+    for error_type, warning in capture.warnings().items():
+        state.warnings[error_type] = str(warning)
+        if isinstance(warning, Problem):
+            state.problems[error_type] = asdict(warning)
     if git_start:
         state.git_start = git_start
         (snapshots.folder / UNTRACKED).write_bytes(
@@ -173,8 +176,8 @@ class _Capture:
             "base": base,
         }
 
-    def warnings(self) -> dict[str, str]:
-        found = {}
+    def warnings(self) -> dict[str, str | Problem]:
+        found: dict[str, str | Problem] = {}
         if self._credentials:
             found["credentials_found"] = credentials.describe(self._credentials, is_direct=self._direct)
         if self._lacking:

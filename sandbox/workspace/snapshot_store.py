@@ -63,6 +63,7 @@ class State:
     packs: dict[str, list[str]] = field(default_factory=dict)  # for each file of changes, where its content lies
     notes: list[str] = field(default_factory=list)  # what the capture left out; the first checkpoint reports it
     warnings: dict[str, str] = field(default_factory=dict)  # of the capture, by their error types
+    problems: dict[str, dict[str, Any]] = field(default_factory=dict)  # the fields of those warnings that have any
     archive_ids: dict[str, str] = field(default_factory=dict)  # of BASE and DELTA; with one comes a catalog
     capture_id: str = ""  # the same for all sessions that stem from one look at the user's folder
     lent: list[str] = field(default_factory=list)  # ignored dependencies and build output among the starting files

@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from pinfold.contract import errors
@@ -67,6 +69,15 @@ def test_an_error_comes_back_as_its_class(error):
 def test_a_parse_error_is_an_invalid_request_with_its_own_code():
     read = errors.error_from_wire(errors.error_to_wire(errors.ParseError("why")))
     assert (type(read), read.code) == (errors.InvalidRequest, -32700)
+
+
+def test_an_error_keeps_its_problem_and_a_later_daemons_message():
+    problem = errors.Problem("no way out", "sandbox.allowHosts", ("a.test",))
+    wire = json.loads(json.dumps(errors.error_to_wire(errors.Conflict(problem))))
+    assert wire["message"] == "no way out; to allow it, add a.test to 'sandbox.allowHosts'"
+    wire["data"]["problem"]["later"], wire["message"] = True, "in other words"
+    read = errors.error_from_wire(wire)
+    assert (read.problem, str(read)) == (problem, "in other words")
 
 
 def test_an_unknown_error_type_is_kept():

@@ -1,6 +1,5 @@
 """The resolver and the connector are the tests' own: every connection goes to a server of theirs on loopback."""
 
-import shlex
 import socket
 from contextlib import asynccontextmanager
 from types import SimpleNamespace
@@ -179,17 +178,18 @@ async def test_a_body_that_cannot_be_passed_on_is_refused(line, rest, cause):
 
 
 @pytest.mark.parametrize(
-    ("target", "flag"),
-    [("other.test:443", "other.test"), ("site.test:22", "site.test:22"), ("[fd00::5]:81", "'[fd00::5]:81'")]
+    ("target", "entry"),
+    [("other.test:443", "other.test"), ("site.test:22", "site.test:22"), ("[fd00::5]:81", "[fd00::5]:81")]
     + [(f"{spelling}:80", "127.0.0.1") for spelling in ("2130706433", "0x7f.1", "0177.0.0.1", "[::ffff:7f00:1]")],
 )
-async def test_a_blocked_host_is_not_resolved_and_its_flag_admits_it(target, flag):
+async def test_a_blocked_host_is_not_resolved_and_its_entry_admits_it(target, entry):
     async with rig(["site.test"]) as r:
-        answer = (await exchange(r.port, request(f"CONNECT {target}"), b"--allow-host")).decode()
+        answer = (await exchange(r.port, request(f"CONNECT {target}"), b"'sandbox.allowHosts'")).decode()
     [event] = r.events
     assert answer.startswith("HTTP/1.1 403") and event.message in answer
-    assert event.message.endswith(f"--allow-host {flag}") and r.resolved == r.dialled == []
-    async with rig(shlex.split(flag)) as r:
+    assert event.message.endswith(f"add {entry} to 'sandbox.allowHosts'") and r.resolved == r.dialled == []
+    assert (event.problem.cure, event.problem.values) == ("sandbox.allowHosts", (entry,))
+    async with rig([entry]) as r:
         assert b" 200 " in await exchange(r.port, request(f"CONNECT {target}"), b"\r\n")
 
 
@@ -221,7 +221,7 @@ async def test_a_name_may_lead_to_a_private_address_only_if_that_is_listed(addre
     async with rig(["site.test"], addresses=[address]) as r:
         assert b" 403 " in await exchange(r.port, request("GET http://site.test/"))
     assert r.dialled == []
-    listed = shlex.split(r.events[0].message)[-1]
+    [listed] = r.events[0].problem.values
     async with rig(["site.test", listed], addresses=[address]) as r:
         assert (await exchange(r.port, request("GET http://site.test/"))).endswith(b"hello")
     assert r.dialled == [(listed, 80)]

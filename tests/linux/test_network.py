@@ -96,7 +96,7 @@ def test_node_checks_the_certificate_and_says_why_a_host_is_blocked(make_daemon,
         for client in (CLIENTS["fetch"], CLIENTS["node"]):
             assert session.sh(f"NODE_EXTRA_CA_CERTS=ca.pem {client} {url}") == "host"
             assert "SELF_SIGNED" in session.run(f"{client} {url}")["stderr"]
-            assert "--allow-host other.test" in session.run(f"{client} https://other.test/")["stderr"]
+            assert "add other.test to 'sandbox.allowHosts'" in session.run(f"{client} https://other.test/")["stderr"]
 
 
 def test_maven_reaches_an_allowed_repository(make_daemon):

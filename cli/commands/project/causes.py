@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
+from pinfold.cli.render.cures import flags_for
 from pinfold.client.jobs.plan import Plan
 from pinfold.client.paths import host_path
 from pinfold.client.surface import Surface
@@ -61,10 +62,9 @@ class Cause:
 
 
 def blocked_host(event: NetworkBlockedEvent) -> Cause:
-    found = re.search(r"--(setup-)?allow-host \S+", event.message)
-    if not found:
+    if not (flags := flags_for(event.problem)):
         return Cause("host", event.message)
-    return Cause("host", f"the connection to {event.host}:{event.port} was blocked", found[0])
+    return Cause("host", f"the connection to {event.host}:{event.port} was blocked", flags)
 
 
 async def find_causes(client: Surface, session: Session, plan: Plan, output: str) -> list[Cause]:

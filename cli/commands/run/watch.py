@@ -12,6 +12,7 @@ from pinfold.cli import exits, signals
 from pinfold.cli.commands.operations.config import say_whose_config
 from pinfold.cli.commands.run.approvals import TerminalApprover
 from pinfold.cli.render import output
+from pinfold.cli.render.cures import explain
 from pinfold.cli.render.progress import Progress, open_progress
 from pinfold.cli.render.wording import summarize
 from pinfold.client.client import Client
@@ -79,7 +80,7 @@ def _deliver(job: Job, result: JobResult, out: Path | None, as_json: bool) -> in
     if result.session_id:
         output.say(summarize(result, out, meant_to_apply=job.apply or bool(job.branch)))
     else:
-        output.say(f"pinfold: {result.error or result.reason}")
+        output.say(f"pinfold: {explain(result.error, result.problem) or result.reason}")
     return code
 
 

@@ -7,8 +7,8 @@ import anyio
 
 from pinfold.cli import exits
 from pinfold.cli.commands.sessions.lookup import resolve
-from pinfold.cli.failures import with_commands
 from pinfold.cli.render import output
+from pinfold.cli.render.cures import explain_error
 from pinfold.client.client import Client
 from pinfold.contract.errors import Conflict, PinfoldError
 
@@ -39,7 +39,7 @@ async def _for_each(client: Client, args: Namespace, done_as: str, act: Callable
             async with limiter:
                 await act(session_id)
         except PinfoldError as error:
-            errors[name] = with_commands(error)
+            errors[name] = error
 
     for name in args.sessions:
         try:
@@ -51,7 +51,9 @@ async def _for_each(client: Client, args: Namespace, done_as: str, act: Callable
             tasks.start_soon(attempt, session_id, name)
 
     done = [session_id for session_id, name in names.items() if name not in errors]
-    failed = [{"session": name, "error": str(error), "errorType": error.type} for name, error in errors.items()]
+    failed = [
+        {"session": name, "error": explain_error(error), "errorType": error.type} for name, error in errors.items()
+    ]
     for failure in failed:
         output.say(f"pinfold: {failure['error']}")
     first = {key: failed[0][key] if failed else None for key in ("error", "errorType")}

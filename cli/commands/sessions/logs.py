@@ -11,6 +11,7 @@ import anyio
 from pinfold.cli import exits
 from pinfold.cli.commands.sessions.lookup import resolve
 from pinfold.cli.render import output
+from pinfold.cli.render.cures import explain
 from pinfold.cli.render.tables import local_time
 from pinfold.cli.render.wording import describe, describe_usage
 from pinfold.client.client import Client
@@ -38,9 +39,9 @@ def narrate(event: events.Event) -> str | None:
         case events.ApprovalRequestedEvent():
             text = f"waits for `pinfold approve {event.approval_id}`: {event.tool_name}: {subject_of(event)}"
         case events.TurnCompletedEvent():
-            text = f"turn {event.finish_reason}: {describe_usage(event.usage)}\n{event.error or ''}"
+            text = f"turn {event.finish_reason}: {describe_usage(event.usage)}\n{explain(event.error, event.problem)}"
         case events.SessionEndedEvent():
-            text = f"session {event.reason}: {describe_usage(event.usage)}\n{event.error or ''}"
+            text = f"session {event.reason}: {describe_usage(event.usage)}\n{explain(event.error, event.problem)}"
         case _:
             return described[0] if (described := describe(event)) else None
     return text.rstrip("\n").replace("\n", "\n    ")  # so that no later line passes for one of ours

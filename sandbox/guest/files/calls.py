@@ -31,7 +31,7 @@ def _on_path(operation: Callable[[Channel, bytes, Json], Awaitable[Json]]) -> Ha
         try:
             return await operation(channel, path, request)
         except FileNotFoundError:
-            raise Refusal("not_found", f"the workspace has no {shown(path)}; fs.list shows what it has") from None
+            raise Refusal("not_found", f"the workspace has no {shown(path)}", "fs.list") from None
         except NotADirectoryError:
             error_type = "conflict" if operation.__name__ == "write" else "not_found"
             raise Refusal(error_type, f"{shown(path)} leads through something that is not a folder") from None
@@ -84,7 +84,7 @@ async def write(channel: Channel, path: bytes, request: Json) -> Json:
 async def list_entries(_: Channel, path: bytes, request: Json) -> Json:
     with Place(path) as place:
         if not stat.S_ISDIR(os.lstat(place.name, dir_fd=place.folder).st_mode):
-            raise Refusal("conflict", f"{shown(path)} is not a folder; fs.read reads a file")
+            raise Refusal("conflict", f"{shown(path)} is not a folder", "fs.read")
         top = place.real_path
     entries: list[tuple[str, str, int, float]] = []
     room = _PAGE_BYTES
@@ -107,7 +107,7 @@ async def delete(_: Channel, path: bytes, request: Json) -> Json:
         if not stat.S_ISDIR(os.lstat(place.name, dir_fd=place.folder).st_mode):
             os.unlink(place.name, dir_fd=place.folder)
         elif not request["recursive"] and _list(place.real_path):
-            raise Refusal("conflict", f"the folder {shown(path)} is not empty; set 'recursive' to delete it all")
+            raise Refusal("conflict", f"the folder {shown(path)} is not empty", "recursive")
         elif not request["recursive"]:
             os.rmdir(place.name, dir_fd=place.folder)
         else:
@@ -119,7 +119,7 @@ async def delete(_: Channel, path: bytes, request: Json) -> Json:
 
 def _require_file(status: os.stat_result, path: bytes) -> os.stat_result:
     if stat.S_ISDIR(status.st_mode):
-        raise Refusal("conflict", f"{shown(path)} is a folder, not a file; fs.list shows what is in it")
+        raise Refusal("conflict", f"{shown(path)} is a folder, not a file", "fs.list")
     if not stat.S_ISREG(status.st_mode):
         raise Refusal("conflict", f"{shown(path)} is not a regular file, but a FIFO, socket or device")
     return status

@@ -31,7 +31,7 @@ _ERROR_TYPES = {
 
 def describe(error: Exception) -> Json:
     if isinstance(error, Refusal):
-        return {"error": error.error_type, "message": str(error)}
+        return {"error": error.error_type, "message": str(error), "cure": error.cure}
     if isinstance(error, OSError):
         return {"error": _ERROR_TYPES.get(error.errno or 0, "conflict"), "message": str(error)}
     return {"error": "internal", "message": f"the guest failed: {error!r}"}

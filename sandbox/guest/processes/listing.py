@@ -154,7 +154,7 @@ async def kill(_: Channel, request: Json) -> Json:
 
     def choose(processes: Table) -> set[int]:
         if pid not in processes:
-            raise Refusal("not_found", f"the sandbox has no process {pid}; processes.list shows those that it has")
+            raise Refusal("not_found", f"the sandbox has no process {pid}", "processes.list")
         if started_at is not None and abs(processes[pid].started_at - started_at) > 0.004:
             raise Refusal("not_found", f"pid {pid} now belongs to a process that started at another time; list again")
         if not request["tree"]:

@@ -1,8 +1,8 @@
 """Tells which of the user's untracked files look like credentials. Calls block."""
 
 import re
-import shlex
 
+from pinfold.contract.errors import Problem
 from pinfold.sandbox.guest.snapshots.walk import open_file
 
 _MOST_NAMED = 10
@@ -63,14 +63,12 @@ def has_telling_content(folder: int, path: bytes, size: int) -> bool:
     return bool(_KEY.match(head) or (is_settings and _LOGIN.search(head)))
 
 
-def describe(paths: list[bytes], *, is_direct: bool) -> str:
-    them = "it" if len(paths) == 1 else "them"
+def describe(paths: list[bytes], *, is_direct: bool) -> str | Problem:
+    found = f"what is untracked and looks like credentials: {list_names(paths)}"
     if is_direct:
-        lead, cure = "in direct mode the agent can read", f"to keep {them} out, work on a copy"
-    else:
-        flags = " ".join(f"--include {shlex.quote(_pattern(path))}" for path in paths[:_MOST_NAMED])
-        lead, cure = "the sandbox does not get", f"to bring {them}, add {flags}"
-    return f"{lead} what is untracked and looks like credentials: {list_names(paths)}\n{cure}"
+        them = "it" if len(paths) == 1 else "them"
+        return f"in direct mode the agent can read {found}\nto keep {them} out, work on a copy"
+    return Problem(f"the sandbox does not get {found}", "workspace.include", tuple(map(_pattern, paths[:_MOST_NAMED])))
 
 
 def list_names(paths: list[bytes]) -> str:

@@ -72,9 +72,23 @@ async def test_one_budget_holds_for_all_attempts(jobs):
     with ScriptedModel([Reply(shell="echo more >> answer", output_tokens=100_000, times=None)]) as model:
         settings = {"model": "claude-sonnet-4-5", "model_api": model.model_api("claude-code"), "budget": {"usd": 4}}
         result = await jobs.run(agent="claude-code", attempts=2, **settings)
-    assert [each.reason for each in result.attempts] == ["budget"] * 2 and "--budget-usd" in result.error
+    assert [each.reason for each in result.attempts] == ["budget"] * 2
+    assert result.error == "the job has spent its $4; raise 'budget.usd'"
     assert 4 < result.usage.cost_usd < 6.1  # three or four calls of $1.50; a cap for each would allow six
     assert not result.ok and b"+more" in result.patch
+
+
+@pytest.mark.parametrize(
+    ("usd", "pool_usd", "cause", "cure"),
+    [(50, 1, "the pool 'team-50' has spent its $1", "budget.pool"), (1, 50, "the job has spent its $1", "budget.usd")],
+)
+async def test_a_job_with_a_cap_and_a_pool_blames_the_one_that_is_spent(jobs, usd, pool_usd, cause, cure):
+    budget = {"usd": usd, "pool": {"name": f"team-{usd}", "usd": pool_usd}}
+    with ScriptedModel([Reply(shell="true", output_tokens=100_000, times=None)]) as model:
+        settings = {"model": "claude-sonnet-4-5", "model_api": model.model_api("claude-code"), "budget": budget}
+        result = await jobs.run(agent="claude-code", check=None, **settings)
+    assert (result.reason, result.problem.cause, result.problem.cure) == ("budget", cause, cure)
+    assert result.error.startswith(f"{cause}; ")
 
 
 async def test_a_missing_key_is_refused_before_any_attempt(jobs):

@@ -86,13 +86,18 @@ def test_pip_npm_git_and_curl_reach_an_allowed_host(each_rpc, site):
     assert not of_type(events, "network.blocked")
 
 
-def test_nothing_gets_out_by_default_and_the_event_names_the_flag(each_rpc, site):
+def test_nothing_gets_out_by_default_and_the_event_names_the_setting(each_rpc, site):
     fetch = f"curl -sSk https://{site.address}/secret"
     steps = [{"run": f"for n in 1 2 3 4 5; do {fetch}; done"}, {"run": f"{fetch} --noproxy '*'"}]
     events = each_rpc.mock(steps, prompt="go").events()
     assert all(call["error"] for call in of_type(events, "tool.end"))
     assert [event["count"] for event in of_type(events, "network.blocked")] == [1, 4]
-    assert f"--allow-host {site.address}" in of_type(events, "network.blocked")[0]["message"]
+    problem = {
+        "cause": f"{site.address} is not an allowed host",
+        "cure": "sandbox.allowHosts",
+        "values": [site.address],
+    }
+    assert [event["problem"] for event in of_type(events, "network.blocked")] == [problem] * 2
     assert "/secret" not in site.hits
 
 
@@ -112,13 +117,14 @@ def test_the_hosts_of_the_setup_are_refused_after_it(each_rpc, site):
     session = each_rpc.create(sandbox={"setupAllowHosts": [site.address], "setup": f"{fetch} >got"})
     assert session.read("got") == "from curl\n"
     assert "403" in session.run(fetch)["stderr"]
-    assert session.wait_for("network.blocked")["message"].endswith(f"add --allow-host {site.address}")
+    assert session.wait_for("network.blocked")["message"].endswith(f"add {site.address} to 'sandbox.allowHosts'")
 
 
-def test_a_host_that_the_setup_lacks_names_the_setups_flag(rpc, site):
+def test_a_host_that_the_setup_lacks_names_the_setups_setting(rpc, site):
     session = rpc.create(sandbox={"setup": f"curl -sSk https://{site.address}/page"})
-    message = session.wait_for("network.blocked")["message"]
-    assert f"--setup-allow-host {site.address}" in message and "sandbox.setupAllowHosts" in message
+    blocked = session.wait_for("network.blocked")
+    assert blocked["message"].endswith(f"add {site.address} to 'sandbox.setupAllowHosts'")
+    assert (blocked["problem"]["cure"], blocked["problem"]["values"]) == ("sandbox.setupAllowHosts", [site.address])
 
 
 HOLD_TUNNELS = """

@@ -1,7 +1,5 @@
 """Untracked files that look like credentials stay out of the copy."""
 
-import shlex
-
 import pytest
 
 KEY = "-----BEGIN OPENSSH PRIVATE KEY-----\n" + "DECOY" * 20 + "\n"
@@ -39,8 +37,8 @@ async def test_they_stay_out_and_the_named_flags_bring_them(bench, has_git):
         assert b"DECOY" not in (session.store / "base").read_bytes()
     bench.write(session.root, {".env": "The agent's own would overwrite the user's.\n"})
     assert await session.changes() == {}
-    flags = shlex.split(session.workspace.snapshots.load().warnings["credentials_found"].partition(", add ")[2])
-    session = await bench.start(source, include=flags[1::2])
+    patterns = session.workspace.snapshots.load().problems["credentials_found"]["values"]
+    session = await bench.start(source, include=patterns)
     assert bench.read(session.root) == bench.read(source)
     assert session.workspace.snapshots.load().warnings == {}
 
