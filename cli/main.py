@@ -1,18 +1,21 @@
-"""The `pinfold` command.
-
-Each command's module has `add_parser(commands)`, which sets `run` to a function from the arguments to an exit code,
-and may set `failure_json` to a function from an error to what `--json` prints. Modules import what is heavy inside
-those functions, so that `--help` stays quick.
-"""
+"""The `pinfold` command."""
 
 from __future__ import annotations
 
 import argparse
 import os
 import sys
-from importlib import import_module
 
-from pinfold.cli import exits, signals
+from pinfold.cli import dispatch, exits, signals
+from pinfold.cli.commands import Subparsers
+from pinfold.cli.commands.apply import flags as apply
+from pinfold.cli.commands.completion import flags as completion
+from pinfold.cli.commands.doctor import flags as doctor
+from pinfold.cli.commands.operations import flags as operations
+from pinfold.cli.commands.pattern import flags as pattern
+from pinfold.cli.commands.project import flags as project
+from pinfold.cli.commands.run import flags as run
+from pinfold.cli.commands.sessions import flags as sessions
 from pinfold.contract import VERSION
 
 TYPE_CHECKING = False
@@ -20,14 +23,21 @@ if TYPE_CHECKING:
     from collections.abc import Mapping, Sequence
     from typing import Any, NoReturn
 
-# In the order of the help. Each is named after its command, but for the two that have several.
-_SESSIONS, _PROJECT = "sessions.flags", "project.flags"
-_MODULES = [
-    *("run.flags", _PROJECT, "apply.flags", "pattern.flags", _SESSIONS, "operations.status", "doctor.report"),
-    *(f"operations.{name}" for name in ("daemon", "config", "gc", "service", "image")),
-    "completion",
-]
-_OF_A_PROJECT = ("check", "init", "trust")
+_IN_ORDER_OF_HELP = (
+    run.add_parser,
+    project.add_parser,
+    apply.add_parser,
+    pattern.add_parser,
+    sessions.add_parser,
+    operations.add_status,
+    doctor.add_parser,
+    operations.add_daemon,
+    operations.add_config,
+    operations.add_gc,
+    operations.add_service,
+    operations.add_image,
+    completion.add_parser,
+)
 
 _EXAMPLES = """\
 examples:
@@ -41,9 +51,11 @@ examples:
 
 
 class _Parser(argparse.ArgumentParser):
+    """Raises wrong usage as an error with a hint, so that `--json` can report it."""
+
     def __init__(self, **settings: Any) -> None:
         if sys.version_info >= (3, 14):
-            settings["color"] = False  # finding the colours would add a third to the time of `--help`
+            settings["color"] = False  # Finding the colours would add a third to the time of `--help`
         # An abbreviation that works today would break when a flag is added.
         super().__init__(**{"allow_abbrev": False, "formatter_class": argparse.RawDescriptionHelpFormatter, **settings})
 
@@ -57,8 +69,8 @@ class _Parser(argparse.ArgumentParser):
         try:
             print(end="", flush=True)
         except OSError as error:
-            if isinstance(error, BrokenPipeError):  # the interpreter would report it, as it does any other
-                os._exit(status)
+            if isinstance(error, BrokenPipeError):  # The interpreter flushes again at exit, and reports any failure.
+                os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         super().exit(status, message)
 
     def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
@@ -79,7 +91,8 @@ class _Parser(argparse.ArgumentParser):
             return f" (did you mean {nearest[0]}?)"
         return "" if self.get_default("run") else " (flags go after the command)"
 
-    # These releases take TEXT in `send ID --wait TEXT` as left out. Their private method will not change.
+    # Before Python 3.13.1, argparse takes TEXT in `send ID --wait TEXT` as left out. The private method of those
+    # releases will not change.
     if sys.version_info < (3, 13, 1):
 
         def _match_arguments_partial(self, actions: Sequence[argparse.Action], arg_strings_pattern: str) -> list[int]:
@@ -89,27 +102,16 @@ class _Parser(argparse.ArgumentParser):
             return counts
 
 
-def build_parser(
-    modules: Sequence[str] = _MODULES,
-) -> tuple[argparse.ArgumentParser, Mapping[str, argparse.ArgumentParser]]:
-    """The whole, and each command's by name."""
+def build_parser() -> tuple[argparse.ArgumentParser, Mapping[str, argparse.ArgumentParser]]:
+    """The top parser, and each command's parser by name."""
     parser = _Parser(prog="pinfold", description="Run coding agents in one sandbox per session.", epilog=_EXAMPLES)
     parser.add_argument("--version", action="version", version=f"pinfold {VERSION}")
-    commands = parser.add_subparsers(title="commands", metavar="COMMAND", dest="command", required=True)
-    for module in modules:
-        import_module(f"pinfold.cli.commands.{module}").add_parser(commands)
+    commands: Subparsers = parser.add_subparsers(
+        title="commands", metavar="COMMAND", dest="command", required=True, parser_class=_Parser
+    )
+    for add_parser in _IN_ORDER_OF_HELP:
+        add_parser(commands)
     return parser, commands.choices
-
-
-def _parser_for(word: str) -> tuple[argparse.ArgumentParser, Mapping[str, argparse.ArgumentParser]]:
-    """Without the other commands if it is one, since building them all is slow."""
-    if word.isalpha():
-        named = (module for module in _MODULES if word in module.split("."))
-        module = next(named, _PROJECT if word in _OF_A_PROJECT else _SESSIONS)
-        parser, commands = build_parser([module])
-        if word in commands:
-            return parser, commands
-    return build_parser()
 
 
 def main() -> int:
@@ -121,28 +123,29 @@ def main() -> int:
         signals.raise_as_interrupts()
         _hold_closed_streams()
         name = argv[0] if argv else ""
-        parser, commands = _parser_for(name)
+        parser, commands = build_parser()
         command = commands.get(name)
         if "_ARGCOMPLETE" in os.environ:
-            from pinfold.cli.commands.completion import answer_shell
+            from pinfold.cli.commands.completion.answers import answer_shell
 
             answer_shell(parser)
         if not argv:
             parser.print_help(sys.stderr)
             return exits.USAGE
         args = parser.parse_args(argv)
-        return int(args.run(args))
+        return dispatch.work_of(args.run)(args)
     except (Exception, KeyboardInterrupt, BaseExceptionGroup) as error:
         signals.ignore()
         from pinfold.cli.failures import report
 
         own_words = argv[: argv.index("--")] if "--" in argv else argv
         as_json = "--json" in own_words if args is None else getattr(args, "json", False)
-        return report(error, as_json=as_json, describe=command.get_default("failure_json") if command else None)
+        describe = dispatch.failure_json_of(command.get_default("run")) if command and as_json else None
+        return report(error, as_json=as_json, describe=describe)
 
 
 def _hold_closed_streams() -> None:
-    """Or a socket or file of ours would get that number, and with it our output. Using them still fails."""
+    """Fills a closed standard stream's number, which a socket of ours would get otherwise. Using it still fails."""
     for descriptor, wrong_way in enumerate((os.O_WRONLY, os.O_RDONLY, os.O_RDONLY)):
         try:
             os.fstat(descriptor)

@@ -86,7 +86,7 @@ def json_object(text: str) -> dict[str, object]:
     import json
 
     try:
-        value = json.loads(text.removeprefix("\ufeff"))
+        value = json.loads(text)
     except (ValueError, RecursionError) as error:
         raise argparse.ArgumentTypeError(f"is not JSON: {error}") from None
     if not isinstance(value, dict):

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 
 from pinfold.cli.render import output
+from pinfold.contract.sessions import Session
 from pinfold.contract.usage import Usage
 
 
@@ -33,3 +34,7 @@ def age(moment: datetime) -> str:
 
 def local_time(moment: datetime) -> str:
     return moment.astimezone().isoformat(timespec="seconds")
+
+
+def state_of(session: Session) -> str:
+    return session.end_reason or session.state

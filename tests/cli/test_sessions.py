@@ -31,7 +31,7 @@ async def test_a_unique_prefix_is_enough():
         return [SimpleNamespace(session_id=each) for each in ids]
 
     client = SimpleNamespace(list_sessions=list_sessions)
-    assert await resolve(client, "\ufeffAB1\r\n") == ids[0]
+    assert await resolve(client, " AB1\r\n") == ids[0]
     assert await resolve(None, ids[1]) == ids[1]  # with no client to list
     with pytest.raises(InvalidParams, match=", ".join(ids)):
         await resolve(client, "ab")

@@ -1,14 +1,6 @@
-"""`pinfold apply`."""
+"""`pinfold apply`: its flags."""
 
-from __future__ import annotations
-
-import argparse
-
-from pinfold.cli import exits
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from pinfold.contract.errors import PinfoldError
+from pinfold.cli.commands import Command, Subparsers
 
 _EXAMPLES = """\
 examples:
@@ -21,7 +13,7 @@ It exits with 3, having changed nothing, when the patch conflicts with your own 
 """
 
 
-def add_parser(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
+def add_parser(commands: Subparsers) -> None:
     parser = commands.add_parser(
         "apply",
         help="bring a session's changes into your folder",
@@ -41,32 +33,4 @@ def add_parser(commands: argparse._SubParsersAction[argparse.ArgumentParser]) ->
     parser.add_argument("--undo", action="store_true", help="take back the last apply")
     parser.add_argument("-C", dest="folder", metavar="DIR", help="in place of the session's own folder")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
-    parser.set_defaults(run=_apply, failure_json=_failure)
-
-
-def _apply(args: argparse.Namespace) -> int:
-    from pinfold.cli.commands.apply import work as applying
-    from pinfold.cli.render import output
-    from pinfold.contract.errors import Conflict
-
-    applying.check_usage(args)
-    about: dict[str, object] = {}
-    try:
-        if args.undo:
-            applying.undo_last(args)
-        else:
-            applying.apply_session(args, about)
-    except Conflict as error:
-        output.say(f"pinfold: {error}")
-        if args.json:
-            output.print_json({**about, **_failure(error)})
-        return exits.of_late_error(error.type, has_patch=True)
-    return exits.DONE
-
-
-def _failure(error: PinfoldError) -> dict[str, object]:
-    from pinfold.client.apply import PatchConflict
-
-    found = error.conflicts if isinstance(error, PatchConflict) else {}
-    conflicts = [{"path": path, "reason": reason} for path, reason in found.items()]
-    return {"status": "failed", "conflicts": conflicts, "error": str(error), "errorType": error.type}
+    parser.set_defaults(run=Command.APPLY)

@@ -1,41 +1,17 @@
 """`pinfold gc`."""
 
-from __future__ import annotations
-
 import argparse
 
+import anyio
+from rich.filesize import decimal
+
 from pinfold.cli import exits
-from pinfold.cli.inputs import values
-
-_EXAMPLES = """\
-examples:
-  pinfold gc                             apply the configured retention now
-  pinfold gc --older-than 7d --dry-run
-  pinfold gc --older-than 0              delete every ended session
-"""
+from pinfold.cli.render import output
+from pinfold.client.control import collect_garbage
+from pinfold.client.wording import count
 
 
-def add_parser(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
-    parser = commands.add_parser(
-        "gc",
-        help="delete old sessions",
-        description="Delete ended sessions with their events and patches, and give the space back.",
-        epilog=_EXAMPLES,
-    )
-    parser.add_argument("--older-than", type=values.age, metavar="DURATION", help="in place of the set retention")
-    parser.add_argument("--dry-run", action="store_true", help="only say what would be deleted")
-    parser.add_argument("--json", action="store_true", help="print one JSON object")
-    parser.set_defaults(run=_collect)
-
-
-def _collect(args: argparse.Namespace) -> int:
-    import anyio
-    from rich.filesize import decimal
-
-    from pinfold.cli.render import output
-    from pinfold.client.control import collect_garbage
-    from pinfold.client.wording import count
-
+def run(args: argparse.Namespace) -> int:
     result = anyio.run(collect_garbage, args.older_than, args.dry_run)
     if args.json:
         output.print_json(result.to_wire())

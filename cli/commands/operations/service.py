@@ -1,45 +1,21 @@
 """`pinfold service install`."""
 
-from __future__ import annotations
-
 import argparse
+import os
+import pwd
 import re
+import shlex
+import sys
+from pathlib import Path
 
 from pinfold.cli import exits
-from pinfold.cli.inputs import values
-
-_EXAMPLES = """\
-examples:
-  pinfold service install
-  sudo /opt/pinfold/bin/pinfold service install --system --user ci-runner
-"""
+from pinfold.cli.render import output
+from pinfold.contract.errors import InvalidParams
+from pinfold.contract.locations import config_home
+from pinfold.systemd.units import write_units
 
 
-def add_parser(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
-    service = commands.add_parser("service", help="run the daemon under systemd")
-    install = service.add_subparsers(metavar="ACTION", required=True).add_parser(
-        "install",
-        help="write the unit files",
-        description="Write systemd units for this installation, and print the commands that enable them.",
-        epilog=_EXAMPLES,
-    )
-    install.add_argument("--system", action="store_true", help="a system service; by default one of your own")
-    install.add_argument("--user", metavar="NAME", help="whom the system service runs as, and serves")
-    install.add_argument("--dir", type=values.path, help="where to write; by default where systemd looks")
-    install.set_defaults(run=_install)
-
-
-def _install(args: argparse.Namespace) -> int:
-    import os
-    import shlex
-    import sys
-    from pathlib import Path
-
-    from pinfold.cli.render import output
-    from pinfold.contract.errors import InvalidParams
-    from pinfold.contract.locations import config_home
-    from pinfold.systemd.units import write_units
-
+def run(args: argparse.Namespace) -> int:
     if args.system != (args.user is not None):
         raise InvalidParams("--system and --user NAME go together; give neither for a service of your own")
     stop = [sys.executable, "-P", "-m", "pinfold", "daemon", "stop"]  # one that a command started holds the state
@@ -64,10 +40,6 @@ def _install(args: argparse.Namespace) -> int:
 
 
 def _check_user(name: str) -> None:
-    import pwd
-
-    from pinfold.contract.errors import InvalidParams
-
     if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_.-]*", name):
         raise InvalidParams(f"--user {name!r} cannot be part of a unit's name; give a name of letters, digits, _ . -")
     try:

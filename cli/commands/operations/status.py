@@ -1,35 +1,22 @@
 """`pinfold status`."""
 
-from __future__ import annotations
-
 import argparse
+import re
+from collections.abc import Iterator
+from datetime import timedelta
+
+import anyio
+from rich.filesize import decimal
 
 from pinfold.cli import exits
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterator
-
-    from pinfold.contract.daemon import DaemonStatus, Spend
-
-
-def add_parser(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
-    parser = commands.add_parser(
-        "status",
-        help="show sessions, spend and disk use",
-        description="Show sessions, spend and disk use. Exits with 5 if no daemon runs, or its database fails.",
-    )
-    parser.add_argument("--json", action="store_true", help="print one JSON object")
-    parser.set_defaults(run=_show)
+from pinfold.cli.render import output
+from pinfold.client.control import ask_running_daemon
+from pinfold.contract.daemon import DaemonStatus, Spend
+from pinfold.contract.locations import socket_path
+from pinfold.contract.methods import DAEMON_STATUS
 
 
-def _show(args: argparse.Namespace) -> int:
-    import anyio
-
-    from pinfold.cli.render import output
-    from pinfold.client.control import ask_running_daemon
-    from pinfold.contract.methods import DAEMON_STATUS
-
+def run(args: argparse.Namespace) -> int:
     status = anyio.run(ask_running_daemon, DAEMON_STATUS)
     if args.json:
         output.print_json(status.to_wire())
@@ -39,13 +26,6 @@ def _show(args: argparse.Namespace) -> int:
 
 
 def _rows(status: DaemonStatus) -> Iterator[tuple[str, str]]:
-    import re
-    from datetime import timedelta
-
-    from rich.filesize import decimal
-
-    from pinfold.contract.locations import socket_path
-
     yield "daemon", f"{status.version}, pid {status.pid}, up {timedelta(seconds=int(status.uptime))}"
     yield "socket", str(socket_path())
     yield "state", status.state_dir

@@ -1,9 +1,8 @@
 """`pinfold pattern`: its flags."""
 
-from __future__ import annotations
-
 import argparse
 
+from pinfold.cli.commands import Command, Subparsers
 from pinfold.cli.inputs import values
 
 _EPILOG = """\
@@ -20,14 +19,14 @@ exit codes:
 """
 
 
-def add_parser(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
+def add_parser(commands: Subparsers) -> None:
     summary = "check, convert or run a pattern for several agents"
     group = commands.add_parser("pattern", help=summary, description=summary, epilog=_EPILOG)
     actions = group.add_subparsers(title="commands", metavar="COMMAND", dest="action", required=True)
 
-    def add(name: str, summary: str) -> argparse.ArgumentParser:
+    def add(name: str, command: Command, summary: str) -> argparse.ArgumentParser:
         parser = actions.add_parser(name, help=summary, description=summary, epilog=_EPILOG)
-        parser.set_defaults(run=_run)
+        parser.set_defaults(run=command)
         parser.add_argument("file", type=values.path, metavar="FILE", help="the pattern, as YAML or JSON; - is stdin")
         parser.add_argument(
             "--pattern",
@@ -39,14 +38,14 @@ def add_parser(commands: argparse._SubParsersAction[argparse.ArgumentParser]) ->
         parser.add_argument("--json", action="store_true", help="print one JSON object on stdout, whatever happens")
         return parser
 
-    add("validate", "list a pattern's errors and warnings")
+    add("validate", Command.PATTERN_VALIDATE, "list a pattern's errors and warnings")
 
-    flag = add("compile", "print a valid pattern as plain YAML or JSON").add_argument
+    flag = add("compile", Command.PATTERN_COMPILE, "print a valid pattern as plain YAML or JSON").add_argument
     flag("--comments", action="store_true", help="say what each part is for")
     flag("--minify", action="store_true", help="on one line")
     flag("--sort-keys", action="store_true", help="in alphabetical order")
 
-    flag = add("run", "run a pattern, and print its output as JSON").add_argument
+    flag = add("run", Command.PATTERN_RUN, "run a pattern, and print its output as JSON").add_argument
     flag("--agents", required=True, type=values.path, metavar="FILE", help="the agents, as YAML or JSON")
     flag("--input", action="append", type=values.label, metavar="NAME=VALUE", help="one field; repeatable")
     flag(
@@ -60,13 +59,3 @@ def add_parser(commands: argparse._SubParsersAction[argparse.ArgumentParser]) ->
     flag("-C", dest="cwd", type=values.path, default=".", metavar="DIR", help="what sandboxed agents get a copy of")
     flag("--budget-usd", type=values.dollars, metavar="USD", help="stop when this much is spent, by all agents")
     flag("--patch", type=values.path, metavar="FILE", help="write the patch of a race's winner there")
-
-
-def _run(args: argparse.Namespace) -> int:
-    from pinfold.cli.commands.pattern import files as pattern_files
-
-    if args.action == "run":
-        from pinfold.cli.commands.pattern.run import run
-
-        return run(args)
-    return pattern_files.validate(args) if args.action == "validate" else pattern_files.compile_pattern(args)

@@ -12,7 +12,7 @@ from typing import Any
 import anyio
 
 from pinfold.cli import exits, signals
-from pinfold.cli.commands.operations.config import say_whose_config
+from pinfold.cli.commands.connecting import say_whose_config
 from pinfold.cli.commands.pattern.agents import read_agents
 from pinfold.cli.commands.pattern.files import PatternFiles, blaming, read_bytes
 from pinfold.cli.failures import report

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import anyio
 
 from pinfold.cli import exits, signals
-from pinfold.cli.commands.operations.config import say_whose_config
+from pinfold.cli.commands.connecting import say_whose_config
 from pinfold.cli.commands.project.causes import Cause, blocked_host, find_causes
 from pinfold.cli.inputs.reading import given
 from pinfold.cli.project.merge import either, read_project

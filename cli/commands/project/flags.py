@@ -1,10 +1,8 @@
-"""`pinfold init`, `trust` and `check`: their flags. What they do is imported only when one runs."""
-
-from __future__ import annotations
+"""`pinfold init`, `trust` and `check`: their flags."""
 
 import argparse
-from importlib import import_module
 
+from pinfold.cli.commands import Command, Subparsers
 from pinfold.cli.inputs import values
 from pinfold.cli.project.flags import add_folder_flags, add_sandbox_flags
 
@@ -19,16 +17,16 @@ exit codes:
 """
 
 
-def add_parser(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
-    def add(name: str, summary: str, details: str, epilog: str) -> argparse.ArgumentParser:
+def add_parser(commands: Subparsers) -> None:
+    def add(name: str, command: Command, summary: str, details: str, epilog: str) -> argparse.ArgumentParser:
         description = f"{summary[0].upper()}{summary[1:]}.\n{details}"
         parser = commands.add_parser(name, help=summary, description=description, epilog=epilog)
-        module = "pinfold.cli.project.trust" if name == "trust" else f"pinfold.cli.commands.project.{name}"
-        parser.set_defaults(run=lambda args: import_module(module).run(args))
+        parser.set_defaults(run=command)
         return parser
 
     check = add(
         "check",
+        Command.CHECK,
         "run a project's check in a sandbox, and explain a failure",
         "It needs no agent and no key. The check's output goes to stdout, and all else to stderr.",
         _CHECK_EPILOG,
@@ -41,12 +39,14 @@ def add_parser(commands: argparse._SubParsersAction[argparse.ArgumentParser]) ->
 
     init = add(
         "init",
+        Command.INIT,
         "write a pinfold.toml for a project",
         "It looks at the folder's files, and runs nothing.",
         "examples:\n  pinfold init\n  pinfold init -C ~/app",
     )
     trust = add(
         "trust",
+        Command.TRUST,
         "approve a project's pinfold.toml",
         "The approval is for this folder and this exact content. Read the file first.",
         "examples:\n  pinfold trust\n  pinfold trust --revoke -C ~/app",

@@ -6,7 +6,7 @@ from dataclasses import replace
 import anyio
 
 from pinfold.cli import exits
-from pinfold.cli.commands.operations.config import say_whose_config
+from pinfold.cli.commands.connecting import say_whose_config
 from pinfold.cli.commands.run.inputs import read_job
 from pinfold.cli.render import output
 from pinfold.client.client import Client

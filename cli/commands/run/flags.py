@@ -1,15 +1,8 @@
 """`pinfold run`: its flags."""
 
-from __future__ import annotations
-
-import argparse
-
+from pinfold.cli.commands import Command, Subparsers
 from pinfold.cli.inputs import values
 from pinfold.cli.project.flags import SWITCH, add_folder_flags, add_sandbox_flags
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from pinfold.contract.errors import PinfoldError
 
 _DESCRIPTION = """\
 Give an agent a prompt and a private copy of a folder, and get back a patch and its cost.
@@ -33,11 +26,11 @@ exit codes:
 """
 
 
-def add_parser(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
+def add_parser(commands: Subparsers) -> None:
     parser = commands.add_parser(
         "run", help="run an agent on a prompt, and get a patch", description=_DESCRIPTION, epilog=_EPILOG
     )
-    parser.set_defaults(run=_run, failure_json=_failure_json)
+    parser.set_defaults(run=Command.RUN)
 
     task = parser.add_argument_group("task").add_argument
     task("prompt", nargs="?", metavar="PROMPT", help="what to do; - reads it from stdin")
@@ -79,30 +72,3 @@ def add_parser(commands: argparse._SubParsersAction[argparse.ArgumentParser]) ->
     results("--branch", metavar="NAME", help="commit the work to this branch, if it passed")
     results("--json", action="store_true", help="print one JSON object on stdout, whatever happens")
     results("--detach", action="store_true", help="print the session's id, and leave it running")
-
-
-def _run(args: argparse.Namespace) -> int:
-    if args.detach:
-        from pinfold.cli.commands.run.detach import detach
-
-        return detach(args)
-    from pinfold.cli.commands.run.inputs import read_job
-    from pinfold.cli.commands.run.watch import save_refusal, watch_job
-    from pinfold.contract.errors import PinfoldError
-
-    try:
-        job = read_job(args)
-    except PinfoldError as error:
-        if args.out is not None:
-            save_refusal(error, args.out)
-        raise
-    return watch_job(job, out=args.out, as_json=args.json)
-
-
-def _failure_json(error: PinfoldError) -> object:
-    from pinfold.client.jobs.result import refusal
-
-    result = refusal(error)
-    if error.type == "interrupted":
-        result.reason = "stopped"
-    return result.to_wire()

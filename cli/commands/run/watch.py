@@ -9,7 +9,7 @@ from pathlib import Path
 import anyio
 
 from pinfold.cli import exits, signals
-from pinfold.cli.commands.operations.config import say_whose_config
+from pinfold.cli.commands.connecting import say_whose_config
 from pinfold.cli.commands.run.approvals import TerminalApprover
 from pinfold.cli.render import output
 from pinfold.cli.render.cures import explain

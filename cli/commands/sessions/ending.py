@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable
 import anyio
 
 from pinfold.cli import exits
+from pinfold.cli.commands.connecting import with_client
 from pinfold.cli.commands.sessions.lookup import resolve
 from pinfold.cli.render import output
 from pinfold.cli.render.cures import explain_error
@@ -15,10 +16,12 @@ from pinfold.contract.errors import Conflict, PinfoldError
 _AT_ONCE = 8
 
 
+@with_client
 async def stop(client: Client, args: Namespace) -> int:
     return await _for_each(client, args, "stopped", client.stop_session)
 
 
+@with_client
 async def remove(client: Client, args: Namespace) -> int:
     async def delete(session_id: str) -> None:
         if not args.force and (state := (await client.get_session(session_id)).state) != "ended":

@@ -6,6 +6,7 @@ import stat
 from argparse import Namespace
 
 from pinfold.cli import exits
+from pinfold.cli.commands.connecting import with_client
 from pinfold.cli.commands.sessions.lookup import live, resolve
 from pinfold.cli.render import output
 from pinfold.cli.render.tables import local_time, print_table
@@ -17,6 +18,7 @@ from pinfold.contract.limits import MAX_CHUNK_BYTES, MIB
 _MAX_PUT_BYTES = 1024 * MIB  # it is held in memory
 
 
+@with_client
 async def list_files(client: Client, args: Namespace) -> int:
     entries = await client.fs.list(await resolve(client, args.session), args.path, recursive=args.recursive)
     if args.json:
@@ -26,6 +28,7 @@ async def list_files(client: Client, args: Namespace) -> int:
     return exits.DONE
 
 
+@with_client
 async def print_file(client: Client, args: Namespace) -> int:
     session_id = await resolve(client, args.session)
     if args.json:
@@ -41,6 +44,7 @@ async def print_file(client: Client, args: Namespace) -> int:
         offset += len(data)
 
 
+@with_client
 async def put(client: Client, args: Namespace) -> int:
     async with live(client, args.session) as session_id:
         data, is_executable = read_local(args.file, _MAX_PUT_BYTES)
@@ -50,6 +54,7 @@ async def put(client: Client, args: Namespace) -> int:
     return exits.DONE
 
 
+@with_client
 async def remove(client: Client, args: Namespace) -> int:
     async with live(client, args.session) as session_id:
         await client.fs.delete(session_id, args.path, recursive=args.recursive)

@@ -1,38 +1,27 @@
-"""The flags of the commands that work on sessions. What they do is imported only when one runs."""
-
-from __future__ import annotations
+"""The flags of the commands that work on sessions."""
 
 import argparse
-import gc
-import os
-import signal
 
+from pinfold.cli.commands import Command, Subparsers
 from pinfold.cli.inputs import values
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import NoReturn
-
-    Commands = argparse._SubParsersAction[argparse.ArgumentParser]
 
 _STATES = ("queued", "starting", "idle", "running", "ended")
 _ID_HELP = "its id, or a unique start of it"
 _TURN_HELP = "as of the end of that turn: its number from 1, or its id"
 
 
-def add_parser(commands: Commands) -> None:
+def add_parser(commands: Subparsers) -> None:
     for add in (_add_looking, _add_steering, _add_processes, _add_files, _add_results, _add_ending):
         add(commands)
 
 
 def _command(
-    commands: Commands, name: str, action: str, summary: str, details: str, *examples: str, session: bool = True
+    commands: Subparsers, name: str, command: Command, summary: str, details: str, *examples: str, session: bool = True
 ) -> argparse.ArgumentParser:
-    """`action` is `module.function` in this package: a coroutine from a client and the arguments to an exit code."""
     parser = commands.add_parser(
         name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.\n{details}", epilog=_examples(*examples)
     )
-    parser.set_defaults(run=lambda args: _perform(action, args))
+    parser.set_defaults(run=command)
     parser.add_argument("--json", action="store_true", help="print JSON on stdout, errors too")
     if session:
         parser.add_argument("session", metavar="SESSION", help=_ID_HELP)
@@ -43,25 +32,6 @@ def _examples(*lines: str) -> str:
     return "\n  ".join(("examples:", *lines))
 
 
-def _perform(action: str, args: argparse.Namespace) -> NoReturn:
-    gc.disable()  # imports make no garbage, and looking for some takes much of a short command's time
-    from importlib import import_module
-
-    import anyio
-
-    from pinfold.client.client import Client
-
-    # The event loop's own handler would wait for a blocked read of stdin to return.
-    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
-        signal.signal(signal.SIGINT, signal.getsignal(signal.SIGTERM))
-    module, function = action.split(".")
-    perform = getattr(import_module(f"pinfold.cli.commands.sessions.{module}"), function)
-    gc.freeze()
-    gc.enable()
-    # No output is buffered, and taking the interpreter apart would add a tenth to the time.
-    os._exit(anyio.run(perform, Client(start_daemon=True), args))
-
-
 def _add_prompt(parser: argparse.ArgumentParser) -> None:
     flag = parser.add_argument
     flag("prompt", nargs="?", metavar="PROMPT", help="what to do; - reads it from stdin")
@@ -69,11 +39,11 @@ def _add_prompt(parser: argparse.ArgumentParser) -> None:
     flag("--wait", action="store_true", help="follow the turn, print its response, and exit by how it ended")
 
 
-def _add_looking(commands: Commands) -> None:
+def _add_looking(commands: Subparsers) -> None:
     flag = _command(
         commands,
         "ls",
-        "listing.list_sessions",
+        Command.LS,
         "list sessions",
         "The live ones, newest first.",
         "pinfold ls -a --agent codex",
@@ -89,12 +59,12 @@ def _add_looking(commands: Commands) -> None:
     for tag in ("company", "agent", "issue"):
         flag(f"--{tag}-id", metavar="ID", help="with this tag")
 
-    _command(commands, "show", "listing.show", "show a session's state, cost and turns", "", "pinfold show 3f2a")
+    _command(commands, "show", Command.SHOW, "show a session's state, cost and turns", "", "pinfold show 3f2a")
 
     flag = _command(
         commands,
         "logs",
-        "logs.print_logs",
+        Command.LOGS,
         "print what happened in a session",
         "Long tool output is shortened. --json prints every event whole, one a line.",
         "pinfold logs -f --tail 20 3f2a",
@@ -105,12 +75,12 @@ def _add_looking(commands: Commands) -> None:
     flag("-t", "--timestamps", action="store_true", help="begin each line with its time")
 
 
-def _add_steering(commands: Commands) -> None:
+def _add_steering(commands: Subparsers) -> None:
     _add_prompt(
         _command(
             commands,
             "send",
-            "steering.send",
+            Command.SEND,
             "give a live session another prompt",
             "Queues a turn and prints its id. Ctrl-C during --wait leaves the turn running.",
             'pinfold send 3f2a "Now add a test" --wait',
@@ -121,7 +91,7 @@ def _add_steering(commands: Commands) -> None:
     _command(
         commands,
         "interrupt",
-        "steering.interrupt",
+        Command.INTERRUPT,
         "end the running turn",
         "Its commands end too. Queued turns go on, and a kept-alive session stays.",
         "pinfold interrupt 3f2a",
@@ -130,7 +100,7 @@ def _add_steering(commands: Commands) -> None:
     flag = _command(
         commands,
         "approve",
-        "steering.approve",
+        Command.APPROVE,
         "list or answer tool calls that wait for approval",
         "With no id, lists the open ones.",
         "pinfold approve",
@@ -146,7 +116,7 @@ def _add_steering(commands: Commands) -> None:
     fork = _command(
         commands,
         "fork",
-        "steering.fork",
+        Command.FORK,
         "carry on a session's conversation and files in a new one",
         "Prints the new id. Without a prompt the fork waits for `pinfold send`; with one it ends after that turn.\n"
         "It takes this shell's key, and the original's sandbox and set-up. Policy, budget and hosts are not inherited.",
@@ -167,11 +137,11 @@ def _add_steering(commands: Commands) -> None:
     flag("--policy", type=values.path, metavar="FILE", help="rules for tool calls, as JSON or TOML")
 
 
-def _add_processes(commands: Commands) -> None:
+def _add_processes(commands: Subparsers) -> None:
     flag = _command(
         commands,
         "ps",
-        "processes.list_processes",
+        Command.PS,
         "list the processes in a session's sandbox",
         "`pinfold ls` lists sessions.",
         "pinfold ps 3f2a",
@@ -182,7 +152,7 @@ def _add_processes(commands: Commands) -> None:
     flag = _command(
         commands,
         "kill",
-        "processes.kill",
+        Command.KILL,
         "signal a process in a session's sandbox",
         "Its descendants get the signal too. `pinfold stop` ends a whole session.",
         "pinfold kill 3f2a 41",
@@ -196,7 +166,7 @@ def _add_processes(commands: Commands) -> None:
     flag = _command(
         commands,
         "exec",
-        "processes.execute",
+        Command.EXEC,
         "run a command in a session's sandbox",
         "Prints its output once it ends, and exits with its code, or 124 after --timeout.\n"
         "All that follows SESSION belongs to the command.",
@@ -210,7 +180,7 @@ def _add_processes(commands: Commands) -> None:
     flag("--timeout", type=values.duration, metavar="DURATION", help="kill it after this long, such as 90s or 10m")
 
 
-def _add_files(commands: Commands) -> None:
+def _add_files(commands: Subparsers) -> None:
     listing, reading = "pinfold fs ls -r 3f2a src", "pinfold fs cat 3f2a logo.png > logo.png"
     writing, removing = "pinfold fs put 3f2a docs/notes.md notes.md", "pinfold fs rm -r 3f2a build"
     actions = commands.add_parser(
@@ -220,30 +190,30 @@ def _add_files(commands: Commands) -> None:
         epilog=_examples(listing, reading, writing, removing),
     ).add_subparsers(metavar="ACTION", required=True)
 
-    flag = _command(actions, "ls", "files.list_files", "list a folder", "Links are not followed.", listing).add_argument
+    flag = _command(actions, "ls", Command.FS_LS, "list a folder", "Links are not followed.", listing).add_argument
     flag("path", nargs="?", default=".", metavar="PATH", help="default: the workspace")
     flag("-r", "-R", "--recursive", action="store_true", help="and all below it")
 
     exactly = "A pipe or file gets the exact bytes; a terminal gets control characters as escapes."
-    flag = _command(actions, "cat", "files.print_file", "print a file", exactly, reading).add_argument
+    flag = _command(actions, "cat", Command.FS_CAT, "print a file", exactly, reading).add_argument
     flag("path", type=values.path, metavar="PATH", help="in the workspace")
 
     parents = "Makes its parent folders. An executable FILE stays executable."
-    flag = _command(actions, "put", "files.put", "write a file", parents, writing).add_argument
+    flag = _command(actions, "put", Command.FS_PUT, "write a file", parents, writing).add_argument
     flag("path", type=values.path, metavar="PATH", help="where to write, in the workspace")
     flag("file", nargs="?", default="-", type=values.path, metavar="FILE", help="a file of yours (default: stdin)")
     flag("--append", action="store_true", help="add to its end")
 
-    flag = _command(actions, "rm", "files.remove", "remove a file or folder", "", removing).add_argument
+    flag = _command(actions, "rm", Command.FS_RM, "remove a file or folder", "", removing).add_argument
     flag("path", type=values.path, metavar="PATH", help="in the workspace")
     flag("-r", "-R", "--recursive", action="store_true", help="a folder with all that it holds")
 
 
-def _add_results(commands: Commands) -> None:
+def _add_results(commands: Subparsers) -> None:
     flag = _command(
         commands,
         "diff",
-        "changes.print_diff",
+        Command.DIFF,
         "print a session's patch",
         "All that changed since its start. Paths are relative to its folder; `pinfold apply` takes care of that.",
         "pinfold diff 3f2a > fix.patch",
@@ -255,7 +225,7 @@ def _add_results(commands: Commands) -> None:
     flag = _command(
         commands,
         "report",
-        "changes.write_report",
+        Command.REPORT,
         "write a session's report",
         "One HTML file that needs no network, or Markdown for a pull request.",
         "pinfold report 3f2a -o report.html",
@@ -265,11 +235,11 @@ def _add_results(commands: Commands) -> None:
     flag("--format", choices=("html", "markdown"), help="default: markdown if FILE ends in .md, else html")
 
 
-def _add_ending(commands: Commands) -> None:
+def _add_ending(commands: Subparsers) -> None:
     flag = _command(
         commands,
         "stop",
-        "ending.stop",
+        Command.STOP,
         "end sessions",
         "Their events, files and patches stay.",
         "pinfold stop 3f2a",
@@ -281,7 +251,7 @@ def _add_ending(commands: Commands) -> None:
     flag = _command(
         commands,
         "rm",
-        "ending.remove",
+        Command.RM,
         "delete sessions",
         "Their events, files and patches go too.",
         "pinfold rm 3f2a 9c01",

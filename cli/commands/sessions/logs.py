@@ -9,6 +9,7 @@ from contextlib import aclosing
 import anyio
 
 from pinfold.cli import exits
+from pinfold.cli.commands.connecting import with_client
 from pinfold.cli.commands.sessions.lookup import resolve
 from pinfold.cli.render import output
 from pinfold.cli.render.cures import explain
@@ -22,6 +23,7 @@ from pinfold.contract.sessions import Session
 _TAIL_PAGE = 1000
 
 
+@with_client
 async def print_logs(client: Client, args: Namespace) -> int:
     session = await client.get_session(await resolve(client, args.session))
     async with anyio.create_task_group() as tasks:

@@ -79,7 +79,7 @@ async def list_turns(client: Surface, session_id: str) -> list[Turn]:
 
 
 def _tidy(noun: str, prefix: str) -> str:
-    if not (tidy := prefix.lstrip("\ufeff").strip().lower()):  # most likely an unset variable
+    if not (tidy := prefix.strip().lower()):  # most likely an unset variable
         raise InvalidParams(f"the {noun} id is empty; give an id, or its first few characters")
     return tidy
 

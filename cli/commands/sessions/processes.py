@@ -4,6 +4,7 @@ import shlex
 from argparse import Namespace
 
 from pinfold.cli import exits
+from pinfold.cli.commands.connecting import with_client
 from pinfold.cli.commands.sessions.files import read_local
 from pinfold.cli.commands.sessions.lookup import live
 from pinfold.cli.render import output
@@ -17,6 +18,7 @@ _TIMED_OUT = 124  # as `timeout` exits
 _COMMAND_CHARS = 200
 
 
+@with_client
 async def list_processes(client: Client, args: Namespace) -> int:
     if args.session is None:
         raise InvalidParams("`ps` lists the processes of one session, so name one; `pinfold ls` lists the sessions")
@@ -29,6 +31,7 @@ async def list_processes(client: Client, args: Namespace) -> int:
     return exits.DONE
 
 
+@with_client
 async def kill(client: Client, args: Namespace) -> int:
     if args.pid is None:
         raise InvalidParams(
@@ -41,6 +44,7 @@ async def kill(client: Client, args: Namespace) -> int:
     return exits.DONE
 
 
+@with_client
 async def execute(client: Client, args: Namespace) -> int:
     argv = args.argv[1:] if args.argv[:1] == ["--"] else args.argv
     if args.tty:

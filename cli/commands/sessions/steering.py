@@ -5,7 +5,7 @@ from argparse import Namespace
 from contextlib import aclosing, closing
 
 from pinfold.cli import exits
-from pinfold.cli.commands.operations.config import say_whose_config
+from pinfold.cli.commands.connecting import say_whose_config, with_client
 from pinfold.cli.commands.run.inputs import read_policy, read_prompt
 from pinfold.cli.commands.sessions.logs import narrate
 from pinfold.cli.commands.sessions.lookup import live, resolve, resolve_approval, resolve_turn
@@ -22,6 +22,7 @@ from pinfold.contract.sessions import Approval
 from pinfold.contract.settings import Budget, SandboxSettings
 
 
+@with_client
 async def send(client: Client, args: Namespace) -> int:
     is_piped = args.prompt is None and args.prompt_file is None and not os.isatty(0)
     prompt = read_prompt("-" if is_piped else args.prompt, args.prompt_file)
@@ -34,6 +35,7 @@ async def send(client: Client, args: Namespace) -> int:
     return exits.DONE
 
 
+@with_client
 async def interrupt(client: Client, args: Namespace) -> int:
     async with live(client, args.session) as session_id:
         session = await client.interrupt_session(session_id)
@@ -41,6 +43,7 @@ async def interrupt(client: Client, args: Namespace) -> int:
     return exits.DONE
 
 
+@with_client
 async def approve(client: Client, args: Namespace) -> int:
     if args.approval is None:
         if args.deny or args.reason is not None or args.arguments is not None:
@@ -62,6 +65,7 @@ async def approve(client: Client, args: Namespace) -> int:
     return exits.DONE
 
 
+@with_client
 async def fork(client: Client, args: Namespace) -> int:
     has_prompt = args.prompt is not None or args.prompt_file is not None
     prompt = read_prompt(args.prompt, args.prompt_file) if has_prompt or args.wait else None

@@ -4,8 +4,10 @@ from argparse import Namespace
 from contextlib import suppress
 from pathlib import Path
 
+from pinfold.cli import exits
 from pinfold.cli.commands.sessions.lookup import list_turns, resolve
 from pinfold.cli.render import output
+from pinfold.client.apply import PatchConflict
 from pinfold.client.apply.branch import BranchOptions
 from pinfold.client.apply.deliver import Delivery, default_message, deliver
 from pinfold.client.apply.undo import undo
@@ -15,13 +17,35 @@ from pinfold.client.left_out import left_out_lines
 from pinfold.client.paths import host_path
 from pinfold.client.sync import run_blocking
 from pinfold.client.wording import count, describe_saved
-from pinfold.contract.errors import InvalidParams, PinfoldError
+from pinfold.contract.errors import Conflict, InvalidParams, PinfoldError
 
 _NEED_A_BRANCH = {"squash": "squash", "message": "message", "source": "from", "commit_untracked": "commit-untracked"}
 _SUCCESS: dict[str, object] = {"conflicts": [], "error": None, "errorType": None}
 
 
-def check_usage(args: Namespace) -> None:
+def run(args: Namespace) -> int:
+    _check_usage(args)
+    about: dict[str, object] = {}
+    try:
+        if args.undo:
+            _undo_last(args)
+        else:
+            _apply_session(args, about)
+    except Conflict as error:
+        output.say(f"pinfold: {error}")
+        if args.json:
+            output.print_json({**about, **failure_json(error)})
+        return exits.of_late_error(error.type, has_patch=True)
+    return exits.DONE
+
+
+def failure_json(error: PinfoldError) -> dict[str, object]:
+    found = error.conflicts if isinstance(error, PatchConflict) else {}
+    conflicts = [{"path": path, "reason": reason} for path, reason in found.items()]
+    return {"status": "failed", "conflicts": conflicts, "error": str(error), "errorType": error.type}
+
+
+def _check_usage(args: Namespace) -> None:
     if args.folder == "":  # most likely an unset variable
         raise InvalidParams("-C is empty; name a folder, or leave it out")
     if args.undo and (args.session is not None or args.branch is not None):
@@ -36,7 +60,7 @@ def check_usage(args: Namespace) -> None:
             raise InvalidParams(f"--{flag} is empty; give a value, or leave it out")
 
 
-def apply_session(args: Namespace, about: dict[str, object]) -> None:
+def _apply_session(args: Namespace, about: dict[str, object]) -> None:
     """`about` gets what a failure's JSON can still say."""
     client = Client(start_daemon=True)
     try:
@@ -64,7 +88,7 @@ def apply_session(args: Namespace, about: dict[str, object]) -> None:
     output.print_result(args.json, result | _SUCCESS, _describe(done, folder, len(work.diff.files), args.branch))
 
 
-def undo_last(args: Namespace) -> None:
+def _undo_last(args: Namespace) -> None:
     done = undo(host_path("-C", args.folder or "."))
     lines = [f"Took back the changes to {count(len(done.paths), 'file')} in {done.folder}."] if done.paths else []
     if done.saved_in:

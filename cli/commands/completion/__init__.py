@@ -1,0 +1,1 @@
+"""`pinfold completion`, and the answers that a shell asks for on Tab."""
