@@ -55,7 +55,7 @@ class _Parser(argparse.ArgumentParser):
 
     def __init__(self, **settings: Any) -> None:
         if sys.version_info >= (3, 14):
-            settings["color"] = False  # Finding the colours would add a third to the time of `--help`
+            settings["color"] = False  # Finding the colours would add a third to the time of `--help`.
         # An abbreviation that works today would break when a flag is added.
         super().__init__(**{"allow_abbrev": False, "formatter_class": argparse.RawDescriptionHelpFormatter, **settings})
 

@@ -37,7 +37,7 @@ def dollars(text: str) -> float:
 
 
 def path(text: str) -> str:
-    if not text:  # most likely an unset variable
+    if not text:  # An unset shell variable gives an empty value.
         raise argparse.ArgumentTypeError("is empty; give a path")
     return text
 

@@ -52,6 +52,8 @@ _MISPLACED = {
 
 
 class ProjectFile:
+    """One `pinfold.toml`: its checked settings, its digest, and its text for quoting a key or naming a line."""
+
     def __init__(self, path: Path, content: bytes) -> None:
         self.path = path
         self.digest = hashlib.sha256(content).hexdigest()
@@ -157,7 +159,7 @@ class ProjectFile:
         return InvalidParams(f"{self.path}, line {line}: {message}")
 
     def line_of(self, *location: int | str) -> int:
-        from pinfold.daemon.config.file import line_of  # slow to import, and needed only for a refusal
+        from pinfold.daemon.config.file import line_of  # Only a refusal needs this slow import.
 
         return line_of(self._text, location) or 1
 
@@ -168,5 +170,5 @@ def _check_agent(kind: str) -> None:
 
 
 def _check_host(entry: str) -> None:
-    if not entry.startswith("@"):  # only the daemon knows its lists
+    if not entry.startswith("@"):  # Only the daemon knows the named lists of hosts.
         AllowList([entry])

@@ -25,7 +25,7 @@ def read_folder(args: argparse.Namespace) -> str:
 def variable_name(text: str) -> str:
     name = text.partition("=")[0]
     is_a_value = text == name and name not in os.environ and len(name) >= 8 and name in os.environ.values()
-    if is_a_value or not _VARIABLE_NAME.fullmatch(name):  # as after `--setup-secret $TOKEN`
+    if is_a_value or not _VARIABLE_NAME.fullmatch(name):  # `--setup-secret $TOKEN` gives a value.
         raise InvalidParams("that is not the name of a variable; write it like NPM_TOKEN, with no $ or spaces")
     return name
 

@@ -31,6 +31,8 @@ _DEVCONTAINER = (
 
 @dataclass
 class Project:
+    """A folder, with what its `pinfold.toml` and the flags say about it."""
+
     folder: str
     settings: Settings = field(default_factory=Settings)
     """The file's keys that no flag replaces. They are approved, where they need to be."""
@@ -60,7 +62,7 @@ def either(flag: T | None, key: T | None) -> T | None:
 
 def _left_by_flags(settings: Settings, args: argparse.Namespace, unused: Collection[str]) -> Settings:
     replaced = {key for key, _ in settings if key not in _ADDED_TO and getattr(args, key, None) is not None}
-    if args.backend == "bubblewrap":  # which takes no image
+    if args.backend == "bubblewrap":  # Bubblewrap takes no image.
         replaced.add("image")
     if args.image and settings.backend == "bubblewrap":
         replaced.add("backend")

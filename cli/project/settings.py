@@ -56,7 +56,7 @@ class Settings(Params):
         return [f"{name}={value}" for name, value in env.items()]
 
 
-# These judge or restrict a job, in a sandbox that has no model. Any other key needs approval, so a new one does too.
+# These keys judge or restrict a job, in a sandbox that has no model. Any other key needs approval, a new one too.
 _HARMLESS = ("check", "protect", "first")
 _SPENDS = "decides what is spent"
 _REACHES = "lets the sandbox reach these hosts"

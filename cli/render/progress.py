@@ -10,6 +10,8 @@ from pinfold.contract.events import Event, MessageTextEvent, SessionStartedEvent
 
 
 class Progress:
+    """Prints a job's events. It holds each attempt's label, and the lines that wait while a question is open."""
+
     def __init__(self, *, labelled: bool = False) -> None:
         self._labelled = labelled
         self._labels: dict[str | None, str] = {}

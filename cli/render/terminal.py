@@ -33,6 +33,8 @@ class _Terminal(io.TextIOBase):
 
 
 class LiveProgress(Progress):
+    """Draws progress on a terminal. It holds what the status line shows, and the text that is streaming."""
+
     def __init__(self, *, labelled: bool = False) -> None:
         super().__init__(labelled=labelled)
         self._started = time.monotonic()
@@ -44,7 +46,7 @@ class LiveProgress(Progress):
         self._go_live()
 
     def _go_live(self) -> None:
-        # A new one each time: a restarted one would erase as many lines as it last drew.
+        # The display is made anew: a restarted one would erase as many lines as it last drew.
         self._live = Live(
             console=self._console,
             get_renderable=self._render,

@@ -46,7 +46,7 @@ def failure_json(error: PinfoldError) -> dict[str, object]:
 
 
 def _check_usage(args: Namespace) -> None:
-    if args.folder == "":  # most likely an unset variable
+    if args.folder == "":  # An unset shell variable gives an empty value.
         raise InvalidParams("-C is empty; name a folder, or leave it out")
     if args.undo and (args.session is not None or args.branch is not None):
         raise InvalidParams("--undo takes back a folder's last apply; give no session or branch, and -C for the folder")

@@ -27,6 +27,8 @@ _PROGRAMS = {"git": "git", "systemd": "systemctl", "nats-server": "nats-server"}
 
 @dataclass(frozen=True)
 class Check:
+    """One row of the doctor's report."""
+
     area: Literal["sandbox", "agent", "key", "version"]
     name: str
     status: Literal["ok", "missing", "broken", "untried", "untested"]
@@ -42,7 +44,7 @@ def examine(config: Path | None, show: Callable[[Check], None]) -> str | None:
             show(check := _try_backend(client, backend))
             if check.status == "ok":
                 working.append(backend.name)
-        # One with settings of its own comes first: its image is the likeliest to fail an agent.
+        # A backend with its own settings comes first: its image is the likeliest to fail an agent.
         listed = [backend.name for backend in info.backends]
         wanted = [name for name in (*settings, settings["sandbox"]["backend"]) if name in listed]
         failed = [name for name in wanted if name not in working]

@@ -30,6 +30,8 @@ _LIMITS = ("memoryMb", "cpus", "pids", "diskMb")
 
 @dataclass(frozen=True)
 class Finding:
+    """What one probe found on one backend."""
+
     backend: str
     name: str
     status: Literal["held", "exposed", "untried", "missing"]
@@ -39,6 +41,8 @@ class Finding:
 
 @dataclass(frozen=True)
 class Decoys:
+    """The things on the host that the probes try to reach."""
+
     folder: Path  # stands for the user's files
     home_file: Path | None
     variable: str  # the value of `DECOY_VARIABLE` in the daemon's environment
@@ -47,7 +51,7 @@ class Decoys:
 
 
 class _Untried(Exception):
-    pass
+    """A probe could not run, so it proves nothing."""
 
 
 def examine_containment(config: Path | None) -> Iterator[Finding]:
@@ -103,6 +107,8 @@ def _judge(backend: str, name: str, probe: Callable[[], list[str]], claim: str) 
 
 
 class _Prober:
+    """Runs the probes in one backend's sandbox, whose session it holds."""
+
     def __init__(self, client: SyncClient, backend: str, decoys: Decoys, cleanup: ExitStack) -> None:
         self._client, self._backend, self._decoys, self._cleanup = client, backend, decoys, cleanup
         self._session = ""

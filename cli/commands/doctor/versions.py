@@ -13,6 +13,8 @@ _PATIENCE = 20
 
 @dataclass(frozen=True)
 class Tested:
+    """The versions of one program that Pinfold is tested with."""
+
     versions: tuple[str, ...]  # oldest first
     parts: int  # how many of a version's numbers matter
     also: Literal["between", "later"] | None = None

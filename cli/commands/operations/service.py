@@ -18,7 +18,7 @@ from pinfold.systemd.units import write_units
 def run(args: argparse.Namespace) -> int:
     if args.system != (args.user is not None):
         raise InvalidParams("--system and --user NAME go together; give neither for a service of your own")
-    stop = [sys.executable, "-P", "-m", "pinfold", "daemon", "stop"]  # one that a command started holds the state
+    stop = [sys.executable, "-P", "-m", "pinfold", "daemon", "stop"]  # An on-demand daemon would hold the lock.
     if args.system:
         _check_user(args.user)
         usual, name, systemctl = Path("/etc/systemd/system"), f"pinfold@{args.user}", ["sudo", "systemctl"]
@@ -31,7 +31,7 @@ def run(args: argparse.Namespace) -> int:
     steps = [stop] if folder == usual else [stop, [*systemctl, "link", *map(str, paths)]]
     steps += [[*systemctl, "daemon-reload"], [*systemctl, "enable", "--now", f"{name}.socket", f"{name}.service"]]
     if not args.system:
-        steps.append(["loginctl", "enable-linger"])  # or logging out ends the sandboxes
+        steps.append(["loginctl", "enable-linger"])  # Without lingering, logging out ends the sandboxes.
     output.say(f"Wrote {paths[0]} and {paths[1].name}.")
     output.say(f"Keys, if any, go in {keys}/ as anthropic-api-key, anthropic-oauth-token or openai-api-key.")
     output.say("To start it:")

@@ -35,7 +35,7 @@ def _rows(status: DaemonStatus) -> Iterator[tuple[str, str]]:
         yield "spend", _spend(status.spend)
         yield "last 24 h", _spend(status.spend_last_day)
     for pool in status.pools:
-        if not re.fullmatch(r"job-[0-9a-f]{16}", pool.name):  # each job with a budget leaves one
+        if not re.fullmatch(r"job-[0-9a-f]{16}", pool.name):  # Each job with a budget leaves a pool.
             yield "pool", f"{pool.name}: ${pool.spent_usd:.4f} of ${pool.usd:g}"
     disk = status.disk
     folders = decimal(disk.sessions_bytes) + ("" if disk.complete else " or more")

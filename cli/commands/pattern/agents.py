@@ -23,6 +23,8 @@ _SESSION_SETTINGS = ("sandbox", "budget", "policy", "workspace", "options")
 
 
 class _Declared(Params):
+    """One agent, as the agents file gives it."""
+
     name: str
     kind: str
     capabilities: list[str] = []
@@ -37,6 +39,8 @@ class _Declared(Params):
 
 
 class _AgentsFile(Params):
+    """The top level of the agents file. Each entry is checked apart, so that an error can name its line."""
+
     agents: list[Any]
 
 

@@ -19,6 +19,8 @@ from pinfold.runtime import ConfigError
 
 @dataclass(frozen=True)
 class FileFinding:
+    """An error or warning about a pattern, with the file that it is in."""
+
     file: str
     finding: Finding
 
@@ -28,7 +30,10 @@ class FileFinding:
 
 
 class PatternFiles:
-    """`patterns` begins with the main one. It is whole only if there are no `errors`."""
+    """A pattern and those that it runs, read from files.
+
+    `patterns` begins with the main one. The list is whole only if there are no `errors`.
+    """
 
     def __init__(self, main: str, others: list[str] | None) -> None:
         self.patterns: list[Pattern] = []
@@ -38,11 +43,11 @@ class PatternFiles:
         self._tried: set[str] = set()
         for file in (main, *(others or ())):
             self._add(file)
-        for file, pattern in zip(self._files, self.patterns, strict=True):  # both grow meanwhile
+        for file, pattern in zip(self._files, self.patterns, strict=True):  # Both lists grow during the loop.
             for _, step in steps_of(pattern):
                 if step.pattern and not find_pattern(step.pattern, self.patterns):
                     self._add_neighbour(file, step.pattern.partition("@")[0])
-        if not self.errors:  # else a pattern that could not be read would be called unknown too
+        if not self.errors:  # An unreadable pattern must not be reported as unknown too.
             for file, pattern in zip(self._files, self.patterns, strict=True):
                 found = check_one(pattern, self.patterns)
                 self.errors += [FileFinding(file, error) for error in found.errors]

@@ -77,7 +77,7 @@ async def _run(
             output.say(f"{number.name}: stopping the agents")
             stop.set()
 
-    if sandboxed:  # else a daemon that cannot start would look like agents that failed
+    if sandboxed:  # A daemon that cannot start must not look like agents that failed.
         async with Client(start_daemon=True) as client:
             await say_whose_config(client)
     with anyio.open_signal_receiver(*signals.stopping()) as arrivals:
@@ -93,7 +93,7 @@ async def _run(
             except AbortError:
                 pass
             tasks.cancel_scope.cancel()
-    signals.raise_as_interrupts()  # the receiver has put back the defaults, which kill without a word
+    signals.raise_as_interrupts()  # The signal receiver restored the default handlers, which kill silently.
     if outcome is None:
         signals.ignore()
         return report(KeyboardInterrupt(received[0]), as_json=args.json, describe=None)

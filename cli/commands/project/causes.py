@@ -55,6 +55,8 @@ done
 
 @dataclass(frozen=True)
 class Cause:
+    """One likely reason why a check failed, and its cure."""
+
     kind: str
     message: str
     flags: str | None = None
@@ -88,7 +90,7 @@ async def find_causes(client: Surface, session: Session, plan: Plan, output: str
         search_path, _, rest = asked.stdout.partition("\n")
         absent = set(rest.split("\n"))
 
-    # What is absent of the way to a path is named whole: a venv's program is of no use without the venv.
+    # The highest missing folder of a path is named: a venv's program is of no use without the venv.
     gaps = {path: next((each for each in _way_to(path) if f"f{each}" in absent), None) for path in named}
     lacking = [name for name in programs if f"p{name}" in absent and not gaps.get(installed.get(name, ""))]
     causes = [_missing_program(name, session, plan, search_path) for name in lacking]

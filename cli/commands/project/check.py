@@ -32,6 +32,8 @@ _FOR_AGENTS = (
 
 @dataclass
 class _Trial:
+    """One run of the check, with the likely causes if it failed."""
+
     outcome: CheckRun
     causes: list[Cause]
     backend: str | None = None
@@ -74,7 +76,7 @@ async def _watch(job: Job) -> _Trial | signal.Signals:
                 with closing(open_progress()) as progress:
                     ending.append(await _try(client, Plan(job), progress))
             except PinfoldError as error:
-                ending.append(error)  # raised in here, it would reach the caller inside a group
+                ending.append(error)  # The task group would wrap a raised error in a group.
             tasks.cancel_scope.cancel()
     if isinstance(ending[0], PinfoldError):
         raise ending[0]

@@ -25,6 +25,8 @@ _TEST_FOLDERS = ("tests", "test", "__tests__", "spec", "src/test")
 
 @dataclass(frozen=True)
 class _Recipe:
+    """How to set up and check one kind of project."""
+
     check: str
     setup: str = ""
     hosts: tuple[str, ...] = ()

@@ -17,6 +17,8 @@ _NOBODY = "this call needs approval, and `pinfold run` has no terminal to ask on
 
 
 class TerminalApprover:
+    """Asks about one tool call at a time, and holds the progress lines back meanwhile."""
+
     def __init__(self, client: Client, progress: Progress) -> None:
         self._client = client
         self._progress = progress
@@ -24,7 +26,7 @@ class TerminalApprover:
 
     async def ask(self, request: ApprovalRequestedEvent) -> bool:
         if objection := await self._objection(request):
-            with suppress(PinfoldError):  # the job denies it then, with no reason
+            with suppress(PinfoldError):  # If this fails, the job denies the call with no reason.
                 await self._client.approvals.respond(request.approval_id, False, reason=objection)
         return objection is None
 
@@ -51,7 +53,7 @@ def _open_keyboard(cleanup: ExitStack) -> int | None:
 
 
 async def _converse(keyboard: int, request: ApprovalRequestedEvent, label: str) -> str | None:
-    termios.tcflush(keyboard, termios.TCIFLUSH)  # what was typed earlier does not answer this
+    termios.tcflush(keyboard, termios.TCIFLUSH)  # Keys typed before the question are no answer.
     output.say(label + describe_question(request))
     output.say("Allow it? [y/N, or say why not] ", end="")
     typed = b""

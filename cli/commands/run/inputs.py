@@ -48,7 +48,7 @@ def read_job(args: argparse.Namespace) -> Job:
         policy=_asking(policy or Policy()) if args.ask else policy,
         budget=given(Budget, usd=either(args.budget_usd, file.budget_usd), timeout=either(args.timeout, file.timeout)),
         options=_read_options(args, file, agents) or None,
-        prompt=read_prompt(args.prompt, args.prompt_file),  # last, since it may wait for someone to type
+        prompt=read_prompt(args.prompt, args.prompt_file),  # Read last: stdin may wait for someone to type.
     )
 
 

@@ -15,7 +15,7 @@ from pinfold.contract.errors import InvalidParams, TooLarge
 from pinfold.contract.files import Entry, encode_content
 from pinfold.contract.limits import MAX_CHUNK_BYTES, MIB
 
-_MAX_PUT_BYTES = 1024 * MIB  # it is held in memory
+_MAX_PUT_BYTES = 1024 * MIB  # The whole file is held in memory.
 
 
 @with_client

@@ -176,7 +176,7 @@ def _add_processes(commands: Subparsers) -> None:
     ).add_argument
     flag("argv", nargs=argparse.REMAINDER, metavar="COMMAND", help="a program and its arguments")
     flag("-i", "--interactive", action="store_true", help="read stdin to its end, and give it to the command")
-    flag("-t", "--tty", action="store_true", help=argparse.SUPPRESS)  # only to explain why not
+    flag("-t", "--tty", action="store_true", help=argparse.SUPPRESS)  # Accepted only to refuse it with a reason.
     flag("--timeout", type=values.duration, metavar="DURATION", help="kill it after this long, such as 90s or 10m")
 
 

@@ -14,7 +14,7 @@ _LIVE_STATES = ("queued", "starting", "idle", "running")
 
 @with_client
 async def list_sessions(client: Client, args: Namespace) -> int:
-    # Asking state by state spares reading the history. In this order, one that moves on meanwhile is met again.
+    # Asking state by state spares reading the history. In this order, a session that moves on is met again.
     states = [args.state] if args.state or args.all else [*_LIVE_STATES, "idle"]
     found = {
         session.session_id: session

@@ -46,7 +46,7 @@ def narrate(event: events.Event) -> str | None:
             text = f"session {event.reason}: {describe_usage(event.usage)}\n{explain(event.error, event.problem)}"
         case _:
             return described[0] if (described := describe(event)) else None
-    return text.rstrip("\n").replace("\n", "\n    ")  # so that no later line passes for one of ours
+    return text.rstrip("\n").replace("\n", "\n    ")  # The indent keeps agent text from passing for our lines.
 
 
 async def _print_events(client: Client, session: Session, args: Namespace) -> None:

@@ -12,10 +12,12 @@ from pinfold.contract.model import Result
 _WHOLE_ID_CHARS = 16
 _WHOLE_APPROVAL_ID_CHARS = 25
 _MATCHES_SHOWN = 10
-_TURN_NUMBER_DIGITS = 3  # more are the start of an id
+_TURN_NUMBER_DIGITS = 3  # A longer number is the start of an id.
 
 
 class Turn(Result):
+    """One turn of a session, as read from its events."""
+
     turn_id: str
     text: str
     finish_reason: str | None = None
@@ -79,7 +81,7 @@ async def list_turns(client: Surface, session_id: str) -> list[Turn]:
 
 
 def _tidy(noun: str, prefix: str) -> str:
-    if not (tidy := prefix.strip().lower()):  # most likely an unset variable
+    if not (tidy := prefix.strip().lower()):  # An unset shell variable gives an empty value.
         raise InvalidParams(f"the {noun} id is empty; give an id, or its first few characters")
     return tidy
 

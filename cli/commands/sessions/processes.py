@@ -14,7 +14,7 @@ from pinfold.contract.errors import InvalidParams
 from pinfold.contract.limits import MAX_LINE_BYTES, MIB
 from pinfold.contract.processes import Process
 
-_TIMED_OUT = 124  # as `timeout` exits
+_TIMED_OUT = 124  # The exit code of `timeout`.
 _COMMAND_CHARS = 200
 
 

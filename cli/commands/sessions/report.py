@@ -32,6 +32,6 @@ async def write_report(client: Client, args: Namespace) -> int:
         output.print_json({**facts, "content": text})
     elif stat.S_ISREG(os.fstat(output.STDOUT).st_mode):
         output.print_bytes(text.encode())
-    else:  # it may be a CI log
+    else:  # A pipe may lead to a CI log.
         output.print_bytes(output.inert(text).encode())
     return exits.DONE

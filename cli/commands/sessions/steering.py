@@ -74,7 +74,7 @@ async def fork(client: Client, args: Namespace) -> int:
     origin = await client.get_session(await resolve(client, args.session))
     kind = args.agent or origin.kind
     resumes = args.agent is None and kind != "none"
-    backend = None  # with none, the fork inherits the original's, and its image
+    backend = None  # The fork then inherits the original's backend and image.
     if args.image:
         backend = "docker" if origin.backend == "bubblewrap" else origin.backend  # bubblewrap takes no image
     session = await client.create_session(
@@ -106,7 +106,7 @@ async def _follow_turn(client: Client, session_id: str, turn_id: str | None, aft
     end = await _watch_until_end(client, session_id, turn_id, after)
     if as_json:
         output.print_json(end.to_wire())
-    elif end.response and not (os.isatty(output.STDOUT) and os.isatty(output.STDERR)):  # else it is on the screen
+    elif end.response and not (os.isatty(output.STDOUT) and os.isatty(output.STDERR)):  # A terminal showed it.
         output.print_text(end.response)
     output.say(narrate(end) or "")
     return exits.of_reason(end.finish_reason)
@@ -116,7 +116,7 @@ async def _watch_until_end(client: Client, session_id: str, turn_id: str | None,
     with closing(open_progress()) as progress:
         async with aclosing(client.stream_events(session_id, after=after)) as stream:
             async for event in stream:
-                if isinstance(event, ApprovalRequestedEvent):  # an earlier turn's holds this one up too
+                if isinstance(event, ApprovalRequestedEvent):  # An earlier turn's approval delays this turn too.
                     progress.line(narrate(event) or "", "yellow")
                 elif isinstance(event, SessionEndedEvent):
                     raise SessionEnded(f"the session ended first, as {event.reason}: {event.error or 'see its logs'}")
