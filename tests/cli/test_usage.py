@@ -106,6 +106,7 @@ def test_a_deleted_current_folder_is_named(cli):
 
 def test_a_broken_installation_still_gives_json(at_once, monkeypatch):
     monkeypatch.setitem(sys.modules, "pinfold.cli.commands.doctor.report", None)
+    monkeypatch.delattr("pinfold.cli.commands.doctor.report", raising=False)  # Another test may have imported it.
     ran = at_once("doctor", "--json")
     assert ran.returncode == 5 and "pinfold.cli.commands.doctor.report" in json.loads(ran.stdout)["error"]
 
