@@ -138,7 +138,7 @@ def test_fork_and_diff_by_turn(cli, client, mock_session):
     assert (cli.project / "latin").read_bytes() == b"\xff\r\n" and (cli.project / "b").exists()
     assert cli.text("diff", session, "--turn", "1", "--stat").splitlines()[-1] == "2 files changed, +2 -0"
     assert [file["path"] for file in cli.json("diff", session, "--turn", first[:8])["files"]] == ["a", "latin"]
-    assert cli.json("diff", session, "--stat").keys() == {"files"}
+    assert cli.json("diff", session, "--stat").keys() == {"files", "start", "leftOut"}
     beyond = cli("diff", session, "--turn", "3")
     assert beyond.returncode == 2 and "has 2" in beyond.stderr
 
