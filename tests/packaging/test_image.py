@@ -1,6 +1,5 @@
 """`pinfold image build` on the real engine. Every base is local, and so is every package source."""
 
-import argparse
 import os
 import uuid
 from contextlib import closing
@@ -8,7 +7,8 @@ from contextlib import closing
 import docker
 import pytest
 
-from pinfold.cli.commands.operations.image import add_parser
+from pinfold.cli.dispatch import work_of
+from pinfold.cli.main import build_parser
 from pinfold.contract.errors import InvalidParams, SandboxUnavailable
 from pinfold.sandbox.backends.docker.image import DEFAULT_BASE, DEFAULT_IMAGE, build_image
 
@@ -74,14 +74,12 @@ def run(engine, image, script):
 
 
 def parse(*arguments):
-    parser = argparse.ArgumentParser()
-    add_parser(parser.add_subparsers())
-    return parser.parse_args(["image", "build", *arguments])
+    return build_parser()[0].parse_args(["image", "build", *arguments])
 
 
 def test_a_complete_base_gets_nothing_added(engine, new_tag, capfd):
     args = parse("--from", COMPLETE, "--tag", tag := new_tag())
-    assert args.run(args) == 0
+    assert work_of(args.run)(args) == 0
     printed = capfd.readouterr()
     assert printed.out == f"{tag}\n"
     assert printed.err == f"Building {tag} from {COMPLETE}.\nThe base has everything that a sandbox needs.\n"
