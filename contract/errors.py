@@ -13,6 +13,7 @@ CURES = {
     "events.list": "{cause}; its agent.turn.started events have them",
     "fs.list": "{cause}; fs.list shows what is there",
     "fs.read": "{cause}; fs.read reads a file",
+    "model": '{cause}; say whose it is, as in {{"codex": "MODEL"}}',
     "processes.list": "{cause}; processes.list shows those that it has",
     "recursive": "{cause}; set 'recursive' to delete it all",
     "sandbox.allowHosts": "{cause}; to allow it, add {values} to 'sandbox.allowHosts'",

@@ -11,6 +11,7 @@ _MESSAGES = {
     "events.list": "{cause}; `pinfold show` lists them",
     "fs.list": "{cause}; `pinfold fs ls` shows what is there",
     "fs.read": "{cause}; `pinfold fs cat` reads a file",
+    "model": "{cause}; say whose it is, as in --model codex=MODEL",
     "processes.list": "{cause}; `pinfold ps` shows those that it has",
     "recursive": "{cause}; add -r to delete it all",
     "sandbox.allowHosts": "{cause}; to allow it, add {flags}",

@@ -12,7 +12,7 @@ import anyio
 from pinfold.client.jobs.globs import Globs
 from pinfold.client.paths import AnyPath
 from pinfold.client.surface import Group, Surface
-from pinfold.contract.errors import InvalidParams, TooLarge
+from pinfold.contract.errors import InvalidParams, Problem, TooLarge
 from pinfold.contract.host_tools import tool_variables
 from pinfold.contract.limits import MAX_PROMPT_CHARS
 from pinfold.contract.model import suggest
@@ -124,8 +124,10 @@ class Plan:
             return value.get(kind)
         vendors = {self.vendors[each] for each in self.kinds} - {None}
         if value and name != "options" and len(vendors) > 1:  # a key must not stray
-            example = "--model codex=MODEL" if name == "model" else '{"codex": {"api_key": ...}}'
-            raise InvalidParams(f"one '{name}' cannot serve both agents; say whose it is, as in {example}")
+            cause = f"one '{name}' cannot serve both agents"
+            if name == "model":
+                raise InvalidParams(Problem(cause, "model"))
+            raise InvalidParams(cause + '; say whose it is, as in {"codex": {"api_key": ...}}')
         return value
 
     def _refuse_nonsense(self) -> None:

@@ -109,6 +109,7 @@ async def test_a_missing_key_is_refused_before_any_attempt(jobs):
         ({"protect": ["../x"]}, "cannot protect"),
         ({"protect": ["*.{js,ts}"]}, "braces"),
         ({"agent": ["codex", "claude-code"], "model_api": {"api_key": "made-up"}}, "cannot serve both"),
+        ({"agent": ["codex", "claude-code"], "model": "a"}, '"codex": "MODEL"'),
         ({"model": {"codex": "gpt-5.5"}}, "not one of the job's agents"),
         ({"workspace": {"mode": "direct"}}, "need copies"),
     ],
