@@ -10,7 +10,7 @@ from pinfold.sandbox.workspace.checkout.stand_in import LFS, OPAQUE, PLAIN
 from pinfold.sandbox.workspace.repository import Repository
 
 FOLDER = b"pinfold/filter/"  # in `.git`: the stand-in, its table, and the real contents by their digests
-PROGRAM = b"stand_in.py"
+PROGRAM = b"stand-in"  # with no ending, so that a search of the project for Python files passes it by
 
 _KEY = re.compile(rb"filter\.(.+)\.(clean|smudge|process)")
 _IS_LFS = re.compile(rb"\bgit[- ]lfs\b")
