@@ -17,6 +17,7 @@ CURES = {
     "processes.list": "{cause}; processes.list shows those that it has",
     "recursive": "{cause}; set 'recursive' to delete it all",
     "sandbox.allowHosts": "{cause}; to allow it, add {values} to 'sandbox.allowHosts'",
+    "sandbox.setup": "{cause}; correct it, install it with 'sandbox.setup', or use a 'sandbox.image' that has it",
     "sandbox.setupAllowHosts": "{cause}; to allow it for the set-up, add {values} to 'sandbox.setupAllowHosts'",
     "sessions.list": "{cause}; sessions.list shows those that exist",
     "sessions.stop": "{cause}; end it with sessions.stop",

@@ -15,6 +15,9 @@ _MESSAGES = {
     "processes.list": "{cause}; `pinfold ps` shows those that it has",
     "recursive": "{cause}; add -r to delete it all",
     "sandbox.allowHosts": "{cause}; to allow it, add {flags}",
+    "sandbox.setup": (
+        "{cause}; correct it, install it with --setup, or use an --image that has it. `pinfold check` says more"
+    ),
     "sandbox.setupAllowHosts": "{cause}; to allow it for the set-up, add {flags}",
     "sessions.list": "{cause}; `pinfold ls -a` shows those that exist",
     "sessions.stop": "{cause}; end it with `pinfold stop`",

@@ -17,7 +17,7 @@ from pinfold.client.paths import host_path
 from pinfold.client.surface import Surface
 from pinfold.common.text import shortened
 from pinfold.contract import events
-from pinfold.contract.errors import InvalidParams, SandboxUnavailable, SessionEnded
+from pinfold.contract.errors import InvalidParams, Problem, SandboxUnavailable, SessionEnded
 from pinfold.contract.layout import WORKSPACE
 from pinfold.contract.sessions import Session
 
@@ -70,7 +70,7 @@ class Checker:
                 f"the check cannot run on the starting files, so no agent was started: {outcome.output}"
             )
         if fault := _start_fault(outcome, self._plan.job.prompt, self._tops()):
-            raise InvalidParams(f"the check cannot start, so no agent was started: {fault}")
+            raise InvalidParams(fault)
         self.before = outcome.exit_code
         tell(note(f"exit {self.before} on the starting files"))
 
@@ -152,19 +152,19 @@ def _pass_on(event: events.Event, tell: Tell) -> None:
         tell(event.model_copy(update={"session_id": None, "seq": 0}))
 
 
-def _start_fault(outcome: CheckRun, prompt: str, tops: tuple[str, ...]) -> str | None:
+def _start_fault(outcome: CheckRun, prompt: str, tops: tuple[str, ...]) -> str | Problem | None:
     """Cause and cure, if the check's own program could not be run."""
-    cure = "correct it, install it with --setup, or use an --image that has it. `pinfold check` says more"
+    lead = "the check cannot start, so no agent was started"
     if outcome.exit_code and _LAUNCHER_COMPLAINT.fullmatch(outcome.output.strip()):
-        return f"{outcome.output.strip()}; {cure}"
+        return Problem(f"{lead}: {outcome.output.strip()}", "sandbox.setup")
     complaints = list(_SHELL_COMPLAINT.finditer(outcome.output))
     if outcome.exit_code not in (126, 127) or not complaints:
         return None
     program, why = complaints[-1].groups()
     if outcome.exit_code == 126:
-        return f"{program}: {why}; make it executable, or name its interpreter"
+        return f"{lead}: {program}: {why}; make it executable, or name its interpreter"
     if "/" not in program or (program.startswith("/") and not any(program.startswith(f"{top}/") for top in tops)):
-        return f"{program}: {why} in the sandbox; {cure}"
+        return Problem(f"{lead}: {program}: {why} in the sandbox", "sandbox.setup")
     if program.rpartition("/")[2] in prompt:
         return None
-    return f"{program}: {why}; correct it, or name it in the prompt if the agent is to write it"
+    return f"{lead}: {program}: {why}; correct it, or name it in the prompt if the agent is to write it"
