@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable
 from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 
 import anyio
@@ -22,6 +23,7 @@ from pinfold.sandbox.backends.base import Marks
 from pinfold.sandbox.backends.docker.image import lacks
 from pinfold.sandbox.link.client import GuestClient
 from pinfold.sandbox.workspace.capture import Source
+from pinfold.sandbox.workspace.freezing import OnBase
 
 _MOST_NAMED = 6
 
@@ -79,16 +81,19 @@ class Provisioner:
             if plan.inherited:
                 sandbox.workspace.require_start()
             else:
-                await self._read_folder()
+                is_written = anyio.Event()
+                unpack = partial(sandbox.unpack_while_written, is_written=is_written)
+                await self._read_folder(lambda archive, archive_id: tasks.start_soon(unpack, archive, archive_id))
+                is_written.set()
         state = sandbox.workspace.snapshots.load()
         return marks if state.archive_ids or not state.has_base else None  # an earlier release's files cannot be layers
 
-    async def _read_folder(self) -> None:
+    async def _read_folder(self, on_base: OnBase) -> None:
         plan, sandbox, source = self._plan, self._sandbox, None
         if plan.cwd:
             self._journal.report("workspace", f"{'reading' if sandbox.is_direct else 'copying'} {plan.cwd}")
             source = Source(Path(plan.cwd), plan.workspace, list(self._context.private_paths()), plan.loan is not None)
-        await sandbox.workspace.capture(source, self._context.cache)
+        await sandbox.workspace.capture(source, self._context.cache, on_base)
         state = sandbox.workspace.snapshots.load()
         for error_type, message in state.warnings.items():
             problem = Problem.from_wire(state.problems[error_type]) if error_type in state.problems else None

@@ -26,7 +26,7 @@ from pinfold.sandbox.backends.registry import QUICKEST
 from pinfold.sandbox.direct import direct_binds
 from pinfold.sandbox.guest.snapshots.overlay import START
 from pinfold.sandbox.guest_bundle import remove_folder
-from pinfold.sandbox.layers.trees import layers_of
+from pinfold.sandbox.layers.trees import layers_of, unpack_while_written
 from pinfold.sandbox.link.client import GuestClient
 from pinfold.sandbox.sandbox_dirs import WORKSPACE, SandboxDirs, in_order, usual_volumes
 from pinfold.sandbox.workspace.store import Snapshot, Workspace
@@ -95,6 +95,10 @@ class SessionSandbox:
         if mounting.marks and mounting.volumes[0].is_overlay:
             (self._dirs.folder / _MARKS).write_text(mounting.marks)
         return await self.backend.start(replace(spec, runtime=self._plan.sandbox.runtime, report=report))
+
+    async def unpack_while_written(self, archive: Path, archive_id: str, is_written: anyio.Event) -> None:
+        if not self.is_direct and await self.overlay_marks():
+            await unpack_while_written(self._context.cache, archive, archive_id, self._user, is_written)
 
     async def layers_of_setup(self, archive: Path, archive_id: str) -> list[Path]:
         return await layers_of(self._context.cache, archive, archive_id, self._user, self._name, is_ours=False)

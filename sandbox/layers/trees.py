@@ -1,7 +1,6 @@
 """Turns an archive into layers, once for all the sandboxes that start from it."""
 
 import os
-import subprocess
 import sys
 from pathlib import Path
 
@@ -22,9 +21,9 @@ async def layers_of(
 
     An archive from a guest gets one process: with two, it could have one make a link where the other makes a folder.
     """
-    async with cache.entry(f"layers-{archive_id}-{user[0]}") as entry:
+    async with cache.entry(_name(archive_id, user)) as entry:
         if not entry.exists():
-            most = min(len(os.sched_getaffinity(0)), _MOST_PROCESSES) if is_ours else 1
+            most = _cores() if is_ours else 1
             async with cache.draft() as draft:
                 await _unpack(archive, draft, user, min(archive.stat().st_size // _BYTES_FOR_A_PROCESS + 1, most))
                 draft.rename(entry)
@@ -32,17 +31,42 @@ async def layers_of(
         return [entry / name for name in (unpacking.FILES, unpacking.DELETIONS) if (entry / name).exists()]
 
 
-async def _unpack(archive: Path, folder: Path, user: tuple[int, int], shares: int) -> None:
-    failures = []
+async def unpack_while_written(
+    cache: Cache, archive: Path, archive_id: str, user: tuple[int, int], is_written: anyio.Event
+) -> None:
+    """Prepares for `layers_of`, on the cores that the archive's writer leaves free. Cancel it if the writer fails."""
+    async with cache.entry(_name(archive_id, user)) as entry, cache.draft() as draft:
+        if not entry.exists():
+            await _unpack(archive, draft, user, max(_cores() - 1, 1), is_written)
+            draft.rename(entry)
+
+
+async def _unpack(
+    archive: Path, folder: Path, user: tuple[int, int], shares: int, is_written: anyio.Event | None = None
+) -> None:
+    failures: list[str] = []
 
     async def run(share: int) -> None:
         command = [sys.executable, "-P", "-m", unpacking.__name__, *map(str, (archive, folder, *user, share, shares))]
-        done = await anyio.run_process(command, stdin=subprocess.DEVNULL, check=False, start_new_session=True)
+        done = await anyio.run_process(command, stdin=until_written, check=False, start_new_session=True)
         if done.returncode:
             failures.append(done.stderr.decode(errors="replace").strip()[-300:] or f"exit {done.returncode}")
 
-    async with anyio.create_task_group() as tasks:
-        for share in range(shares):
-            tasks.start_soon(run, share)
+    reading, writing = os.pipe()
+    with open(reading, "rb") as until_written, open(writing, "wb") as while_writing:
+        async with anyio.create_task_group() as tasks:
+            for share in range(shares):
+                tasks.start_soon(run, share)
+            if is_written:
+                await is_written.wait()
+            while_writing.close()
     if failures:
         raise SandboxUnavailable(f"cannot unpack the sandbox's files in {folder.parent}: {failures[0]}")
+
+
+def _name(archive_id: str, user: tuple[int, int]) -> str:
+    return f"layers-{archive_id}-{user[0]}"
+
+
+def _cores() -> int:
+    return min(len(os.sched_getaffinity(0)), _MOST_PROCESSES)

@@ -4,11 +4,13 @@ Deletions go into a layer of their own, below the files. So a folder that replac
 so, and the same layers suit an overlay of root's and one of an ordinary user's.
 """
 
+import io
 import os
+import select
 import stat
 import sys
 import zlib
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from pinfold.gitformat.names import is_relative
 from pinfold.sandbox.guest.snapshots import archive
@@ -17,6 +19,16 @@ from pinfold.sandbox.guest.snapshots.unpack import Unpacker
 
 FILES, DELETIONS, FOLDER_LIST = "files", "deletions", "folders"
 _BUFFER_BYTES = 256 * 1024
+
+
+class _Growing(io.FileIO):
+    """A file that may still be written to, until our stdin is closed."""
+
+    def readinto(self, buffer: Any, /) -> int:
+        while not (count := super().readinto(buffer)):
+            if select.select([sys.stdin], [], [], 0.005)[0]:
+                return super().readinto(buffer)
+        return count
 
 
 def unpack(source: BinaryIO, share: int, shares: int) -> None:
@@ -48,7 +60,7 @@ def _mark_deleted(path: bytes) -> None:
 
 
 def main(archive_path: str, folder: str, uid: str, gid: str, share: str, shares: str) -> None:
-    with open(archive_path, "rb", buffering=_BUFFER_BYTES) as source:
+    with io.BufferedReader(_Growing(archive_path), _BUFFER_BYTES) as source:
         os.chdir(folder)
         if os.geteuid() == 0:
             os.chown(".", int(uid), int(gid))

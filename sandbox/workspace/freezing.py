@@ -5,6 +5,7 @@ The cache keeps one base for each folder. A session shares that file, and has a 
 
 import hashlib
 import secrets
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -18,12 +19,17 @@ from pinfold.sandbox.workspace.capture import Source, capture_folder, check_fold
 from pinfold.sandbox.workspace.catalog import write_catalog
 from pinfold.sandbox.workspace.snapshot_store import BASE, CATALOGS, DELTA, SnapshotStore, State
 
+OnBase = Callable[[Path, str], object]
+"""Hears of a new base, by its path and id, before it is written."""
+
 _ID = "id"  # of a cached base
 _CONTENTS = "contents"
 _SHARED = (BASE, CATALOGS[BASE])
 
 
-async def freeze(source: Source, snapshots: SnapshotStore, cache: Cache, max_bytes: int) -> State:
+async def freeze(
+    source: Source, snapshots: SnapshotStore, cache: Cache, max_bytes: int, on_base: OnBase | None
+) -> State:
     """Fills an empty snapshot store, and returns the state to commit."""
     settings = source.settings
     place = (check_folder(source.cwd), sorted(source.exclude))
@@ -33,7 +39,12 @@ async def freeze(source: Source, snapshots: SnapshotStore, cache: Cache, max_byt
             with suppress(Outgrown):
                 return await run_sync(_write_delta, source, snapshots, entry, max_bytes)
         await cache.discard(entry)
+        base_id = secrets.token_hex(12)
+        (snapshots.folder / BASE).touch(exist_ok=False)  # never one that the cache shares
+        if on_base:
+            on_base(snapshots.folder / BASE, base_id)
         state, contents = await run_sync(_write_base, source, snapshots, max_bytes)
+        state.archive_ids = {BASE: base_id}
         async with cache.draft() as draft:
             for name in _SHARED:
                 await run_sync(share, snapshots.folder / name, draft / name)
@@ -44,10 +55,9 @@ async def freeze(source: Source, snapshots: SnapshotStore, cache: Cache, max_byt
 
 
 def _write_base(source: Source, snapshots: SnapshotStore, max_bytes: int) -> tuple[State, Contents]:
-    with open(snapshots.folder / BASE, "xb", buffering=archive.CHUNK) as file:
+    with open(snapshots.folder / BASE, "ab", buffering=archive.CHUNK) as file:
         state = capture_folder(source, writer := BaseWriter(file, max_bytes), snapshots)
     write_catalog(snapshots.folder / CATALOGS[BASE], writer.written.files, writer.written.folders)
-    state.archive_ids = {BASE: secrets.token_hex(12)}
     return state, writer.written
 
 

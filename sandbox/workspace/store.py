@@ -24,7 +24,7 @@ from pinfold.sandbox.guest.snapshots import archive
 from pinfold.sandbox.guest.snapshots.git_watch import INHERITED
 from pinfold.sandbox.link.receiving import receive_into
 from pinfold.sandbox.workspace.capture import Source
-from pinfold.sandbox.workspace.freezing import freeze
+from pinfold.sandbox.workspace.freezing import OnBase, freeze
 from pinfold.sandbox.workspace.history import is_gits, replacing_git
 from pinfold.sandbox.workspace.intake import MAX_MANIFEST_BYTES, Answer, merge, read_answer
 from pinfold.sandbox.workspace.patch import Patch, make_patch
@@ -83,11 +83,11 @@ class Workspace:
             )
         return state
 
-    async def capture(self, source: Source | None, cache: Cache) -> None:
+    async def capture(self, source: Source | None, cache: Cache, on_base: OnBase | None = None) -> None:
         """Record the starting files, in place of anything recorded before."""
         async with self._exclusive():
             await run_sync(self.snapshots.reset)
-            state = await freeze(source, self.snapshots, cache, self._max_bytes) if source else State()
+            state = await freeze(source, self.snapshots, cache, self._max_bytes, on_base) if source else State()
             await run_sync(self._commit, replace(state, capture_id=secrets.token_hex(8)))
 
     async def inherit(
