@@ -72,7 +72,7 @@ def deliver(folder: Path, work: Work, branch: BranchOptions | None = None) -> De
 def _require_checkout(folder: Path) -> Checkout:
     if checkout := Checkout.around(folder):
         return checkout
-    raise InvalidParams(f"a branch needs a git repository, and git finds no working tree at {folder}; choose another")
+    raise InvalidParams(f"a branch needs a git repository; make `git status` work in {folder}, or choose another")
 
 
 def _compare_with_start(checkout: Checkout | None, start: Start | None, session_id: str) -> list[str]:
