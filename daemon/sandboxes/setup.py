@@ -26,6 +26,7 @@ from pinfold.sandbox.setup.secrecy import mask, spellings
 from pinfold.sandbox.setup.tools import stamp_of_folder
 
 _MOST_NAMED = 5
+_IN_MEMORY = ["/dev/shm", "/run", "/var/tmp"]  # a backend may make these writable, apart from the volumes
 
 
 class Setup:
@@ -49,6 +50,7 @@ class Setup:
         self._lacking = [name for name in self._plan.secret_names if name not in self._secrets]
         self._key = ""  # empty: the cache is out of the question
         self._saves = False
+        self._in_memory: list[str] = []
         self._saved: Saved | None = None
 
     @asynccontextmanager
@@ -97,7 +99,7 @@ class Setup:
         began, is_watched = time.time(), self._saves or bool(self._secrets)
         if is_watched:
             roots = [self._root_of(volume) for volume in self._mounting.volumes]
-            await guest.begin_setup(roots, self._mounting.targets)
+            self._in_memory = await guest.begin_setup(roots, _IN_MEMORY, self._mounting.targets)
         async with network.during_setup():
             ran = await running.run_setup(guest, self._command, self._secrets)
         await network.settle()
@@ -150,14 +152,22 @@ class Setup:
                     max_bytes=room,
                 )
                 left = found[volume.name] = await running.fetch(guest, export, folder / volume.name)
-                for path in left.blanked[:_MOST_NAMED]:
-                    self._warn(f"the set-up wrote a secret into {volume.targets[-1]}/{path}; it was blanked there")
-            if unsaved := next((left.unsaved for left in found.values() if left.unsaved), ""):
-                return unsaved
+                self._warn_of_secrets(volume.targets[-1], left)
+            reasons = [left.unsaved for left in found.values() if left.unsaved]
+            for root in self._in_memory:
+                export = running.Export(root, root, self._mounting.targets, self._hidden, with_reads=False, max_bytes=0)
+                self._warn_of_secrets(root, left := await running.fetch(guest, export, folder / "unsaved"))
+                reasons += [f"it leaves files in {root}"] if left.inputs.written else []
+            if reasons:
+                return reasons[0]
             draft = Saved(folder, began, env, [name for name, left in found.items() if not left.is_empty])
             inputs = next(iter(found.values())).inputs
             await self._context.saved_setups.keep(self._key, self._command, await self._tree(), inputs, draft)
         return ""
+
+    def _warn_of_secrets(self, root: str, left: running.Left) -> None:
+        for path in left.blanked[:_MOST_NAMED]:
+            self._warn(f"the set-up wrote a secret into {root}/{path}; it was blanked there")
 
     def _root_of(self, volume: Volume) -> str:
         """A borrowed folder is too large to walk, so its upper layer stands in for it."""

@@ -60,6 +60,12 @@ def is_lent(folder: int, name: bytes, *, is_folder: bool) -> bool:
     return name not in _WITHHELD and any(_has(folder, name + mark) for mark in marks)
 
 
+def is_build_output(path: bytes) -> bool:
+    """For what `is_lent`: whether it was made from the project's own source, as that stood on the host."""
+    name = path.rpartition(b"/")[2]
+    return name in (b"target", b"build") or (bool(_FILES.fullmatch(name)) and not name.startswith(b".pnp."))
+
+
 def is_withheld(path: bytes, parent: Path | None = None) -> bool:
     """For a path inside a lent folder, starting with that folder's name. What is under a withheld folder is too.
 

@@ -72,9 +72,11 @@ class GuestClient(GuestConnection):
         """For all later processes. None unsets a variable."""
         await self.call("setVariables", {"env": env})
 
-    async def begin_setup(self, roots: list[str], mounts: list[str]) -> None:
-        """Has the guest watch what a set-up command reads and writes in those folders."""
-        await self.wait_for("setup.begin", {"roots": roots, "mounts": mounts})
+    async def begin_setup(self, roots: list[str], others: list[str], mounts: list[str]) -> list[str]:
+        """Has the guest watch what a set-up command does in those folders. Returns the `others` that are writable."""
+        answer = await self.wait_for("setup.begin", {"roots": roots, "others": others, "mounts": mounts})
+        with self.checking():
+            return [path for path in others if path in answer["others"]]
 
     async def stop_setup(self, *, forget: bool) -> None:
         await self.call("setup.stop", {"forget": forget})

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from pinfold.sandbox.guest.snapshots import archive
+from pinfold.sandbox.host_tools.project import is_build_output
 from pinfold.sandbox.workspace.catalog import UNTRUSTED, folders_above
 from pinfold.sandbox.workspace.snapshot_store import Content, Index, SnapshotStore, starting_content
 
@@ -14,6 +15,10 @@ from pinfold.sandbox.workspace.snapshot_store import Content, Index, SnapshotSto
 _SETTINGS = re.compile(
     rb"\..+|.+\.(toml|cfg|ini|json|ya?ml|lock|gyp|mod|work|xml|gradle|kts|properties)"
     rb"|(requirements|constraints).*\.txt|setup\.py|build\.rs|(GNU)?[Mm]akefile"
+)
+# A build that finds its output newer than the source reads neither.
+_BUILD_RULES = re.compile(
+    rb"(GNU)?[Mm]akefile|.+\.(mk|ninja|gyp)|CMakeLists\.txt|meson\.build|Cargo\.toml|pom\.xml|setup\.py|build\.gradle.*"
 )
 _WORD = re.compile(rb"[^\s/'\"`;&|<>()$=]+")
 _SCRIPT_NAME = re.compile(rb".*(\.(ba)?sh|\.mk|[Mm]akefile|[Jj]ustfile)")
@@ -38,12 +43,15 @@ class Tree:
         self._changes = snapshots.read_changes(state.aside) | snapshots.read_changes(state.files)
         self._catalog = snapshots.catalog(state)
         self._base_bytes = snapshots.base_bytes()
+        self._has_output = any(is_build_output(os.fsencode(path)) for path in state.lent)
         self._versions: dict[bytes, object] = {}
 
     def fingerprint(self, command: str, inputs: Inputs) -> str:
         written = set(map(os.fsencode, inputs.written))
         listed = set(map(os.fsencode, inputs.listed))
         opened = set(self._paths if inputs.opened is None else map(os.fsencode, inputs.opened))
+        if self._has_output and any(_BUILD_RULES.fullmatch(path.rpartition(b"/")[2]) for path in opened):
+            opened.update(path for path in self._files if self._index.get(path) or path in self._changes)
         words = self._words(command, opened)
         beside = {b"", *(path.rpartition(b"/")[0] for path in opened)}
         overwritten = written.union(path for path in self._folders if not written.isdisjoint(archive.parents(path)))

@@ -132,7 +132,9 @@ class _Capture:
         scope_over(self._tracked, self._on_disk)
         self.scope = Scope()  # what will count in the sandbox
         self.notes: list[str] = []
-        self.lending = Lending(root, self.scope, self._excluded) if source.lends and not self._direct else None
+        self.lending: Lending | None = None
+        if source.lends and not self._direct:
+            self.lending = Lending(root, self.scope, self._excluded, with_output=source.settings.ref is None)
 
     def exclude(self, paths: Sequence[Path]) -> None:
         for path in map(Path.resolve, paths):

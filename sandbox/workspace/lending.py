@@ -19,7 +19,7 @@ from anyio.from_thread import check_cancelled
 
 from pinfold.sandbox.guest.snapshots import archive
 from pinfold.sandbox.guest.snapshots.walk import Folder, Scope, open_folder
-from pinfold.sandbox.host_tools.project import is_lent, is_withheld
+from pinfold.sandbox.host_tools.project import is_build_output, is_lent, is_withheld
 from pinfold.sandbox.workspace.base import BaseWriter, Unreadable
 from pinfold.sandbox.workspace.catalog import UNTRUSTED
 
@@ -54,7 +54,9 @@ class _Loan:
 class Lending:
     """One capture's loan. `scope` is the sandbox's, in which nothing lent counts as a change."""
 
-    def __init__(self, root: Path, scope: Scope, excluded: set[bytes]) -> None:
+    def __init__(self, root: Path, scope: Scope, excluded: set[bytes], *, with_output: bool) -> None:
+        """Build output goes only with the files that it was made from, and not with those of some commit."""
+        self._with_output = with_output
         self._root, self._scope = root, scope
         self._excluded = excluded
         self._found: list[tuple[bytes, bytes, os.stat_result]] = []  # the lent folder or file, a path at or in it
@@ -77,6 +79,8 @@ class Lending:
         """Comes last, so that it takes only the room that is left."""
         room = min(writer.room, MAX_COPIED_BYTES)
         for top, path, status in self._found:
+            if is_build_output(top) and not self._with_output:
+                continue
             above = top.rpartition(b"/")[0]
             self._places[above] = self._root / os.fsdecode(above)
             if self._is_taken(path) or self._is_pretended(top) or self._withholds(top, path):

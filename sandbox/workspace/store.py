@@ -137,7 +137,7 @@ class Workspace:
         """Take the tree as it is now for unchanged: after a set-up command, or in place of `restore` in direct mode."""
         async with self._exclusive():
             state = self.snapshots.load()
-            request = {**self._files, "fingerprint": state.restored}
+            request = {**self._files, "fingerprint": state.restored, "ignored": self._named_as_ignored(state)}
             answer = await self._run(jobs, "reset_baseline", request, self._stream(state.known_files()))
             state.files_manifest, state.files_update, state.marks = answer.manifest, None, answer.marks or state.marks
             state.restored = True
@@ -152,9 +152,8 @@ class Workspace:
             if not state.restored:
                 raise Conflict("the workspace is not ready yet; wait until the session has started")
             room = max(self._max_bytes - await run_sync(self.snapshots.stored_bytes, state), 0)
-            # The guest knows a moved file by its deletion, which only one snapshot sees.
-            ignored = [path.decode("latin-1") for path in self.snapshots.read_changes(state.aside) if not is_gits(path)]
-            ask_files = partial(self._ask_changes, jobs, {**self._files, "ignored": ignored}, state.known_files())
+            where = {**self._files, "ignored": self._named_as_ignored(state)}
+            ask_files = partial(self._ask_changes, jobs, where, state.known_files())
             if checkpoint is not None and self._conversation:
                 known = [state.conversation_manifest, state.conversation_update]
                 files, talk = await _ask_both(
@@ -190,6 +189,10 @@ class Workspace:
                 raise InternalError(f"the workspace's files came in a form that cannot be used: {error}") from None
             except OSError as error:
                 raise InternalError(f"cannot keep the workspace in {self.snapshots.folder}: {error}") from error
+
+    def _named_as_ignored(self, state: State) -> list[str]:
+        """The guest could not tell these again by itself: it knows a moved file by its deletion, which it sees once."""
+        return [path.decode("latin-1") for path in self.snapshots.read_changes(state.aside) if not is_gits(path)]
 
     def _commit(self, state: State) -> None:
         check_cancelled()

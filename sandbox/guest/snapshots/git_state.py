@@ -108,8 +108,14 @@ class Repository:
         wanted = [path[len(self.prefix) :] for path in paths] if len(paths) <= _MOST_PATHSPECS else []
         alone = self._without_configuration()
         differing = self._git(b"diff-index", b"-z", b"--name-only", self._start[b"HEAD"], b"--", *wanted, git_dir=alone)
-        tracked = self._git(b"ls-files", b"-z", b"--", *wanted, git_dir=alone)
-        same = set(tracked.split(b"\0")) - set(differing.split(b"\0"))
+        # Git does not look at a file that is marked as skipped (S) or as unchanged (lower case).
+        entries = self._git(b"ls-files", b"-v", b"-z", b"--", *wanted, git_dir=alone).split(b"\0")
+        is_sparse = os.path.exists(self._git_dir + b"info/sparse-checkout")
+        same = {
+            entry[2:]
+            for entry in entries
+            if entry[:1] == b"H" or (entry[:1] == b"S" and is_sparse and not os.path.lexists(self._top + entry[2:]))
+        } - set(differing.split(b"\0"))
         return {path for path in paths if path[len(self.prefix) :] in same}
 
     def _left_out(self, moved: dict[bytes, bytes]) -> Iterator[bytes]:

@@ -9,7 +9,7 @@ from pinfold.sandbox.guest.snapshots import archive
 from pinfold.sandbox.guest.snapshots.git_state import Repository, Scratch
 from pinfold.sandbox.guest.snapshots.manifest import settled_at
 from pinfold.sandbox.guest.snapshots.overlay import UPPER
-from pinfold.sandbox.guest.snapshots.scratch import is_cache
+from pinfold.sandbox.guest.snapshots.scratch import MOST_NAMED, is_cache, looks_written
 from pinfold.sandbox.guest.snapshots.walk import Scope
 
 TYPE_CHECKING = False
@@ -28,6 +28,8 @@ class GitWatch:
 
     def __init__(self, request: dict[str, Any], sections: dict[bytes, bytes], scope: Scope) -> None:
         self._scope = scope
+        self._hidden = set(scope.hidden)  # before what the set-up has left is added
+        self._refused: set[bytes] = set()
         self._marks = sections.get(MARKS, _BETWEEN * 3)
         self._stamp, used, tracked, ignored = self._marks.split(_BETWEEN)
         self.is_used = bool(used)  # git's state has differed from the start's
@@ -53,12 +55,19 @@ class GitWatch:
         try:
             for repository in self._repositories:
                 if any(repository.state_files()):
-                    tracked.update(filter(self._is_new_work, repository.tracked()))
+                    tracked.update(path for path in repository.tracked() if not self._scope.has_file(path))
                     exported.update({repository.prefix + b".git/" + a: b for a, b in repository.export().items()})
         except OSError as error:
             self.give_up(str(error.strerror))
             return
-        self._stamp, self.is_used, self.tracked, self.exported = stamp, True, tracked, exported
+        self._stamp, self.is_used, self.exported = stamp, True, exported
+        self._refused = set(filter(self._is_refused, tracked))
+        self.tracked = {path for path in tracked - self._refused if not archive.path_fault(path)}
+
+    def tracked_in_vain(self, named: list[bytes]) -> list[bytes]:
+        """Source files that git tracks, and that stay out of the patch even so. `named` is the last snapshot's."""
+        refused = self._refused if self.exported is not None else filter(self._is_refused, named)
+        return sorted(filter(looks_written, refused))[:MOST_NAMED]
 
     def give_up(self, reason: str) -> None:
         self.notes.append(f"git's state was left out, and with it any new commits: {reason}")
@@ -85,10 +94,9 @@ class GitWatch:
         )
         return None if (marks := _BETWEEN.join(parts)) == self._marks else marks
 
-    def _is_new_work(self, path: bytes) -> bool:
-        if self._scope.has_file(path) or is_cache(path) or archive.path_fault(path):
-            return False
-        return self._scope.hidden.isdisjoint([path, *archive.parents(path)])
+    def _is_refused(self, path: bytes) -> bool:
+        """As a cache, or as ignored at the start."""
+        return is_cache(path) or not self._hidden.isdisjoint([path, *archive.parents(path)])
 
     def _stamp_now(self, fresh: bytes | None = None) -> bytes:
         """`fresh` is given in its place if a file could still change unseen."""

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from collections.abc import Container
 
 MAX_IGNORED_BYTES = 1024 * 1024
+MOST_NAMED = 20
 
 _DEPENDENCIES = frozenset((b"node_modules", b"venv", b".venv", b"env", b"vendor", b"site-packages", b".git"))
 _OUTPUT = frozenset((b"build", b"dist", b"out", b"target", b"obj", b"coverage", b"htmlcov", b"tmp", b"_build"))
@@ -19,11 +20,19 @@ _SOURCE_ENDINGS = frozenset(
     b"py pyi js jsx mjs cjs ts tsx vue svelte go rs java kt scala c h cc cpp hpp cs swift rb php ex exs hs lua sh sql "
     b"proto graphql tf css scss html md rst toml yaml yml ini cfg conf json xml csv env".split()
 )
-_MOST_NAMED, _MOST_LOOKED_AT = 20, 500
+_MOST_LOOKED_AT = 500
 
 
 def is_cache(path: bytes) -> bool:
     return not CACHES.isdisjoint(path.split(b"/"))
+
+
+def looks_written(path: bytes) -> bool:
+    """For a file that git tracks: whether it may be there on purpose, and holds no one's secrets."""
+    *folders, name = path.split(b"/")
+    ending = name.rpartition(b".")[2]
+    is_pythons = any(folder.endswith((b"_cache", b"__pycache__")) for folder in folders)
+    return (ending in _SOURCE_ENDINGS or ending == b"lock") and ending != b"env" and not is_pythons
 
 
 def is_worktree(root: int, prefix: bytes) -> bool:
@@ -67,7 +76,7 @@ class IgnoredWork:
                 is_source = name.rpartition(b".")[2] in _SOURCE_ENDINGS and _OUTPUT.isdisjoint(folders)
                 if name in moved_names or is_source:
                     found.append(path)
-        return sorted(found)[:_MOST_NAMED]
+        return sorted(found)[:MOST_NAMED]
 
     def _inside(self, path: bytes) -> list[tuple[bytes, os.stat_result]]:
         entries = []

@@ -89,11 +89,12 @@ class Reads:
 
 
 async def begin(_: Channel, request: Json) -> Json:
-    """The first of the `roots` is the workspace."""
+    """The first of the `roots` is the workspace. Answers which of the `others` can be written to, and are noted too."""
     global reads
     mounts, newest = set(request["mounts"]), 0
     pause_at = time.monotonic() + _SLICE_SECONDS
-    for root in request["roots"]:
+    others = [path for path in request["others"] if not os.path.islink(path) and os.access(path, os.W_OK)]
+    for root in (*request["roots"], *others):
         stamps = before[root] = {}
         for path, status in scan(root, mounts):
             stamps[path], newest = stamp_of(status), max(newest, status.st_ctime_ns)
@@ -106,7 +107,7 @@ async def begin(_: Channel, request: Json) -> Json:
     if reads:
         reads.close()
     reads = Reads(request["roots"][0], before[request["roots"][0]])
-    return {}
+    return {"others": others}
 
 
 async def stop(_: Channel, request: Json) -> Json:

@@ -66,10 +66,12 @@ class _Tree:
                 self._unchanged[prefix] = b""  # it needs a listing from now on, if only to say that it is gone
             return listings.pop(prefix) if prefix in listings else manifest.frozen_listing(names)
 
+        self.named = [path.encode("latin-1") for path in request.get("ignored", ())]  # as left out, until now
+        agents_own = {each for path in self.named for each in (path, *archive.parents(path))}
         for folder in self._folders():
             self.ignored_work.note(folder)
             if job == "reset_baseline" and request["fingerprint"]:
-                self.git.ignored.update(folder.prefix + name for name in folder.ignored)
+                self.git.ignored.update({folder.prefix + name for name in folder.ignored} - agents_own)
             if folder.files:
                 self._compare(folder, take_listing(folder.prefix))
         for prefix in {*listings, *(each for each in frozen if self._skipped.isdisjoint(archive.parents(each)))}:
@@ -234,7 +236,7 @@ def _snapshot(request: dict[str, Any], source: BinaryIO, sink: BinaryIO) -> None
                 sink.write(archive.record(kind, path))
         room = _send_changed(tree, sink, request["max_bytes"], request["max_files"])
         if "folder" not in request:
-            moved = [*deleted, *(path.encode("latin-1") for path in request.get("ignored", ()))]
+            moved = [*deleted, *tree.named]
             _send_aside(tree, sink, request["root"], room, {path.rpartition(b"/")[2] for path in moved})
     finally:
         tree.git.scratch.remove()
@@ -272,7 +274,7 @@ def _send_aside(tree: _Tree, sink: BinaryIO, root: str, room: int, moved_names: 
             tree.git.give_up(str(error.strerror))
         else:
             sink.write(archive.record(archive.SECTION, GIT_FOLLOWS))
-    for path in tree.ignored_work.paths(moved_names):
+    for path in {*tree.ignored_work.paths(moved_names), *tree.git.tracked_in_vain(tree.named)}:
         try:
             room -= _send_file(sink, path, os.fsencode(root) + b"/" + path, min(room, MAX_IGNORED_BYTES))
         except OSError:  # it is no part of the patch

@@ -62,6 +62,37 @@ def test_what_was_ignored_at_the_start_stays_out_whatever_the_rules_become(place
         assert (place.changed(session), left_out(session)) == ({".gitignore": "deleted"}, [])
 
 
+def test_a_forks_set_up_does_not_claim_the_agents_ignored_files(place):
+    session = place.rpc.create(cwd=project(place), sandbox={"setup": "true"})
+    session.sh("mkdir lib; echo 1 >lib/new.py")
+    fork = place.rpc.create(fromSessionId=session.id)
+    fork.sh(": >.gitignore; echo 2 >lib/more.py")
+    assert place.changed(fork) == {".gitignore": "modified", "lib/more.py": "added", "lib/new.py": "added"}
+
+
+def test_a_committed_file_that_cannot_count_is_named(place):
+    session = place.rpc.create(cwd=project(place))
+    session.sh("mkdir .turbo; echo {} >.turbo/config.json; git add -A; git commit -qm Settings")
+    for _ in ("git has changed", "it has not"):
+        assert (place.changed(session), left_out(session)) == ({}, [("ignored", ".turbo/config.json")])
+
+
+@pytest.mark.parametrize(
+    ("marking", "command", "expected"),
+    [
+        ("sparse-checkout set src", "git status; mkdir dist; echo fix >dist/old.js", {"dist/old.js": "added"}),
+        ("sparse-checkout set src", "git sparse-checkout disable", {}),
+        ("update-index --skip-worktree b", "rm b; git add a", {"b": "deleted"}),
+        ("update-index --assume-unchanged b", "rm b; git add a", {"b": "deleted"}),
+    ],
+)
+def test_a_change_counts_where_git_was_told_not_to_look(place, marking, command, expected):
+    git(source := place.project(FILES), *marking.split())
+    session = place.rpc.create(cwd=source)
+    session.sh(command)
+    assert place.changed(session) == expected
+
+
 def test_committed_bytecode_that_python_writes_anew_is_no_change(place):
     session = place.rpc.create(cwd=place.project({"__pycache__/m.pyc": "old", "__pycache__/n.pyc": "old"}))
     session.sh("echo new >__pycache__/m.pyc; git rm -q __pycache__/n.pyc")
@@ -79,7 +110,7 @@ def test_a_file_that_git_only_checks_out_again_is_no_change(place):
 
 def test_narrowing_a_sparse_checkout_deletes_nothing(place):
     session = place.rpc.create(cwd=project(place))
-    assert session.sh("git sparse-checkout set src; git rm -q b; ls") == "a\nsrc\n"
+    assert session.sh("git status -s; git sparse-checkout set src; git rm -q b; ls") == "a\nsrc\n"
     assert place.changed(session) == {"b": "deleted"}
 
 

@@ -29,6 +29,16 @@ def test_dependencies_follow_the_hosts_and_can_be_removed(place):
         assert (place.changed(session), fingerprint(source)) == ({}, before)
 
 
+def test_build_output_never_stands_for_other_source(place):
+    files = {"Makefile": "m.so: m.c\n\tcp m.c m.so\n", "m.c": "old\n", ".gitignore": "*.so\n"}
+    source = place.project(files, {"m.so": "old\n"})
+    os.utime(source / "m.c", (1, 1))
+    first = place.rpc.create(cwd=source, sandbox={**LENDS, "setup": "make"})
+    first.sh("echo new >m.c")
+    assert place.rpc.create(fromSessionId=first.id, withCommits=False).sh("cat m.so") == "new\n"
+    assert place.rpc.create(cwd=source, sandbox=LENDS, workspace={"ref": "HEAD"}).sh("ls") == "Makefile\nm.c\n"
+
+
 def test_a_committed_pyvenv_cfg_gets_no_ignored_file_lent(place):
     source = place.project({"app/pyvenv.cfg": "", ".gitignore": "lib\n"}, {"app/lib/settings.py": "decoy"})
     assert place.rpc.create(cwd=source, sandbox=LENDS).sh("ls app") == "pyvenv.cfg\n"

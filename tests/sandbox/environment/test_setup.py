@@ -155,6 +155,15 @@ def test_a_set_up_with_a_secret_that_fails_or_leaves_a_service_leaves_no_trace(o
     eventually(lambda: not holds_secret(one_place.daemon.folder))
 
 
+def test_a_secret_is_blanked_in_the_folders_that_are_not_saved_too(place):
+    files = "/dev/shm/file /run/file /var/tmp/file"
+    sandbox = {"setup": f"echo $TOKEN | tee {files} >/dev/null || true", "setupSecrets": {"TOKEN": SECRET}}
+    source = place.project(FILES)
+    for _ in range(2):
+        found = place.rpc.create(cwd=source, sandbox=sandbox).run(f"cat {files}")["stdout"]
+        assert set(found.split()) == {"*" * len(SECRET)} and len(found.split()) >= 2
+
+
 def test_secrets_that_cannot_be_kept_are_refused(one_place):
     with refused("invalid_params", "PIN has under 6 characters"):
         one_place.rpc.create(sandbox={"setup": "true", "setupSecrets": {"PIN": "1234"}})
