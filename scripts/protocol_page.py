@@ -97,11 +97,7 @@ TRAITS = {
 PROBLEMS = """\
 Some errors also have `data.problem`, a [Problem](#problem). So do, as `problem`, the events that report a blocked host,
 a warning, or the end of a turn or a session. It tells a spent `budget.usd` from a spent `budget.pool`, for example, and
-gives the entry that would admit a host:
-
-```json
-{"cause": "pypi.org:443 is not an allowed host", "cure": "sandbox.allowHosts", "values": ["pypi.org"]}
-```
+gives the entry that would admit a host.
 
 Where `problem` is absent, or its `cure` is new to you, show the message. The cures are:
 """

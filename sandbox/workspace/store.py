@@ -123,9 +123,11 @@ class Workspace:
             state = self.require_start()
             state.files_manifest = state.conversation_manifest = state.files_update = state.conversation_update = None
             archives = [] if is_overlaid else state.archives()
-            if archives or state.files or state.aside:
+            # Aborting a merge or a rebase fails on an index that does not know the copied files.
+            refresh = bool((state.git_start or {}).get("in_progress"))
+            if archives or state.files or state.aside or refresh:
                 stream = self._stream([SCOPE, *archives] if state.has_base else [], self._inheritance(state))
-                answer = await self._run(jobs, "restore", self._files, stream)
+                answer = await self._run(jobs, "restore", {**self._files, "refresh": refresh}, stream)
                 state.files_manifest, state.marks = answer.manifest, answer.marks
             if self._conversation and state.conversation:
                 stream = self._stream([], self._records(self.snapshots.read_changes(state.conversation)))

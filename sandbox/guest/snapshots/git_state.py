@@ -84,6 +84,10 @@ class Repository:
             except FileNotFoundError:  # git is at work
                 continue
 
+    def refresh_index(self) -> None:
+        if not any(name.startswith(b"sharedindex.") for name in os.listdir(self._git_dir)):
+            self._git(b"update-index", b"-q", b"--refresh", git_dir=self._without_configuration(), may_fail=True)
+
     def tracked(self) -> list[bytes]:
         return [self.prefix + path for path in self._git(b"ls-files", b"-z").split(b"\0")[:-1]]
 
@@ -192,6 +196,17 @@ def _wait(pid: int) -> int:
         time.sleep(pause)
         pause = min(pause * 1.3, 0.05)
     return ended[1]
+
+
+def refresh_indexes(root: bytes, starting_refs: dict[bytes, bytes]) -> None:
+    """Does what the first `git status` in a copy would do. The sandbox may have no git."""
+    scratch = Scratch()
+    for prefix, refs in starting_refs.items():
+        try:
+            Repository(root, prefix, refs, scratch).refresh_index()
+        except OSError:
+            continue
+    scratch.remove()
 
 
 def _parse_refs(lines: bytes) -> dict[bytes, bytes]:

@@ -14,6 +14,7 @@ import time
 
 from pinfold.sandbox.guest.errors import Refusal
 from pinfold.sandbox.guest.snapshots import archive, manifest
+from pinfold.sandbox.guest.snapshots.git_state import refresh_indexes
 from pinfold.sandbox.guest.snapshots.git_watch import MARKS, GitWatch
 from pinfold.sandbox.guest.snapshots.manifest import STAMP_BYTES, UNTRUSTED, seconds_to_settle, settled_at
 from pinfold.sandbox.guest.snapshots.overlay import Overlay
@@ -43,6 +44,8 @@ class _Tree:
         self.stamps: dict[bytes, bytes] = {}
         self.changed: dict[bytes, os.stat_result] = {}
         scope, layers = Scope.decode(sections), request.get("layers", "")
+        if request.get("refresh"):
+            refresh_indexes(os.fsencode(request["root"]), scope.refs)
         self.scope, self.git = scope, GitWatch(request, sections, scope)
         self.git.update() if job == "snapshot" else self.git.accept()
         frozen = dict(scope.files) if os.path.isdir(layers) else {}

@@ -156,9 +156,10 @@ class Filtering:
                     self._reals[version] = real
 
     def _cleans_to_blob(self, version: Version, driver: Driver) -> bool:
-        if not self._is_trusted:
-            return False
-        return self.view.running(driver).output("hash-object", "--", os.fsdecode(version.path)).strip() == version.blob
+        path = os.fsdecode(version.path)
+        if self.view.git.output("hash-object", "--no-filters", "--", path).strip() == version.blob:
+            return True
+        return self._is_trusted and self.view.running(driver).output("hash-object", "--", path).strip() == version.blob
 
     def _working_file(self, path: bytes) -> Real:
         def opened() -> BufferedReader:

@@ -161,8 +161,7 @@ def test_line_ends_follow_the_users_rules(tmp_path, worked, branch):
 
 @pytest.fixture(params=["git-crypt", "git-lfs"])
 def filtered(request, tmp_path):
-    if not shutil.which(request.param):
-        pytest.skip(f"{request.param} is not installed")
+    assert shutil.which(request.param), "run the tests with `make test`, which installs it"
     repo = make_repo(tmp_path / "w", {".gitattributes": f"secret/* filter={request.param.replace('git-l', 'l')}\n"})
     git(repo, *(["crypt", "init"] if request.param == "git-crypt" else ["lfs", "install", "--local"]))
     git(write_files(repo, {"secret/old": "DECOY old\n"}), "add", "-A")
