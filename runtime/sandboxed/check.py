@@ -53,7 +53,7 @@ class CheckGoalEvaluator:
             raise ConfigError("there are no files to check: use a sandboxed runner, or give the evaluator a session_id")
         origin = {"from_session_id": files_of, "with_commits": False, "sandbox": self._params.sandbox}
         async with connected(self._client) as client, owned_session(client, "none", keep=False, **origin) as copy:
-            found = await run_check(client, copy, self._command, timeout=self._timeout)
+            found = await run_check(client, copy.session_id, self._command, timeout=self._timeout)
         if isinstance(found, SessionEndedEvent):
             blame_patch(found)
             problem, printed = f"its sandbox ended as {found.reason}", found.error or ""

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from pinfold.client.surface import Surface
 
 BUDGET_SPENT = "the budget is spent; raise it"
+_CUT_OFF = "the program that runs this tool was restarted, so the call may or may not have had its effect"
 
 
 class Follower:
@@ -46,6 +47,7 @@ class Follower:
     ) -> None:
         self.usage = Usage()
         self.model = ""
+        self.model_calls = 0
         self.tool_calls: list[ToolCallRecord] = []
         self.turn: wire.TurnCompletedEvent | None = None
         self.limit_hit: tuple[str, str] | None = None  # the reason, and its cause
@@ -56,7 +58,9 @@ class Follower:
         self._toolbox = toolbox
         self._policy = policy
         self._max_iterations = max_iterations
-        self._model_calls = 0
+        self._past = 0  # the last event from before a rejoin
+        self._approved_before: set[str] = set()
+        self._ended_before: set[str] = set()
         self._seen = 0
         self._order = Order()
         self._is_over = self._is_all_read = False
@@ -65,6 +69,20 @@ class Follower:
         self._shortened_arguments: dict[str, dict[str, Any]] = {}
         self._results: dict[str, Any] = {}
         self._untold, self._backlog = anyio.create_memory_object_stream[wire.Event](math.inf)
+
+    def carry_on(self, earlier: "Follower") -> None:
+        """Counts on from a session of the same run."""
+        self.usage, self.model, self.model_calls = earlier.usage, earlier.model, earlier.model_calls
+        self.tool_calls = list(earlier.tool_calls)
+
+    async def rejoin(self, session_id: str) -> None:
+        """Before `follow`: notes what an earlier process has answered, so that no gate or tool gets a call twice."""
+        for event in await self._client.list_events(session_id):
+            self._past = event.seq
+            if isinstance(event, wire.ApprovalResolvedEvent):
+                self._approved_before.add(event.tool_call_id)
+            elif isinstance(event, wire.ToolEndEvent):
+                self._ended_before.add(event.tool_call_id)
 
     async def follow(self, session_id: str) -> None:
         self._session_id = session_id
@@ -91,7 +109,7 @@ class Follower:
     async def _read(self) -> None:
         async with aclosing(self._client.stream_events(self._session_id)) as stream:
             async for event in stream:
-                if isinstance(event, wire.LlmStartEvent):
+                if isinstance(event, wire.LlmStartEvent) and event.seq > self._past:
                     await self._stop_at_limit()
                 self._count(event)
         self._is_over = self._is_all_read = True
@@ -102,7 +120,7 @@ class Follower:
         self._seen = event.seq
         match event:
             case wire.LlmStartEvent():
-                self._model_calls, self.model = self._model_calls + 1, self.model or event.model
+                self.model_calls, self.model = self.model_calls + 1, self.model or event.model
             case wire.LlmEndEvent():
                 self.usage += event.usage
                 charge(event.usage)
@@ -116,7 +134,7 @@ class Follower:
         """For when the agent needs another model call."""
         if self.limit_hit:
             return
-        if self._model_calls >= self._max_iterations:
+        if self.model_calls >= self._max_iterations:
             cause = f"the agent was not done after {self._max_iterations} model calls; raise max_iterations"
             self.limit_hit = "max_iterations", cause
         elif remaining_usd() == 0:
@@ -136,7 +154,7 @@ class Follower:
             event = event.model_copy(update={"tool_kind": tool.kind, "arguments": arguments})
         record = ToolCallRecord(call_id, event.tool_name, event.arguments)
         match event:
-            case wire.ApprovalRequestedEvent() if not self._is_over:
+            case wire.ApprovalRequestedEvent() if not self._is_over and call_id not in self._approved_before:
                 await self._approve(event)
             case wire.ToolRejectedEvent():
                 self.tool_calls.append(replace(record, error=f"the call was rejected: {event.reason}"))
@@ -146,7 +164,7 @@ class Follower:
                 if call_id not in self._gates_allowed:  # the agent refused it by itself, and never asked
                     await retell(event, events.ToolCallIntent)
                 await retell(event, events.ToolCallStartEvent)
-                if event.client_tool and tasks and not self._is_over:
+                if event.client_tool and tasks and not self._is_over and call_id not in self._ended_before:
                     tasks.start_soon(self._run_tool, event)
             case wire.ToolEndEvent():
                 result = self._results.pop(call_id, event.result)  # a Python tool's value, not its text
@@ -188,8 +206,11 @@ class Follower:
 
     async def _run_tool(self, started: wire.ToolStartEvent) -> None:
         call = ToolCall(started.tool_call_id, started.tool_name, copy.deepcopy(started.arguments))
-        with under(self._reporter.trace_id, self._mirror.span_of(started).id):
-            record = await self._toolbox.call(call)
+        if started.seq <= self._past:
+            record = ToolCallRecord(call.id, call.name, call.input, error=_CUT_OFF)
+        else:
+            with under(self._reporter.trace_id, self._mirror.span_of(started).id):
+                record = await self._toolbox.call(call)
         self._results[call.id] = record.result
         text = shortened(result_text(record), MAX_TOOL_RESULT_CHARS - 100)
         result, error = (text, None) if record.error is None else (None, text or "the tool failed")

@@ -56,6 +56,11 @@ class SessionRunner:
         if self._params.workspace and self._params.workspace.mode == "direct":
             raise ConfigError("a runner works on a copy, so that runs can overlap and fork; apply its diff() instead")
 
+    @property
+    def _definition(self) -> object:
+        """What a resumed workflow must find unchanged."""
+        return [self._params.kind, self._params.cwd]
+
     async def run(self, agent: AgentLike, message: str, **options: Unpack[RunOptions]) -> RunResult:
         return await self._prepare(agent, message, options).execute()
 

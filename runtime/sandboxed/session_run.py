@@ -3,15 +3,16 @@
 import time
 from contextlib import AsyncExitStack, suppress
 from dataclasses import replace
+from itertools import count
 from typing import Any
 
 import anyio
 
 from pinfold.client.jobs.plan import own_model_api, vendors_by_kind
 from pinfold.client.surface import Surface
-from pinfold.contract.errors import PinfoldError, SessionNotFound
+from pinfold.contract.errors import Conflict, PinfoldError, SessionNotFound
 from pinfold.contract.model import Params
-from pinfold.contract.sessions import CreateParams
+from pinfold.contract.sessions import CreateParams, Session
 from pinfold.contract.settings import Budget, Policy
 from pinfold.runtime import events
 from pinfold.runtime.budget import remaining_usd
@@ -28,6 +29,7 @@ from pinfold.runtime.sandboxed import history
 from pinfold.runtime.sandboxed.approvals import AskingPolicy
 from pinfold.runtime.sandboxed.following import BUDGET_SPENT, Follower
 from pinfold.runtime.sandboxed.mirror import Mirror
+from pinfold.runtime.sandboxed.rejoin import carrying_on, lasting_key, step_labels
 from pinfold.runtime.sandboxed.sessions import connected, owned_session
 from pinfold.runtime.schemas import Parser, output_schema
 from pinfold.runtime.tools import by_name
@@ -97,28 +99,48 @@ class SessionRun:
     async def _in_session(self) -> RunResult:
         if remaining_usd() == 0:
             return RunResult("", finish_reason="budget", error=BUDGET_SPENT)
-        async with connected(self._client) as client, self._toolbox, AsyncExitStack() as stack:
+        key, is_rejoining = await lasting_key([self._params.kind, self._message, self._options.get("from_session_id")])
+        async with connected(self._client) as client, self._toolbox:
             # What a request sets replaces what the daemon's configuration sets, so we start from that.
             configured = (await client.config()).settings
             policy = AskingPolicy(self._policy(configured))
-            settings = self._settings(configured) | {"policy": policy.for_session}
+            own: dict[str, Any] = {"policy": policy.for_session}
             if self._client is None and self._params.model_api is None:  # the shared daemon may have other variables
-                settings["model_api"] = own_model_api((await vendors_by_kind(client)).get(self._params.kind))
-            follower = Follower(client, self._reporter, self._mirror, self._toolbox, policy, self._limit)
-            stack.push_async_callback(_catch_up, follower)  # after the session has been stopped
-            session_id = await self._start(client, settings, stack)
-            await follower.follow(session_id)
+                own["model_api"] = own_model_api((await vendors_by_kind(client)).get(self._params.kind))
+            earlier: Follower | None = None
+            resumed: str | None = None
+            for number in count():
+                settings = self._settings(configured) | own | {"idempotency_key": f"{key}-{number}"}
+                follower = Follower(client, self._reporter, self._mirror, self._toolbox, policy, self._limit)
+                if earlier is not None:
+                    follower.carry_on(earlier)
+                async with AsyncExitStack() as stack:
+                    stack.push_async_callback(_catch_up, follower)  # after the session has been stopped
+                    session = await self._start(client, settings, stack, resumed)
+                    if is_rejoining:
+                        await follower.rejoin(session.session_id)
+                    await follower.follow(session.session_id)
+                if not (is_rejoining and _was_abandoned(session, follower)):
+                    break
+                earlier = follower
+                if follower.model_calls or follower.tool_calls:
+                    resumed = session.session_id
         self._model = follower.model or self._model
         ending = self._ending(follower)
-        return replace(ending, usage=follower.usage, tool_calls=follower.tool_calls, session_id=session_id)
+        return replace(ending, usage=follower.usage, tool_calls=follower.tool_calls, session_id=session.session_id)
 
-    async def _start(self, client: Surface, settings: dict[str, Any], stack: AsyncExitStack) -> str:
-        async def start(opening: history.Opening) -> str:
+    async def _start(
+        self, client: Surface, settings: dict[str, Any], stack: AsyncExitStack, resumed: str | None
+    ) -> Session:
+        async def start(opening: history.Opening) -> Session:
             chosen = settings | vars(opening)
             if opening.resume_session_id or opening.from_session_id:
                 chosen |= {"cwd": None, "workspace": None}
             return await stack.enter_async_context(owned_session(client, keep=True, **chosen))
 
+        if resumed is not None:
+            with suppress(Conflict):  # it was stopped before it had any files
+                return await start(history.Opening(carrying_on(self._message), resume_session_id=resumed))
         params, files_of = self._params, self._options.get("from_session_id")
         try:
             return await start(history.opening(self._history, self._message, params.kind, params.cwd, files_of))
@@ -146,6 +168,7 @@ class SessionRun:
         ]
         return _given(params) | {
             "agent_id": self._agent.name[:1024],
+            "labels": step_labels() | (params.labels or {}) or None,
             "model": self._model,
             "system_prompt": self._agent.system_prompt() or None,
             "output_schema": self._schema,
@@ -167,6 +190,12 @@ class SessionRun:
         except ValueError as problem:  # a pydantic model may check more than its schema says
             error = f"the answer does not meet the schema: {problem}"
             return RunResult(turn.response, finish_reason="invalid_output", error=error)
+
+
+def _was_abandoned(found: Session, follower: Follower) -> bool:
+    """Whether the session was stopped in mid-turn because the program that had started it went away."""
+    was_stopped = follower.turn is not None and follower.turn.finish_reason == "stopped"
+    return was_stopped and found.state == "ended"
 
 
 def _given(params: Params | None) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from pinfold.runtime.errors import ConfigError
 
 if TYPE_CHECKING:
     from pinfold.client.surface import Surface
-    from pinfold.contract.sessions import CreateParams
+    from pinfold.contract.sessions import CreateParams, Session
 
 
 def check_client(client: object) -> None:
@@ -49,17 +49,17 @@ async def connected(client: "Surface | None") -> AsyncIterator["Surface"]:
 
 
 @asynccontextmanager
-async def owned_session(client: "Surface", kind: str, *, keep: bool, **settings: Any) -> AsyncIterator[str]:
-    """Its id. It has ended when the block is left, however that is; and it is deleted too, unless `keep`."""
+async def owned_session(client: "Surface", kind: str, *, keep: bool, **settings: Any) -> AsyncIterator["Session"]:
+    """The session has ended when the block is left, however that is; and it is deleted too, unless `keep`."""
     from pinfold.client.jobs.halt import uninterrupted
 
-    created: list[str] = []
+    created: list[Session] = []
     failures: list[Exception] = []
 
     async def create() -> None:
         try:
             with uninterrupted():
-                created.append((await client.create_session(kind, **settings)).session_id)
+                created.append(await client.create_session(kind, **settings))
         except Exception as error:
             failures.append(error)
 
@@ -71,11 +71,11 @@ async def owned_session(client: "Surface", kind: str, *, keep: bool, **settings:
             raise failures[0]
         yield created[0]
     finally:
-        for session_id in created:
+        for session in created:
             with suppress(PinfoldError), uninterrupted():
-                await client.stop_session(session_id)  # unlike deleting, this waits out a restart
+                await client.stop_session(session.session_id)  # unlike deleting, this waits out a restart
                 if not keep:
-                    await client.delete_session(session_id)
+                    await client.delete_session(session.session_id)
 
 
 async def run_shell(client: "Surface", session_id: str, command: str, timeout: float) -> tuple[str | None, str]:

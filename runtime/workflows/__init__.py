@@ -23,6 +23,7 @@ from pinfold.runtime.workflows.refinement import (
     RubricEvaluator,
 )
 from pinfold.runtime.workflows.results import PatternContext, PatternResult, StepFailedError, StepResult
+from pinfold.runtime.workflows.resume import WorkflowChangedError
 from pinfold.runtime.workflows.retry_loop import RetryLoop, RetryLoopResult
 from pinfold.runtime.workflows.step import MessageTemplate, Step, execute_step, make_step_name, resolve_message
 from pinfold.runtime.workflows.task_loop import TaskLoop, TaskLoopResult
@@ -68,6 +69,7 @@ __all__ = [
     "StepResult",
     "TaskLoop",
     "TaskLoopResult",
+    "WorkflowChangedError",
     "blackboard",
     "collect_by_name",
     "collect_contents",

@@ -3,14 +3,18 @@
 import random
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Protocol
 
 import anyio
+import anyio.lowlevel
 
 from pinfold.runtime.budget import is_budget, remaining_usd
 from pinfold.runtime.checks import require_seconds
 from pinfold.runtime.errors import ConfigError, DeadlineError
 from pinfold.runtime.loop.calling import settled
+from pinfold.runtime.workflows.executor import within
+from pinfold.runtime.workflows.resume import recorded
 from pinfold.runtime.workflows.workflow import Scope
 
 
@@ -72,12 +76,18 @@ async def repeat(
     """
     begun = 0
     error: Exception | None = None
-    with anyio.move_on_after(timeout) as limit:
+
+    async def wait(after: int) -> None:
+        if on_retry is not None:
+            await settled(on_retry(after, error))
+        await anyio.sleep(backoff.delay(after) if backoff else 0)
+
+    async def attempts() -> Ending:
+        nonlocal begun, error
         for number in range(max_attempts):
-            if number and remaining_usd() != 0:
-                if on_retry is not None:
-                    await settled(on_retry(number - 1, error))
-                await anyio.sleep(backoff.delay(number - 1) if backoff else 0)
+            if number and (backoff or on_retry) and remaining_usd() != 0:
+                await recorded("wait", partial(wait, number - 1), provisional=True)
+            await anyio.lowlevel.checkpoint()
             if remaining_usd() == 0:
                 return Ending("budget", begun, error)
             begun += 1
@@ -89,13 +99,18 @@ async def repeat(
             except Exception as raised:
                 error = raised
                 reason = "budget" if is_budget(error) else None if retryable and retryable(error) else "error"
-            if limit.cancel_called:
-                break
+            if timeout is not None:
+                await anyio.lowlevel.checkpoint_if_cancelled()  # an attempt that ends after the deadline does not count
             await scope.emit("pattern.iteration.complete", iteration=number, error=error)
             if reason is not None:
                 return Ending(reason, begun, error)
-        else:
-            return Ending(exhausted, begun, error)
-    late = DeadlineError(f"{scope.name} had no success within {timeout:g} s")
-    late.__cause__ = error
-    return Ending("timeout", begun, late)
+        return Ending(exhausted, begun, error)
+
+    if timeout is None:
+        return await attempts()
+    try:
+        return await within(timeout, attempts)
+    except DeadlineError:
+        late = DeadlineError(f"{scope.name} had no success within {timeout:g} s")
+        late.__cause__ = error
+        return Ending("timeout", begun, late)

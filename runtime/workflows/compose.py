@@ -12,6 +12,7 @@ from pinfold.runtime.loop.calling import settled
 from pinfold.runtime.workflows.executor import Outcome, fan_out, require_timeout
 from pinfold.runtime.workflows.members import Member
 from pinfold.runtime.workflows.results import PatternResult, StepResult, reason_for
+from pinfold.runtime.workflows.resume import recorded
 from pinfold.runtime.workflows.step import Step, as_steps, report
 from pinfold.runtime.workflows.workflow import Scope, Workflow, WorkflowOptions, latest_answer
 
@@ -25,6 +26,9 @@ class Sequential(Workflow[PatternResult]):
         super().__init__(**options)
         self._steps = as_steps(steps, f"{self.name}'s steps", numbered=True)
         self._continue_on_error = continue_on_error
+
+    def _members(self) -> Sequence[Step]:
+        return self._steps
 
     async def _work(self, scope: Scope) -> PatternResult:
         errors: list[Exception] = []
@@ -94,6 +98,9 @@ class Parallel(Workflow[ParallelResult]):
         self._min_successes = min_successes
         self._timeout = timeout
 
+    def _members(self) -> Sequence[Step]:
+        return self._steps
+
     async def _work(self, scope: Scope) -> ParallelResult:
         successes = 0
 
@@ -117,10 +124,22 @@ class Parallel(Workflow[ParallelResult]):
             error=next(iter(errors), None),
             final_content=successful[-1].content if successful else "",
             session_id=next((result.session_id for result in reversed(successful) if result.session_id), None),
-            output=await settled(self._consolidator(successful)) if self._consolidator else None,
+            output=await self._consolidated(successful),
             successful=successful,
             failed=failed,
         )
+
+    async def _consolidated(self, results: Sequence[StepResult]) -> Any:
+        if (consolidator := self._consolidator) is None:
+            return None
+        return await recorded(
+            "consolidator", lambda: settled(consolidator(results)), [consolidator, answers_in(results)]
+        )
+
+
+def answers_in(results: Sequence[StepResult]) -> list[Any]:
+    """What stays the same when the results are replayed."""
+    return [(result.name, result.content, result.session_id) for result in results]
 
 
 async def side_by_side(steps: Sequence[Step], scope: Scope, **limits: Any) -> dict[int, StepResult]:

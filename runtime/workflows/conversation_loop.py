@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Unpack
 
 import anyio.lowlevel
@@ -17,6 +18,7 @@ from pinfold.runtime.workflows.attempts import repeat
 from pinfold.runtime.workflows.judging import checked_phrases
 from pinfold.runtime.workflows.members import Member
 from pinfold.runtime.workflows.results import PatternResult
+from pinfold.runtime.workflows.resume import recorded
 from pinfold.runtime.workflows.step import Step, as_step, required
 from pinfold.runtime.workflows.workflow import Scope, Workflow, WorkflowOptions, latest_answer
 
@@ -60,14 +62,18 @@ class ConversationLoop(Workflow[ConversationLoopResult]):
         self._store = store
         self._conversation_id = conversation_id
 
+    def _members(self) -> Sequence[Step]:
+        return [self._body]
+
     async def _work(self, scope: Scope) -> ConversationLoopResult:
-        conversation = Conversation(self._conversation_id or new_id(), self._body.name or "", store=self._store)
-        history = [*scope.options.get("history", ()), *await conversation.load()]
+        conversation_id, stored = await recorded("opening", self._opening, self._conversation_id)
+        conversation = Conversation(conversation_id, self._body.name or "", store=self._store)
+        history = [*scope.options.get("history", ()), *stored]
         count = 0
 
         async def exchange(number: int) -> str | None:
             nonlocal history, count
-            said = scope.message if number == 0 and scope.message else await self._next_input()
+            said = scope.message if number == 0 and scope.message else await recorded("input", self._next_input)
             if said is None:
                 return "input_closed"
             if said.strip().casefold() in self._exit_phrases:
@@ -82,16 +88,18 @@ class ConversationLoop(Workflow[ConversationLoopResult]):
             history = (
                 [*run.messages] if whole else [*history, Message("user", said), Message("assistant", step.content)]
             )
-            await conversation.add_exchange(
+            keep = partial(
+                conversation.add_exchange,
                 user_message=said,
                 assistant_message=step.content,
                 input_tokens=step.usage.input_tokens,
                 output_tokens=step.usage.output_tokens,
                 tool_calls=run.tool_calls,
             )
+            await recorded("keep", keep, [said, step.content])
             count += 1
             if self._output_fn is not None:
-                await unblocked(self._output_fn, step.content)
+                await recorded("output", partial(self._show, self._output_fn, step.content), step.content)
             return None
 
         ending = await repeat(exchange, scope, max_attempts=self._max_exchanges, exhausted="max_exchanges")
@@ -102,6 +110,13 @@ class ConversationLoop(Workflow[ConversationLoopResult]):
             conversation_id=conversation.id,
             **latest_answer(scope),
         )
+
+    async def _opening(self) -> tuple[str, list[Message]]:
+        conversation = Conversation(self._conversation_id or new_id(), self._body.name or "", store=self._store)
+        return conversation.id, await conversation.load()
+
+    async def _show(self, output_fn: Callable[[str], object], reply: str) -> None:
+        await unblocked(output_fn, reply)
 
     async def _next_input(self) -> str | None:
         """Blank lines are passed over, since models refuse them."""

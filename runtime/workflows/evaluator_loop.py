@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Unpack
 
 from pinfold.runtime.checks import require_count
@@ -11,6 +12,7 @@ from pinfold.runtime.workflows.judging import require_evaluator
 from pinfold.runtime.workflows.members import Member
 from pinfold.runtime.workflows.refinement import Evaluation, RefinementEvaluatorProtocol, evaluation_of
 from pinfold.runtime.workflows.results import PatternResult
+from pinfold.runtime.workflows.resume import recorded
 from pinfold.runtime.workflows.step import Step, as_step, required
 from pinfold.runtime.workflows.workflow import Scope, Workflow, WorkflowOptions, answer_of, latest_answer
 
@@ -54,6 +56,9 @@ class EvaluatorLoop(Workflow[EvaluatorLoopResult]):
         self._quality_threshold = quality_threshold
         self._min_improvement = min_improvement
 
+    def _members(self) -> Sequence[Step]:
+        return [self._producer]
+
     async def _work(self, scope: Scope) -> EvaluatorLoopResult:
         task = prompt = scope.required_message(self.name)
         scope.runner = scope.runner or getattr(self._evaluator, "_runner", None)
@@ -63,7 +68,8 @@ class EvaluatorLoop(Workflow[EvaluatorLoopResult]):
             nonlocal prompt
             draft = await required(self._producer, scope, prompt)
             scope.session_id = draft.session_id or scope.session_id
-            evaluations.append(await evaluation_of(self._evaluator, task, draft.content))
+            judge = partial(evaluation_of, self._evaluator, task, draft.content)
+            evaluations.append(await recorded("evaluator", judge, [self._evaluator, draft.content], shown=True))
             score, feedback = evaluations[-1]
             if score >= self._quality_threshold:
                 return "quality_met"

@@ -11,7 +11,8 @@ import anyio
 from pinfold.runtime.budget import remaining_usd
 from pinfold.runtime.errors import ConfigError
 from pinfold.runtime.loop.calling import settled, unblocked
-from pinfold.runtime.run import AgentLike, RunResult
+from pinfold.runtime.run import AgentLike, RunOptions, RunResult
+from pinfold.runtime.workflows.resume import recorded
 from pinfold.runtime.workflows.workflow import Scope, Workflow
 
 _ABORT_HOOK_SECONDS = 5
@@ -36,6 +37,17 @@ def name_of(member: object) -> str | None:
     return name if isinstance(name, str) and name != "<lambda>" else None
 
 
+def definition_of(member: Member, options: RunOptions) -> Any:
+    """What a resumed run compares. A function's code is not compared, so that one that crashed can be mended."""
+    asked = [options.get("output_schema"), [tool.name for tool in options.get("tools") or ()]]
+    if isinstance(member, Workflow):
+        return [member._definition(), *asked]
+    if hasattr(member, "run") or not hasattr(member, "system_prompt"):
+        return None
+    agent = cast(AgentLike, member)
+    return [agent.name, agent.system_prompt(), agent.model, [tool.name for tool in agent.tools], *asked]
+
+
 def caller_of(member: Member) -> Call:
     if isinstance(member, Workflow):
         return member._perform
@@ -50,28 +62,35 @@ def caller_of(member: Member) -> Call:
 
 
 async def _run_agent(agent: AgentLike, scope: Scope) -> RunResult:
-    if scope.runner is None:
+    if (runner := scope.runner) is None:
         raise ConfigError(f"{agent.name} has no runner: pass runner=... to run(), to the workflow or to its Step")
     message = scope.required_message(agent.name)
-    if remaining_usd() == 0:
-        return RunResult("", finish_reason="budget")
     options = scope.options.copy()
     if scope.session_id is not None:
         options["from_session_id"] = scope.session_id
-    return await scope.runner.run(agent, message, **options)
+
+    async def run() -> RunResult:
+        if remaining_usd() == 0:
+            return RunResult("", finish_reason="budget")
+        return await runner.run(agent, message, **options)
+
+    given = [message, options.get("history"), scope.session_id, getattr(runner, "_definition", None)]
+    return await recorded("run", run, given)
 
 
 def _handle_caller(run: Callable[..., Any], abort: Callable[[], Any] | None) -> Call:
     positional, keywords = _wanted(run)
+    taken = {*positional, *keywords}
 
     async def call(scope: Scope) -> Any:
         signal = anyio.Event()
         offered = {"task": scope.message or "", "context": dict(scope.context), "signal": signal}
         offered["runner"] = scope.runner
         work = partial(unblocked, run, *(offered[name] for name in positional), **{k: offered[k] for k in keywords})
-        if abort is None and "signal" not in (*positional, *keywords):
-            return await work()
-        return await _told_of_cancelling(work, signal, abort)
+        given = [run, *(offered[name] for name in ("task", "context") if name in taken)]
+        if abort is None and "signal" not in taken:
+            return await recorded("call", work, given)
+        return await recorded("call", partial(_told_of_cancelling, work, signal, abort), given)
 
     return call
 

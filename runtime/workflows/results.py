@@ -36,6 +36,8 @@ class StepResult:
     session_id: str | None = None
     value: Any = field(default=None, repr=False)
     """As it came: an agent's `RunResult`, a nested workflow's result, or what a function returned."""
+    replayed: bool = False
+    """Whether all of it came from the records of an earlier call."""
     _context_changes: Mapping[str, Any] = field(default_factory=dict, repr=False)
     _sessions: Mapping[str, str | None] = field(default_factory=dict, repr=False)
 

@@ -72,6 +72,9 @@ class RetryLoop(Workflow[RetryLoopResult]):
         loop._body = as_step(lambda: function())  # even one that has defaults gets no arguments
         return await loop.run(None, context, signal, **options)
 
+    def _members(self) -> Sequence[Step]:
+        return [self._body] if self._body else []
+
     async def _work(self, scope: Scope) -> RetryLoopResult:
         if (body := self._body) is None:
             raise ConfigError(f"{self.name} has nothing to try: write RetryLoop(body), or run(function)")

@@ -3,7 +3,9 @@
 import copy
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any, Unpack
 
 from pydantic_core import to_json
@@ -15,8 +17,9 @@ from pinfold.runtime.loop.calling import settled
 from pinfold.runtime.loop.trace import trace
 from pinfold.runtime.run import RunnerProtocol, RunOptions, RunResult, Summarised
 from pinfold.runtime.workflows.executor import require_timeout, within
-from pinfold.runtime.workflows.members import Member, caller_of, name_of
+from pinfold.runtime.workflows.members import Member, caller_of, definition_of, name_of
 from pinfold.runtime.workflows.results import PatternContext, PatternResult, StepResult, failure_of
+from pinfold.runtime.workflows.resume import here, in_step, recorded
 from pinfold.runtime.workflows.workflow import Scope, checked_runner, runner_in_force
 
 MessageTemplate = str | Callable[[PatternContext], str]
@@ -68,12 +71,20 @@ class Step:
         self._options = options
         self._call = caller_of(agent)
 
+    def _definition(self) -> Any:
+        texts = [each if isinstance(each, str) else None for each in (self.message_template, self._files_from)]
+        return [definition_of(self.agent, self._options), *texts, self.output_key, self._from_session_id]
+
     async def _perform(self, scope: Scope) -> StepResult | None:
         """None if `when` skips it. A failure is in the result; only a ConfigError is raised. The scope is unchanged."""
-        result, began = StepResult(name=self.name or make_step_name(None, 0)), time.monotonic()
+        name = self.name or make_step_name(None, 0)
+        return await in_step(name, partial(self._attempt, name, scope))
+
+    async def _attempt(self, name: str, scope: Scope) -> StepResult | None:
+        result, began = StepResult(name=name), time.monotonic()
         with metered() as meter:
             try:
-                if self._when is not None and not await settled(self._when(scope.visible_context())):
+                if self._when is not None and not await decided("when", self._when, scope.visible_context()):
                     return None
                 await scope.emit("pattern.step.start", step_name=result.name)
                 inner = await self._inner_scope(scope)
@@ -88,7 +99,8 @@ class Step:
                 raise
             except Exception as error:
                 result = replace(result, error=error)
-        result = replace(result, usage=meter.usage, duration=time.monotonic() - began)
+        replayed = (place := here()) is not None and place.has_replayed and not place.has_worked
+        result = replace(result, usage=meter.usage, duration=time.monotonic() - began, replayed=replayed)
         if result.succeeded or result.session_id:
             result = replace(result, _sessions={**result._sessions, result.name: result.session_id})
         await report(result, scope)
@@ -124,6 +136,15 @@ class Step:
             extracted: Any = await settled(self.context_extractor(result, scope.visible_context() | changes))
             changes.update(extracted or {})
         return changes
+
+
+async def decided(name: str, question: Callable[..., object], *arguments: Any) -> bool:
+    """Asks a function of the user's for a yes or a no. A resumed run takes the turn that the first call took."""
+
+    async def ask() -> bool:
+        return bool(await settled(question(*arguments)))
+
+    return await recorded(name, ask, arguments)
 
 
 async def report(result: StepResult, scope: Scope) -> None:
@@ -162,7 +183,14 @@ def _as_text(value: object) -> str:
 
 
 def _changed(before: Mapping[str, Any], after: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in after.items() if key not in before or before[key] is not value}
+    return {key: value for key, value in after.items() if key not in before or not _is_same(before[key], value)}
+
+
+def _is_same(old: Any, new: Any) -> bool:
+    """A replayed value is a copy. An array's `==` gives no yes or no."""
+    with suppress(Exception):
+        return old is new or (type(old) is type(new) and (old == new) is True)
+    return False
 
 
 def resolve_message(template: MessageTemplate, context: Mapping[str, Any]) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Unpack
 
 from pinfold.runtime.checks import require_count
@@ -10,6 +11,7 @@ from pinfold.runtime.workflows.goals import GoalEvaluatorProtocol, GoalVerdict, 
 from pinfold.runtime.workflows.judging import checked_phrases, mentions, require_evaluator
 from pinfold.runtime.workflows.members import Member
 from pinfold.runtime.workflows.results import PatternResult
+from pinfold.runtime.workflows.resume import recorded
 from pinfold.runtime.workflows.step import Step, as_step, required
 from pinfold.runtime.workflows.workflow import Scope, Workflow, WorkflowOptions, latest_answer
 
@@ -49,6 +51,9 @@ class TaskLoop(Workflow[TaskLoopResult]):
         self._stop_phrases = checked_phrases(stop_phrases, "stop_phrases")
         self._include_history = include_history
 
+    def _members(self) -> Sequence[Step]:
+        return [self._body]
+
     async def _work(self, scope: Scope) -> TaskLoopResult:
         goal = scope.required_message(self.name)
         instructions = getattr(self._evaluator, "instructions", "")
@@ -65,7 +70,9 @@ class TaskLoop(Workflow[TaskLoopResult]):
             reply = step.content.replace(instructions, "")  # a quotation is no verdict
             replies.append(reply)
             offered = {"session_id": scope.session_id, "context": dict(scope.context)}
-            verdicts.append(verdict := await verdict_of(self._evaluator, goal, reply, **offered))
+            judge = partial(verdict_of, self._evaluator, goal, reply, **offered)
+            given = [self._evaluator, getattr(self._evaluator, "_definition", None), reply, scope.session_id]
+            verdicts.append(verdict := await recorded("evaluator", judge, given, shown=True))
             return "goal_achieved" if verdict.achieved else "explicit_stop" if self._stops(reply, verdict) else None
 
         ending = await repeat(attempt, scope, max_attempts=self._max_iterations, exhausted="max_iterations")

@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, field
+from functools import partial
 from typing import Any, Unpack
 
 from pinfold.runtime.budget import is_budget
@@ -9,12 +10,13 @@ from pinfold.runtime.checks import require_count, require_function
 from pinfold.runtime.errors import ConfigError, DelegateFailedError, RunError
 from pinfold.runtime.loop.calling import describe, settled
 from pinfold.runtime.workflows.attempts import Ending, repeat
-from pinfold.runtime.workflows.compose import side_by_side
+from pinfold.runtime.workflows.compose import answers_in, side_by_side
 from pinfold.runtime.workflows.executor import require_timeout
 from pinfold.runtime.workflows.judging import checked_phrases
 from pinfold.runtime.workflows.members import Member
 from pinfold.runtime.workflows.results import PatternResult, StepResult
-from pinfold.runtime.workflows.step import Step, as_step, as_steps, required
+from pinfold.runtime.workflows.resume import recorded
+from pinfold.runtime.workflows.step import Step, as_step, as_steps, decided, required
 from pinfold.runtime.workflows.workflow import Scope, Workflow, WorkflowOptions, answer_of, latest_answer
 
 
@@ -41,6 +43,9 @@ class supervisor(Workflow[PatternResult]):
         self._max_rounds = max_rounds
         self._route = route
 
+    def _members(self) -> Sequence[Step]:
+        return [*self._steps, self._lead]
+
     async def _work(self, scope: Scope) -> PatternResult:
         task = scope.required_message(self.name)
 
@@ -57,10 +62,13 @@ class supervisor(Workflow[PatternResult]):
     async def _worker_for(self, message: str, number: int) -> Step:
         if self._route is None:
             return self._steps[number % len(self._steps)]
-        chosen = await settled(self._route(message, list(self._workers)))
-        for worker, step in zip(self._workers, self._steps, strict=True):
+        return self._steps[await recorded("route", partial(self._routed, self._route, message), message)]
+
+    async def _routed(self, route: Callable[..., object], message: str) -> int:
+        chosen = await settled(route(message, list(self._workers)))
+        for index, (worker, step) in enumerate(zip(self._workers, self._steps, strict=True)):
             if chosen is worker or chosen == step.name:
-                return step
+                return index
         raise RunError(f"route chose {chosen!r}, but the workers are {[step.name for step in self._steps]}")
 
 
@@ -87,10 +95,13 @@ class swarm(Workflow[PatternResult]):
         self._merge = merge or _longest
         self._limits = {"member_timeout": timeout, "max_concurrency": max_concurrency}
 
+    def _members(self) -> Sequence[Step]:
+        return self._steps
+
     async def _work(self, scope: Scope) -> PatternResult:
         results = (await side_by_side(self._steps, scope, **self._limits)).values()
         if answers := [result for result in results if result.succeeded]:
-            merged = await settled(self._merge(answers))
+            merged = await recorded("merge", lambda: settled(self._merge(answers)), answers_in(answers))
             if isinstance(merged, StepResult):
                 scope.context.update(merged._context_changes)  # the winner's, where members disagree
                 return PatternResult(**answer_of(merged))
@@ -126,6 +137,9 @@ class HierarchicalNode:
         object.__setattr__(self, "tags", checked_phrases(self.tags or getattr(step.agent, "tags", ()), "a node's tags"))
         object.__setattr__(self, "children", tuple(map(_as_node, self.children)))
 
+    def _steps(self) -> list[Step]:
+        return [self._step, *(step for child in self.children for step in child._steps())]
+
 
 def _as_node(node: HierarchicalNode | Step | Member) -> HierarchicalNode:
     return node if isinstance(node, HierarchicalNode) else HierarchicalNode(node)
@@ -152,15 +166,24 @@ class hierarchical(Workflow[PatternResult]):
         self._route = route or _by_tag
         self._max_depth = max_depth
 
+    def _members(self) -> Sequence[Step]:
+        return self._root._steps()
+
     async def _work(self, scope: Scope) -> PatternResult:
         task, node = scope.required_message(self.name), self._root
         for _ in range(self._max_depth):
-            if not node.children or (child := await settled(self._route(task, node))) is None:
+            if not node.children or (index := await recorded("route", partial(self._routed, task, node), task)) is None:
                 break
-            if not any(child is each for each in node.children):
-                raise RunError(f"route chose {child!r}, which is not one of the node's children")
-            node = child
+            node = node.children[index]
         return _result(await _last_word(node._step, scope, task), **latest_answer(scope))
+
+    async def _routed(self, task: str, node: HierarchicalNode) -> int | None:
+        if (chosen := await settled(self._route(task, node))) is None:
+            return None
+        for index, child in enumerate(node.children):
+            if child is chosen:
+                return index
+        raise RunError(f"route chose {chosen!r}, which is not one of the node's children")
 
 
 def _by_tag(task: str, node: HierarchicalNode) -> HierarchicalNode | None:
@@ -187,11 +210,14 @@ class blackboard(Workflow[PatternResult]):
         self._max_iterations = max_iterations
         self._is_done = is_done
 
+    def _members(self) -> Sequence[Step]:
+        return self._steps
+
     async def _work(self, scope: Scope) -> PatternResult:
         board = f"# Task\n{scope.required_message(self.name)}"
 
         async def done(number: int) -> bool:
-            return self._is_done is not None and bool(await settled(self._is_done(board, number)))
+            return self._is_done is not None and await decided("is_done", self._is_done, board, number)
 
         async def round_(number: int) -> str | None:
             nonlocal board

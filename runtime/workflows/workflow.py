@@ -2,11 +2,11 @@
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
-from typing import Any, Generic, Protocol, TypedDict, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, Generic, Protocol, TypedDict, TypeVar, Unpack
 
 import anyio
 
@@ -17,7 +17,12 @@ from pinfold.runtime.loop.calling import until_signal
 from pinfold.runtime.loop.trace import trace
 from pinfold.runtime.run import RunnerProtocol, RunOptions
 from pinfold.runtime.workflows.hooks import EventType, PatternEvent, PatternHooks, deliver
+from pinfold.runtime.workflows.records import RunStore
 from pinfold.runtime.workflows.results import PatternContext, PatternResult, StepResult
+from pinfold.runtime.workflows.resume import resumable
+
+if TYPE_CHECKING:
+    from pinfold.runtime.workflows.step import Step
 
 R = TypeVar("R", bound=PatternResult)
 
@@ -39,6 +44,9 @@ class WorkflowRunOptions(TypedDict, total=False):
     budget_usd: float | None
     from_session_id: str | None
     trace_id: str | None
+    run_id: str | None
+    """With a `store`: each finished step is recorded, and a later call with this id resumes the run."""
+    store: RunStore | None
 
 
 class PatternProtocol(Protocol):
@@ -124,7 +132,27 @@ class Workflow(ABC, Generic[R]):
         )
         usd = options.get("budget_usd")
         with trace(options.get("trace_id")), nullcontext() if usd is None else Budget(usd):
-            return await until_signal(signal, lambda: self._perform(scope))
+            return await resumable(
+                self.name,
+                lambda: until_signal(signal, lambda: self._perform(scope)),
+                lambda: dict(self._outline()) | {"": [self._definition(), scope.message, scope.session_id]},
+                run_id=options.get("run_id"),
+                store=options.get("store"),
+            )
+
+    def _members(self) -> Sequence["Step"]:
+        return ()
+
+    def _definition(self) -> Any:
+        """What a resumed run must find unchanged, besides the members. Limits are left out: they may be raised."""
+        return type(self).__name__
+
+    def _outline(self) -> Iterator[tuple[str, Any]]:
+        """The definition of each step inside it, by the step's path."""
+        for step in self._members():
+            yield str(step.name), step._definition()
+            if isinstance(step.agent, Workflow):
+                yield from ((f"{step.name}/{path}", each) for path, each in step.agent._outline())
 
     async def _perform(self, around: Scope) -> R:
         """Runs it as a part of another workflow."""
