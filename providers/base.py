@@ -43,6 +43,7 @@ class AgentSetup:
     client_tools: list[ClientTool] = field(default_factory=list)
     root: str = layout.WORKSPACE  # where the agent starts; `layout.WORKSPACE` shows the same files
     python: str = "python3"  # for the providers' own programs
+    model_names: dict[str, str] = field(default_factory=dict)  # what the model API calls each alias, such as `sonnet`
 
 
 @dataclass(frozen=True)

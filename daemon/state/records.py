@@ -58,6 +58,7 @@ class Plan(BaseModel):
     instructions_ref: str | None = None  # `workspace.ref`, also in a fork, for the instructions above the folder
     loan: Loan | None = None
     secret_names: list[str] = []  # of the set-up's secrets, whose values are never stored
+    model_names: dict[str, str] = {}  # what the model API calls each alias, such as `sonnet`
 
     @property
     def limits(self) -> Limits:
@@ -213,4 +214,5 @@ class Record(BaseModel):
             plan.client_tools,
             plan.root,
             self.state.python,
+            plan.model_names,
         )

@@ -1,6 +1,6 @@
 """Budget pools: dollar caps that sessions share."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from weakref import WeakValueDictionary
 
 from pinfold.contract.errors import Conflict
@@ -15,6 +15,8 @@ class PoolBalance:
     name: str
     usd: float
     spent: float
+    reserved: dict[str, float] = field(default_factory=dict)
+    """By session: the most that its calls in flight can cost, but for the newest."""
 
 
 class Pools:
