@@ -53,6 +53,7 @@ class GeminiLLM(VendorLLM):
 
         options = types.HttpOptions(
             base_url=self._base_url,
+            api_version="v1beta",  # the SDK's default lacks the `-latest` aliases, and LiteLLM refuses it
             timeout=max(1, round(self._timeout * 1000)),
             extra_body=self._extra_body or None,
             httpx_async_client=http,

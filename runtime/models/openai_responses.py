@@ -61,8 +61,10 @@ def _items(message: Message) -> Iterator[Json]:
     elif received := as_received(message, (message.vendor_data or {}).get("openai_responses", []), _answer_in):
         yield from received
     else:
-        if message.content or message.role == "user":
-            yield {"role": message.role, "content": message.content}
+        if message.role == "user":
+            yield {"role": "user", "content": message.content}
+        elif message.content:  # llama-server needs the type here, which OpenAI would infer
+            yield {"type": "message", "role": "assistant", "content": message.content}
         for call in message.tool_calls:
             arguments = json.dumps(object_arguments(call), ensure_ascii=False)
             yield {"type": "function_call", "call_id": call.id, "name": call.name, "arguments": arguments}
