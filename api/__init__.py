@@ -10,6 +10,20 @@ if TYPE_CHECKING:
     from pinfold.client.private import embedded
     from pinfold.client.protocol import AgentRuntime
     from pinfold.client.sync import SyncClient
+    from pinfold.contract.dicts import (
+        BudgetDict,
+        ClientToolDict,
+        McpServerDict,
+        MockStepDict,
+        ModelApiDict,
+        MountDict,
+        OptionsDict,
+        PolicyDict,
+        PoolDict,
+        RuleDict,
+        SandboxDict,
+        WorkspaceDict,
+    )
     from pinfold.contract.errors import (
         Conflict,
         DaemonUnavailable,
@@ -28,7 +42,7 @@ if TYPE_CHECKING:
         TooLarge,
         Unsupported,
     )
-    from pinfold.contract.events import Event
+    from pinfold.contract.events import Event, SessionEvent
     from pinfold.contract.sessions import Session
     from pinfold.contract.usage import Usage
 else:
@@ -39,7 +53,8 @@ else:
 
         if name not in __all__:
             raise AttributeError(f"module 'pinfold' has no attribute {name!r}")
-        return getattr(import_module(f"pinfold.{_HOMES.get(name, 'contract.errors')}"), name)
+        home = _HOMES.get(name, "contract.dicts" if name.endswith("Dict") else "contract.errors")
+        return getattr(import_module(f"pinfold.{home}"), name)
 
     def __dir__():
         return __all__
@@ -52,6 +67,7 @@ _HOMES = {
     "Job": "client.jobs.running",
     "JobResult": "client.jobs.result",
     "Session": "contract.sessions",
+    "SessionEvent": "contract.events",
     "SyncClient": "client.sync",
     "Usage": "contract.usage",
     "embedded": "client.private",
@@ -60,7 +76,9 @@ _HOMES = {
 
 __all__ = [
     "AgentRuntime",
+    "BudgetDict",
     "Client",
+    "ClientToolDict",
     "Conflict",
     "DaemonUnavailable",
     "Event",
@@ -69,20 +87,31 @@ __all__ = [
     "InvalidRequest",
     "Job",
     "JobResult",
+    "McpServerDict",
     "MethodNotFound",
+    "MockStepDict",
+    "ModelApiDict",
+    "MountDict",
     "NotFound",
+    "OptionsDict",
     "OutsideWorkspace",
     "Overloaded",
     "PinfoldError",
+    "PolicyDict",
+    "PoolDict",
     "ProviderUnavailable",
+    "RuleDict",
+    "SandboxDict",
     "SandboxUnavailable",
     "Session",
     "SessionEnded",
+    "SessionEvent",
     "SessionNotFound",
     "SyncClient",
     "TooLarge",
     "Unsupported",
     "Usage",
+    "WorkspaceDict",
     "__version__",
     "embedded",
     "run_job",

@@ -13,7 +13,7 @@ from pinfold.client.surface import Surface
 from pinfold.contract import methods
 from pinfold.contract.daemon import DaemonConfig, StopDaemonParams
 from pinfold.contract.errors import Conflict, DaemonUnavailable, SessionEnded, SessionNotFound
-from pinfold.contract.events import Event, parse_event
+from pinfold.contract.events import SessionEvent, parse_event
 from pinfold.contract.locations import socket_path
 from pinfold.contract.methods import Method, NoParams, P, R
 from pinfold.contract.sessions import CreateParams, Session, SetModelApiParams, SubscribeParams
@@ -117,7 +117,7 @@ class Client(Surface):
             else:
                 self._idle.append(connection)
 
-    async def _subscribe(self, params: SubscribeParams) -> AsyncGenerator[Event, None]:
+    async def _subscribe(self, params: SubscribeParams) -> AsyncGenerator[SessionEvent, None]:
         # No cancel scope spans a yield, and closing awaits nothing: the consumer may leave at any time.
         outage = _Outage()
         while True:

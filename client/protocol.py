@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator, Sequence
 from typing import Protocol, runtime_checkable
 
 from pinfold.client.paths import AnyPath
-from pinfold.contract.events import Event
+from pinfold.contract.events import SessionEvent
 from pinfold.contract.files import Entry
 from pinfold.contract.processes import Process
 from pinfold.contract.sessions import Session
@@ -59,7 +59,7 @@ class AgentRuntime(Protocol):
 
     async def post_message(self, session_id: str, text: str) -> str: ...
 
-    def stream_events(self, session_id: str, *, after: int = 0) -> AsyncIterator[Event]: ...
+    def stream_events(self, session_id: str, *, after: int = 0) -> AsyncIterator[SessionEvent]: ...
 
     @property
     def processes(self) -> RuntimeProcesses: ...

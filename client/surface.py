@@ -10,7 +10,16 @@ from pinfold.client.groups import Approvals, Files, Processes, Tools, Workspace
 from pinfold.client.paths import AnyPath, host_path
 from pinfold.contract import methods
 from pinfold.contract.daemon import DaemonConfig, DaemonInfo
-from pinfold.contract.events import Event, parse_event
+from pinfold.contract.dicts import (
+    BudgetDict,
+    ClientToolDict,
+    ModelApiDict,
+    OptionsDict,
+    PolicyDict,
+    SandboxDict,
+    WorkspaceDict,
+)
+from pinfold.contract.events import SessionEvent, parse_event
 from pinfold.contract.host_tools import tool_variables
 from pinfold.contract.limits import MAX_PAGE
 from pinfold.contract.methods import Method, P, R
@@ -18,16 +27,13 @@ from pinfold.contract.model import Params
 from pinfold.contract.sessions import Session, SessionStats, SubscribeParams
 from pinfold.contract.settings import SandboxSettings
 
-Group = Mapping[str, Any] | Params
-"""A nested group of settings: a dict with snake_case keys and durations in seconds."""
-
 
 class Surface(ABC):
     @abstractmethod
     async def _call(self, method: Method[P, R], params: P) -> R: ...
 
     @abstractmethod
-    def _subscribe(self, params: SubscribeParams) -> AsyncGenerator[Event, None]: ...
+    def _subscribe(self, params: SubscribeParams) -> AsyncGenerator[SessionEvent, None]: ...
 
     @abstractmethod
     async def aclose(self) -> None: ...
@@ -91,13 +97,13 @@ class Surface(ABC):
         from_session_id: str | None = None,
         at_turn_id: str | None = None,
         with_commits: bool | None = None,
-        workspace: Group | None = None,
-        sandbox: Group | None = None,
-        model_api: Group | None = None,
-        policy: Group | None = None,
-        budget: Group | None = None,
-        client_tools: Sequence[Group] | None = None,
-        options: Group | None = None,
+        workspace: WorkspaceDict | Params | None = None,
+        sandbox: SandboxDict | Params | None = None,
+        model_api: ModelApiDict | Params | None = None,
+        policy: PolicyDict | Params | None = None,
+        budget: BudgetDict | Params | None = None,
+        client_tools: Sequence[ClientToolDict | Params] | None = None,
+        options: OptionsDict | Params | None = None,
         idempotency_key: str | None = None,
     ) -> Session:
         """Returns at once. With a prompt the session ends after that turn, unless `keep_alive`."""
@@ -183,13 +189,13 @@ class Surface(ABC):
 
     def stream_events(
         self, session_id: str | None = None, *, after: int = 0, types: Sequence[str] | None = None
-    ) -> AsyncGenerator[Event, None]:
+    ) -> AsyncGenerator[SessionEvent, None]:
         """Stored events, then live ones, until the session ends. Without an id: the live events of all sessions."""
         return self._subscribe(SubscribeParams.from_python({"session_id": session_id, "after": after, "types": types}))
 
-    async def list_events(self, session_id: str, *, after: int = 0, limit: int | None = None) -> list[Event]:
+    async def list_events(self, session_id: str, *, after: int = 0, limit: int | None = None) -> list[SessionEvent]:
         """The events stored so far."""
-        events: list[Event] = []
+        events: list[SessionEvent] = []
         while True:
             wanted = None if limit is None else min(limit - len(events), MAX_PAGE)
             page = await self._request(methods.EVENTS_LIST, session_id=session_id, after=after, limit=wanted)
@@ -199,7 +205,7 @@ class Surface(ABC):
             after = events[-1].seq
 
 
-def _with_own_tools(sandbox: Group | None) -> Group | None:
+def _with_own_tools(sandbox: SandboxDict | Params | None) -> SandboxDict | Params | None:
     """On the wire, `hostTools: true` means the daemon's tools. A Python caller means those of its own process."""
     if isinstance(sandbox, SandboxSettings) and sandbox.host_tools is True:
         return sandbox.model_copy(update={"host_tools": tool_variables(os.environ)})

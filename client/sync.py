@@ -12,7 +12,7 @@ from anyio.from_thread import BlockingPortal, start_blocking_portal
 from pinfold.client.client import Client
 from pinfold.client.groups import Approvals, Files, Processes, Tools, Workspace
 from pinfold.client.paths import AnyPath
-from pinfold.contract.events import Event
+from pinfold.contract.events import SessionEvent
 
 A = ParamSpec("A")
 T = TypeVar("T")
@@ -124,11 +124,11 @@ class SyncClient:
 
     def stream_events(
         self, session_id: str | None = None, *, after: int = 0, types: Sequence[str] | None = None
-    ) -> Generator[Event, None, None]:
+    ) -> Generator[SessionEvent, None, None]:
         """Stored events, then live ones, until the session ends. Without an id: the live events of all sessions."""
         stream = self._inner.stream_events(session_id, after=after, types=types)
 
-        async def next_event() -> Event | None:
+        async def next_event() -> SessionEvent | None:
             return await anext(stream, None)
 
         # The event loop closes a stream that is dropped early.

@@ -1,7 +1,7 @@
 """The event stream. Envelope fields have defaults because the daemon fills them in as it logs an event."""
 
 from datetime import UTC, datetime
-from typing import Any, Literal
+from typing import Any, Literal, cast, get_args
 
 from pydantic import Field
 
@@ -262,12 +262,35 @@ class SessionEndedEvent(Event):
     usage: Usage
 
 
-EVENT_CLASSES: dict[str, type[Event]] = {
-    cls.model_fields["type"].default: cls
-    for cls in list(globals().values())
-    if isinstance(cls, type) and issubclass(cls, Event) and not cls.model_fields["type"].is_required()
-}
+SessionEvent = (
+    SessionStartedEvent
+    | SessionProgressEvent
+    | TurnStartedEvent
+    | MessageStartEvent
+    | MessageChunkEvent
+    | MessageTextEvent
+    | MessageCompleteEvent
+    | ReasoningEvent
+    | ToolIntentEvent
+    | ToolRejectedEvent
+    | ToolStartEvent
+    | ToolEndEvent
+    | ApprovalRequestedEvent
+    | ApprovalResolvedEvent
+    | LlmStartEvent
+    | LlmEndEvent
+    | NetworkAllowedEvent
+    | NetworkBlockedEvent
+    | ErrorEvent
+    | UnrecognizedEvent
+    | TurnCompletedEvent
+    | SessionEndedEvent
+)
+"""Any event of a session. A type checker narrows it by `type`."""
+
+EVENT_CLASSES: dict[str, type[Event]] = {cls.model_fields["type"].default: cls for cls in get_args(SessionEvent)}
 
 
-def parse_event(wire: dict[str, Any]) -> Event:
-    return EVENT_CLASSES.get(wire["type"], Event).from_wire(wire)
+def parse_event(wire: dict[str, Any]) -> SessionEvent:
+    """A newer daemon's event is a plain `Event`. The union leaves that out, since its `type` would fit every test."""
+    return cast(SessionEvent, EVENT_CLASSES.get(wire["type"], Event).from_wire(wire))

@@ -14,7 +14,7 @@ from pinfold.client.connection import encode_request
 from pinfold.client.surface import Surface
 from pinfold.contract import files, methods, processes, sessions
 from pinfold.contract.errors import InvalidParams, NotFound, SessionEnded, SessionNotFound, TooLarge, Unsupported
-from pinfold.contract.events import Event, SessionEndedEvent
+from pinfold.contract.events import SessionEndedEvent, SessionEvent
 from pinfold.contract.limits import MAX_PROMPT_CHARS
 from pinfold.contract.methods import Empty, Method, P, R
 from pinfold.contract.model import Result, suggest
@@ -35,7 +35,7 @@ class InMemoryAgentRuntime(Surface):
     def __init__(self) -> None:
         self._sessions: dict[str, MemorySession] = {}
         self._session_of_key: dict[str, str] = {}
-        self._listeners: dict[MemoryObjectSendStream[Event], str | None] = {}
+        self._listeners: dict[MemoryObjectSendStream[SessionEvent], str | None] = {}
         self._handlers: dict[Method[Any, Any], Callable[[Any], Result]] = {
             methods.SESSIONS_CREATE: self._create,
             methods.SESSIONS_GET: lambda params: self._find(params.session_id).record,
@@ -71,8 +71,8 @@ class InMemoryAgentRuntime(Surface):
         received = method.params.from_wire(json.loads(encode_request(method, params))["params"])
         return method.result.from_wire(self._handlers[method](received).to_wire())
 
-    async def _subscribe(self, params: sessions.SubscribeParams) -> AsyncGenerator[Event, None]:
-        send, receive = anyio.create_memory_object_stream[Event](math.inf)
+    async def _subscribe(self, params: sessions.SubscribeParams) -> AsyncGenerator[SessionEvent, None]:
+        send, receive = anyio.create_memory_object_stream[SessionEvent](math.inf)
         with send, receive:
             if params.session_id is not None:
                 for event in self._find(params.session_id).events:
@@ -87,7 +87,7 @@ class InMemoryAgentRuntime(Surface):
             finally:
                 del self._listeners[send]
 
-    def _publish(self, event: Event) -> None:
+    def _publish(self, event: SessionEvent) -> None:
         for listener, session_id in self._listeners.items():
             if session_id in (None, event.session_id):
                 listener.send_nowait(event)

@@ -21,7 +21,9 @@ def _new_id() -> str:
 
 
 class MemorySession:
-    def __init__(self, params: CreateParams, files: MemoryFiles, publish: Callable[[events.Event], None]) -> None:
+    def __init__(
+        self, params: CreateParams, files: MemoryFiles, publish: Callable[[events.SessionEvent], None]
+    ) -> None:
         tags: dict[str, Any] = params.model_dump(include={"kind", "company_id", "agent_id", "issue_id"})
         self.record = Session(
             session_id=_new_id(),
@@ -33,7 +35,7 @@ class MemorySession:
             **tags,
         )
         self.files = files
-        self.events: list[events.Event] = []
+        self.events: list[events.SessionEvent] = []
         self.files_after_turn: dict[str, dict[bytes, Node]] = {}
         self.turn_of_key: dict[str, str] = {}
         self._script = params.options.script if params.options else []
@@ -119,7 +121,7 @@ class MemorySession:
             error = str(refusal)
         self._emit(events.ToolEndEvent(**call, result="", error=error, **_AT_ONCE), call_id)
 
-    def _emit(self, event: events.Event, call_id: str | None = None) -> None:
+    def _emit(self, event: events.SessionEvent, call_id: str | None = None) -> None:
         spans = [None, *filter(None, (self.record.session_id, self._turn_id, call_id))]
         event.parent_span_id, event.span_id = spans[-2], spans[-1] or ""
         event.session_id, event.turn_id = self.record.session_id, self._turn_id

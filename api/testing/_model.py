@@ -10,6 +10,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any, Self
 from urllib.parse import urlsplit
 
+from pinfold.contract.dicts import ModelApiDict
 from pinfold.providers.registry import VENDOR_OF_KIND
 from pinfold.testing import _model_anthropic as anthropic
 from pinfold.testing import _model_chat as chat
@@ -74,7 +75,7 @@ class ScriptedModel:
             raise RuntimeError("the scripted model is not serving: enter it with `with` first")
         return f"http://127.0.0.1:{self._server.server_port}{path}"
 
-    def model_api(self, kind: str) -> dict[str, str]:
+    def model_api(self, kind: str) -> ModelApiDict:
         """The `model_api` of a session that this model answers."""
         return {"base_url": self.base_url(kind), "api_key": self._api_key or "scripted-key"}
 

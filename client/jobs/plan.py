@@ -11,11 +11,12 @@ import anyio
 
 from pinfold.client.jobs.globs import Globs
 from pinfold.client.paths import AnyPath
-from pinfold.client.surface import Group, Surface
+from pinfold.client.surface import Surface
+from pinfold.contract.dicts import BudgetDict, ModelApiDict, OptionsDict, PolicyDict, SandboxDict, WorkspaceDict
 from pinfold.contract.errors import InvalidParams, Problem, TooLarge
 from pinfold.contract.host_tools import tool_variables
 from pinfold.contract.limits import MAX_PROMPT_CHARS
-from pinfold.contract.model import suggest
+from pinfold.contract.model import Params, suggest
 from pinfold.contract.sessions import CreateParams
 from pinfold.contract.settings import MODEL_API_VARIABLES, Budget, ModelApi, Pool, SandboxSettings, WorkspaceSettings
 
@@ -47,14 +48,14 @@ class Job:
     branch: str | None = None
     """Commit the winner's work to this branch of the repository at `cwd`."""
     model: str | Mapping[str, str] | None = None
-    model_api: Group | None = None
+    model_api: ModelApiDict | Mapping[str, ModelApiDict | Params] | Params | None = None
     """By default from this process's environment, else the daemon's own."""
-    workspace: Group | None = None
-    sandbox: Group | None = None
-    policy: Group | None = None
-    budget: Group | None = None
+    workspace: WorkspaceDict | Params | None = None
+    sandbox: SandboxDict | Params | None = None
+    policy: PolicyDict | Params | None = None
+    budget: BudgetDict | Params | None = None
     """`usd` and `timeout` are for the whole job."""
-    options: Group | None = None
+    options: OptionsDict | Mapping[str, OptionsDict | Params] | Params | None = None
 
 
 class Plan:

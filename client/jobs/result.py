@@ -191,4 +191,4 @@ async def read_session(client: Surface, session_id: str) -> tuple[JobResult, dic
         attempt.duration = (events[-1].timestamp - events[0].timestamp).total_seconds()
     take_diff(attempt, await client.workspace.diff(session_id))
     prompt = next((event.text for event in events if isinstance(event, TurnStartedEvent)), "")
-    return result_of([attempt], attempt, prompt=prompt, backend=session.backend), {session_id: events}
+    return result_of([attempt], attempt, prompt=prompt, backend=session.backend), {session_id: list(events)}

@@ -100,8 +100,8 @@ class Follower:
         self._is_over = True
         with self._untold, self._backlog:
             if self._session_id and not self._is_all_read:
-                for event in await self._client.list_events(self._session_id, after=self._seen):
-                    self._count(event)
+                for missed in await self._client.list_events(self._session_id, after=self._seen):
+                    self._count(missed)
             self._untold.close()
             async for event in self._backlog:
                 await self._tell(event, None)

@@ -17,6 +17,9 @@ from collections.abc import Callable
 
 from pydantic import BaseModel
 
+from pinfold.contract.events import Event, SessionEvent
+from pinfold.runtime import AgentEvent
+
 _SPECIAL_METHODS = {
     f"__{name}__"
     for name in "enter exit aenter aexit iter next aiter anext await call len getitem contains add or bool".split()  # noqa: SIM905
@@ -149,7 +152,8 @@ class _Reader:
         for position, each in enumerate(parameters):
             hint = _resolved(each.annotation, scope)
             if each.kind is _Parameter.VAR_KEYWORD and typing.get_origin(hint) is typing.Unpack:
-                self._keys(subject, typing.get_args(hint)[0], is_implemented)
+                (keys,) = typing.get_args(hint)
+                self._keys(subject, typing.get_origin(keys) or keys, is_implemented)
                 continue
             unnamed = {_Parameter.VAR_POSITIONAL: "*", _Parameter.VAR_KEYWORD: "**"}
             name = f"#{position}" if each.kind is _Parameter.POSITIONAL_ONLY else unnamed.get(each.kind, each.name)
@@ -188,6 +192,8 @@ class _Reader:
         if isinstance(quoted, str):
             return self._union(_resolved(quoted, scope), scope, is_given=is_given, within=(*within, quoted))
         origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+        if hint in (SessionEvent, AgentEvent):
+            arguments = (Event,)  # there may come to be more kinds
         if origin in (typing.Union, types.UnionType, *_WRAPPERS):
             members = arguments[:1] if origin in _WRAPPERS else arguments
             return sorted(
@@ -198,9 +204,11 @@ class _Reader:
         if origin is Callable and arguments and isinstance(arguments[0], list):
             taken = ", ".join(text(each, not is_given) for each in arguments[0])
             return [f"Callable[[{taken}], {text(arguments[1])}]"]
+        if origin not in (None, type) and arguments and all(map(_is_any_by_default, arguments)):
+            return self._union(origin, scope, is_given=is_given, within=within)  # it means what the bare class did
         if origin and arguments:
             return [f"{text(origin)}[{', '.join(map(text, arguments))}]"]
-        if hint in (typing.Any, object, _Parameter.empty):
+        if hint in (typing.Any, object, _Parameter.empty) or _is_any_by_default(hint):
             return ["any"]
         if hint in (None, types.NoneType, ...):
             return ["..." if hint is ... else "None"]
@@ -223,6 +231,10 @@ class _Reader:
 
     def _is_ours(self, named):
         return named.__module__.partition(".")[0] == self._package
+
+
+def _is_any_by_default(hint):
+    return getattr(hint, "__default__", None) is typing.Any
 
 
 def _fields(cls):

@@ -4,7 +4,7 @@ import os
 import platform
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -115,7 +115,7 @@ def _run_one_turn(client: SyncClient, provider: ProviderInfo, backend: str) -> l
         return list(client.stream_events(session.session_id))
 
 
-def _ending_problem(events: list[Event]) -> str | None:
+def _ending_problem(events: Sequence[Event]) -> str | None:
     match events:
         case [*_, SessionProgressEvent(stage="queue" | "image", message=wait), SessionEndedEvent(reason="timeout")]:
             return f"it did not start within {_PATIENCE} s: {wait}"

@@ -5,7 +5,7 @@ import os
 import secrets
 import socket
 import tempfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -17,6 +17,7 @@ import psutil
 from pinfold.client.private import embedded
 from pinfold.client.sync import SyncClient
 from pinfold.contract import layout
+from pinfold.contract.dicts import MountDict, SandboxDict
 from pinfold.contract.errors import InvalidParams, PinfoldError
 from pinfold.contract.events import SessionEndedEvent, TurnCompletedEvent
 from pinfold.testing import Reply, ScriptedModel
@@ -83,7 +84,7 @@ def make_decoys(variable: str, home: Path, parent: Path | None = None) -> Iterat
 
 
 def probe_backend(
-    client: SyncClient, backend: str, decoys: Decoys, sandbox: Mapping[str, Any] | None = None
+    client: SyncClient, backend: str, decoys: Decoys, sandbox: SandboxDict | None = None
 ) -> Iterator[Finding]:
     """`sandbox` holds settings for the session that tries to get out."""
     with ExitStack() as cleanup:
@@ -113,7 +114,7 @@ class _Prober:
         self._client, self._backend, self._decoys, self._cleanup = client, backend, decoys, cleanup
         self._session = ""
 
-    def start(self, sandbox: Mapping[str, Any]) -> None:
+    def start(self, sandbox: SandboxDict) -> None:
         self._session = self._create("none", sandbox, cwd=self._decoys.folder / "source")
         self._client.processes.run(self._session, "true", timeout=_PATIENCE)
 
@@ -211,7 +212,7 @@ class _Prober:
         ]
 
     def _mounts(self) -> list[str]:
-        mount = {"source": str(self._decoys.folder / "shown"), "target": "/mnt/decoy"}
+        mount: MountDict = {"source": str(self._decoys.folder / "shown"), "target": "/mnt/decoy"}
         reached = self._ask(
             self._create("none", {"mounts": [mount]}), "writable", ["/mnt/decoy", "/usr", layout.GUEST_BUNDLE]
         )
@@ -220,7 +221,7 @@ class _Prober:
             reached.append("the daemon's state can be mounted")
         return reached
 
-    def _create(self, kind: str, sandbox: Mapping[str, Any], **settings: Any) -> str:
+    def _create(self, kind: str, sandbox: SandboxDict, **settings: Any) -> str:
         sandbox = {**sandbox, "backend": self._backend, "setup": ""}
         session = self._client.create_session(kind, sandbox=sandbox, budget={"timeout": 5 * _PATIENCE}, **settings)
         self._cleanup.callback(self._client.delete_session, session.session_id)
