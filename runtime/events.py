@@ -1,6 +1,6 @@
 """The thirteen events of a run. They extend a session's, so one handler serves a model's run and a coding agent's."""
 
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from pydantic import Field
 
@@ -11,6 +11,7 @@ from pinfold.contract.events import ReasoningEvent as ReasoningEvent
 from pinfold.contract.usage import Usage
 
 __all__ = [
+    "AgentEvent",
     "ErrorEvent",
     "IterationEndEvent",
     "IterationStartEvent",
@@ -101,24 +102,24 @@ class ErrorEvent(_WireError):
     context: dict[str, Any] = Field(default_factory=dict)
 
 
-AGENT_EVENTS: dict[str, type[Event]] = {
-    cls.model_fields["type"].default: cls
-    for cls in (
-        MessageStartEvent,
-        MessageChunkEvent,
-        MessageCompleteEvent,
-        ReasoningEvent,
-        ToolCallIntent,
-        ToolCallRejectedEvent,
-        ToolCallStartEvent,
-        ToolCallEndEvent,
-        IterationStartEvent,
-        IterationEndEvent,
-        LLMCallStartEvent,
-        LLMCallEndEvent,
-        ErrorEvent,
-    )
-}
+AgentEvent = (
+    MessageStartEvent
+    | MessageChunkEvent
+    | MessageCompleteEvent
+    | ReasoningEvent
+    | ToolCallIntent
+    | ToolCallRejectedEvent
+    | ToolCallStartEvent
+    | ToolCallEndEvent
+    | IterationStartEvent
+    | IterationEndEvent
+    | LLMCallStartEvent
+    | LLMCallEndEvent
+    | ErrorEvent
+)
+"""Any event of a run. A type checker narrows it by `type`."""
+
+AGENT_EVENTS: dict[str, type[Event]] = {cls.model_fields["type"].default: cls for cls in get_args(AgentEvent)}
 
 
 def from_session(event: Event) -> Event:

@@ -3,16 +3,23 @@
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any, Protocol, TypedDict, Unpack
+from types import UnionType
+from typing import Any, Generic, Protocol, TypedDict, Unpack, cast
 
 import anyio
 from pydantic_core import to_json
+from typing_extensions import TypeVar
 
 from pinfold.contract.usage import Usage
+from pinfold.runtime.errors import RunError
 from pinfold.runtime.llm import Message
 from pinfold.runtime.tools import Tool
 
 __all__ = ["AgentLike", "RunOptions", "RunResult", "RunnerProtocol", "ToolCallRecord", "ToolExecutor"]
+
+OutputT = TypeVar("OutputT", default=Any, covariant=True)
+OutputSchema = type[OutputT] | UnionType | dict[str, Any]
+"""A JSON Schema, or any type that pydantic can check."""
 
 
 class AgentLike(Protocol):
@@ -66,7 +73,7 @@ def encodable(text: str) -> str:
     return text if text.isascii() else text.encode(errors="backslashreplace").decode()
 
 
-class RunOptions(TypedDict, total=False):
+class RunOptions(TypedDict, Generic[OutputT], total=False):
     """The keywords of `run`. A runner refuses one that it cannot honour."""
 
     max_iterations: int
@@ -74,8 +81,8 @@ class RunOptions(TypedDict, total=False):
     tools: Sequence[Tool]
     """Besides the agent's own, which they replace where names clash."""
     tool_executor: ToolExecutor
-    output_schema: Any
-    """A JSON Schema or a pydantic model. The result's `output` then meets it, or the run has not succeeded."""
+    output_schema: OutputSchema[OutputT] | None
+    """The result's `output` then meets it, or the run has not succeeded."""
     confirm: Callable[[ToolCallRecord], bool | Awaitable[bool]]
     """Asked about each call of a tool that `requires_confirmation`. Without it such a call is refused."""
     signal: anyio.Event
@@ -86,13 +93,14 @@ class RunOptions(TypedDict, total=False):
 
 
 @dataclass(frozen=True)
-class RunResult:
+class RunResult(Generic[OutputT]):
     response: str
     _: KW_ONLY
     finish_reason: str = "stop"
     """Only `stop` is success. Else `max_iterations`, `max_tokens`, `refusal`, `invalid_output` or a session's."""
     error: str | None = None
-    output: Any = None
+    output: OutputT | None = None
+    """What met `output_schema`. None if the run has not succeeded."""
     usage: Usage = field(default_factory=Usage)
     iterations: int = 0
     tool_calls: Sequence[ToolCallRecord] = ()
@@ -105,6 +113,12 @@ class RunResult:
     @property
     def succeeded(self) -> bool:
         return self.finish_reason == "stop"
+
+    def require_output(self) -> OutputT:
+        """The `output`, or a RunError with the cause if the run has not succeeded."""
+        if not self.succeeded:
+            raise RunError(f"the run ended as {self.finish_reason}: {self.error}")
+        return cast(OutputT, self.output)
 
     @property
     def content(self) -> str:
@@ -135,4 +149,6 @@ class Summarised(ABC):
 
 
 class RunnerProtocol(Protocol):
-    async def run(self, agent: AgentLike, message: str, **options: Unpack[RunOptions]) -> RunResult: ...
+    async def run(
+        self, agent: AgentLike, message: str, **options: Unpack[RunOptions[OutputT]]
+    ) -> RunResult[OutputT]: ...

@@ -5,15 +5,17 @@ import inspect
 import json
 from collections.abc import Callable, Iterable
 from itertools import islice
-from typing import Any, cast, get_type_hints
+from typing import Any, cast, get_origin, get_type_hints
 
-from pydantic import BaseModel, TypeAdapter, ValidationError
+from pydantic import PydanticUserError, TypeAdapter, ValidationError
 from pydantic.json_schema import GenerateJsonSchema
 
 from pinfold.runtime.errors import ConfigError
 
 Parser = Callable[[Any], Any]
 """Takes parsed JSON. Returns the value to use, or raises a ValueError in words that a model can act on."""
+
+_ANSWER = "response"
 
 
 class _Untitled(GenerateJsonSchema):
@@ -50,12 +52,30 @@ def signature_schema(function: Callable[..., Any]) -> tuple[dict[str, Any], Pars
 
 
 def output_schema(given: object) -> tuple[dict[str, Any], Parser]:
-    if isinstance(given, type) and issubclass(given, BaseModel):
-        # As JSON, in which a strict model too takes a date or an enum from text.
-        return given.model_json_schema(), _pydantic_parser(lambda value: given.model_validate_json(json.dumps(value)))
-    if not isinstance(given, dict):
-        raise ConfigError(f"output_schema must be a JSON Schema or a pydantic model's class, not {given!r}")
-    return given, json_parser(given, "output_schema")
+    if isinstance(given, dict):
+        return given, json_parser(given, "output_schema")
+    if not isinstance(given, type) and get_origin(given) is None:
+        raise ConfigError(f"output_schema must be a JSON Schema or a type, such as list[int], not {given!r}")
+    try:
+        adapter: TypeAdapter[Any] = TypeAdapter(cast(Any, given))
+        schema = adapter.json_schema()
+    except PydanticUserError as error:
+        raise ConfigError(f"output_schema {given!r} has no JSON Schema: {error}") from None
+    # As JSON, in which a strict model too takes a date or an enum from text.
+    parse = _pydantic_parser(lambda value: adapter.validate_json(json.dumps(value)))
+    is_object = schema.get("type") == "object" or (isinstance(given, type) and "$ref" in schema)
+    return (schema, parse) if is_object else _in_an_object(schema, parse)
+
+
+def _in_an_object(schema: dict[str, Any], parse: Parser) -> tuple[dict[str, Any], Parser]:
+    """The vendors and the coding agents take only an object as structured output. A bare answer is good too."""
+    definitions = {"$defs": schema.pop("$defs")} if "$defs" in schema else {}
+    outer = {"type": "object", "properties": {_ANSWER: schema}, "required": [_ANSWER], "additionalProperties": False}
+
+    def unwrap(value: Any) -> Any:
+        return parse(value[_ANSWER] if isinstance(value, dict) and value.keys() == {_ANSWER} else value)
+
+    return outer | definitions, unwrap
 
 
 def asking_for(schema: dict[str, Any], system: str | None) -> str:

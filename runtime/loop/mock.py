@@ -16,6 +16,7 @@ from pinfold.runtime.budget import charge, remaining_usd
 from pinfold.runtime.checks import require_count
 from pinfold.runtime.errors import ConfigError, RunError
 from pinfold.runtime.llm import Message, ToolCall
+from pinfold.runtime.loop.blocking import Runner
 from pinfold.runtime.loop.bus import EventBus
 from pinfold.runtime.loop.calling import describe, until_signal
 from pinfold.runtime.loop.model import json_in
@@ -23,7 +24,7 @@ from pinfold.runtime.loop.options import check_run
 from pinfold.runtime.loop.reporter import Reporter, bus_or_new
 from pinfold.runtime.loop.stream import Listener, RunStream
 from pinfold.runtime.loop.turn import rejected
-from pinfold.runtime.run import AgentLike, RunOptions, RunResult, ToolCallRecord, result_message
+from pinfold.runtime.run import AgentLike, OutputT, RunOptions, RunResult, ToolCallRecord, result_message
 from pinfold.runtime.schemas import output_schema
 
 
@@ -44,7 +45,7 @@ class _Response:
     error: Exception | None = None
 
 
-class MockRunner:
+class MockRunner(Runner):
     """Answers with the first response whose trigger is in the message, else with that of `*`, else with an echo."""
 
     def __init__(self, *, bus: EventBus | None = None) -> None:
@@ -84,11 +85,11 @@ class MockRunner:
         self.call_history.clear()
         return self
 
-    async def run(self, agent: AgentLike, message: str, **options: Unpack[RunOptions]) -> RunResult:
+    async def run(self, agent: AgentLike, message: str, **options: Unpack[RunOptions[OutputT]]) -> RunResult[OutputT]:
         check_run(agent, message, options)
         return await self._run(agent, message, options)
 
-    def stream(self, agent: AgentLike, message: str, **options: Unpack[RunOptions]) -> RunStream:
+    def stream(self, agent: AgentLike, message: str, **options: Unpack[RunOptions[OutputT]]) -> RunStream[OutputT]:
         """A response's `error` is the stream's last event, and is not raised."""
         check_run(agent, message, options)
 

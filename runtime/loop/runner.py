@@ -11,6 +11,7 @@ from pinfold.runtime import events
 from pinfold.runtime.budget import Meter, metered, require_budget
 from pinfold.runtime.errors import BudgetError, ConfigError
 from pinfold.runtime.llm import LLM, LLMResponse, Message
+from pinfold.runtime.loop.blocking import Runner
 from pinfold.runtime.loop.bus import EventBus
 from pinfold.runtime.loop.calling import until_signal
 from pinfold.runtime.loop.model import Model, json_in
@@ -19,7 +20,7 @@ from pinfold.runtime.loop.reporter import Reporter, Span, bus_or_new
 from pinfold.runtime.loop.stream import Listener, RunStream
 from pinfold.runtime.loop.toolbox import Toolbox
 from pinfold.runtime.loop.turn import run_tools
-from pinfold.runtime.run import AgentLike, RunOptions, RunResult, ToolCallRecord, result_message
+from pinfold.runtime.run import AgentLike, OutputT, RunOptions, RunResult, ToolCallRecord, result_message
 from pinfold.runtime.schemas import Parser, output_schema
 from pinfold.runtime.tools import by_name
 
@@ -27,17 +28,17 @@ MAX_ITERATIONS = 10
 _CUT_SHORT = {"max_tokens": "the reply was cut off at the model's limit of tokens", "refusal": "the model refused"}
 
 
-class AgentRunner:
+class AgentRunner(Runner):
     """Calls the model, runs the tools that it asks for, and repeats until it answers. One serves many runs at once."""
 
     def __init__(self, llm: LLM, bus: EventBus | None = None) -> None:
         self._model = Model(llm)
         self.bus = bus_or_new(bus)
 
-    async def run(self, agent: AgentLike, message: str, **options: Unpack[RunOptions]) -> RunResult:
+    async def run(self, agent: AgentLike, message: str, **options: Unpack[RunOptions[OutputT]]) -> RunResult[OutputT]:
         return await Run(self._model, self.bus, agent, message, options).execute()
 
-    def stream(self, agent: AgentLike, message: str, **options: Unpack[RunOptions]) -> RunStream:
+    def stream(self, agent: AgentLike, message: str, **options: Unpack[RunOptions[OutputT]]) -> RunStream[OutputT]:
         """The events of this run alone. The bus gets them too."""
         return RunStream(Run(self._model, self.bus, agent, message, options).execute)
 

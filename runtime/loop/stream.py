@@ -3,37 +3,37 @@
 import asyncio
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable
-from typing import Self
+from typing import Generic, Self
 
 import anyio
 import anyio.lowlevel
 
 from pinfold.runtime.errors import RunError
-from pinfold.runtime.events import Event
-from pinfold.runtime.run import RunResult
+from pinfold.runtime.events import AgentEvent
+from pinfold.runtime.run import OutputT, RunResult
 
-Listener = Callable[[Event], Awaitable[None]]
+Listener = Callable[[AgentEvent], Awaitable[None]]
 
 
-class RunStream:
+class RunStream(Generic[OutputT]):
     """Use with `async for`. The run waits for its reader, and leaving the loop early cancels it.
 
     Python tells an iterator of a `break` only a moment later. Inside `async with`, the run has wound up when the block
     ends.
     """
 
-    def __init__(self, _run: Callable[[Listener], Awaitable[RunResult]], /) -> None:
+    def __init__(self, _run: Callable[[Listener], Awaitable[RunResult[OutputT]]], /) -> None:
         """Only a runner's `stream` makes one. `_run` awaits the listener with each of its events."""
         self._run = _run
-        self._unread: deque[tuple[Event, anyio.Event]] = deque()
+        self._unread: deque[tuple[AgentEvent, anyio.Event]] = deque()
         self._closed = False
         self._scope: anyio.CancelScope | None = None
         self._task: asyncio.Task[None] | None = None
-        self._outcome: RunResult | Exception | None = None
+        self._outcome: RunResult[OutputT] | Exception | None = None
         self._news = asyncio.Event()
 
     @property
-    def result(self) -> RunResult:
+    def result(self) -> RunResult[OutputT]:
         if not isinstance(self._outcome, RunResult):
             raise RunError("this stream has no result: it was not read to its end, or its run failed")
         return self._outcome
@@ -44,7 +44,7 @@ class RunStream:
     async def __aexit__(self, *_: object) -> None:
         await self.aclose()
 
-    async def __aiter__(self) -> AsyncIterator[Event]:
+    async def __aiter__(self) -> AsyncIterator[AgentEvent]:
         if self._task or self._closed:
             raise RunError("a stream can be read only once; call stream() again for another run")
         # Not a task group: one that is open across a `yield` would cancel the reader's own code.
@@ -85,7 +85,7 @@ class RunStream:
             except Exception as error:
                 self._outcome = error
 
-    async def _listen(self, event: Event) -> None:
+    async def _listen(self, event: AgentEvent) -> None:
         if not self._closed:
             self._unread.append((event, read := anyio.Event()))
             self._news.set()
