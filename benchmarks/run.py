@@ -17,6 +17,7 @@ from many_sessions import idle_sessions, more_sessions
 from sessions import commands, reads, session_start
 from startup import startup
 from votes import votes
+from workflow_step import workflow_step
 from workspace import larger_file, workspace_snapshot, workspace_start
 
 from gateway import gateway
@@ -39,6 +40,7 @@ GROUPS = (
     startup,
     loop_step,
     votes,
+    workflow_step,
 )
 
 
