@@ -122,11 +122,13 @@ def plain_json(value: Any) -> Any:
         raise ValueError(str(error)) from None
 
 
-def read_answer(returned: Any) -> tuple[Any, float]:
+def read_answer(returned: Any, *, needs_confidence: bool) -> tuple[Any, float]:
     """The result and confidence in what a handler returned. Raises ValueError."""
     returned = dict(returned) if isinstance(returned, BaseModel) else returned
     if not isinstance(returned, Mapping) or "result" not in returned:
         raise ValueError(f"an answer is an object with 'result' and 'confidence', not {returned!r:.100}")
+    if needs_confidence and "confidence" not in returned:
+        raise ValueError("it gave no 'confidence', and the pattern has a minConfidence to hold it to")
     confidence = returned.get("confidence", 1.0)
     if isinstance(confidence, bool) or not isinstance(confidence, int | float) or not 0 <= confidence <= 1:
         raise ValueError(f"its confidence must be a number from 0 to 1, not {confidence!r:.100}")

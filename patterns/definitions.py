@@ -22,7 +22,7 @@ class Part(Model):
 
 
 def _expand_bare_type(value: object) -> object:
-    return {"type": value} if isinstance(value, str) else value
+    return {"type": value, "required": True} if isinstance(value, str) else value
 
 
 class InputField(Part):
@@ -31,7 +31,7 @@ class InputField(Part):
     type: InputType | None = None
     description: str | None = None
     required: bool = True
-    """A field with a default is never required."""
+    """A field with a default is never required. Inside an object, nor are those beside it, unless they say so."""
     default: JsonValue = None
     enum: list[JsonValue] | None = Field(default=None, min_length=1)
     min_length: Count | None = None
@@ -83,6 +83,7 @@ class ExecutionConfig(Part):
     wait_for_all: bool = True
     """Parallel. If false, go on at `minResults`."""
     min_results: int | None = Field(default=None, ge=1)
+    """Parallel. This many answers are enough, and agents that give none are not counted."""
     min_confidence: Share | None = None
     """Race."""
     steps: list[SequentialStep] | None = Field(default=None, min_length=1)
@@ -93,7 +94,8 @@ class ExecutionConfig(Part):
 class VotingConfig(Part):
     strategy: Literal["voting"] = "voting"
     method: Literal["majority", "unanimous", "weighted", "plurality"] = "majority"
-    min_votes: int = Field(default=1, ge=1)
+    min_votes: int | None = Field(default=None, ge=1)
+    """This many votes are enough. Left out, an agent that gives no answer counts against the winner."""
     weights: dict[str, Annotated[float, Field(ge=0)]] = {}
     """By agent's name, or `default`."""
 
@@ -110,8 +112,12 @@ def _expand_bare_name(value: object) -> object:
 class ConsensusConfig(Part):
     strategy: Literal["consensus"] = "consensus"
     threshold: Share = 0.7
-    min_votes: int = Field(default=1, ge=1)
-    conflict_resolution: Literal["weighted", "first", "highest-confidence", "fail"] = "weighted"
+    min_votes: int | None = Field(default=None, ge=1)
+    """This many answers are enough. Left out, an agent that gives no answer counts as one that disagrees."""
+    conflict_resolution: Literal["weighted", "first", "highest-confidence", "fail"] = "fail"
+    """What to do below the threshold."""
+    average: bool = False
+    """Numbers that differ give their mean. For scores and estimates, not for ids or years."""
     fields: (
         list[Annotated[ConsensusField, BeforeValidator(_expand_bare_name, json_schema_input_type=str | ConsensusField)]]
         | None
@@ -124,7 +130,9 @@ class MergeConfig(Part):
     fields: list[str] | None = None
     deduplication: bool = False
     array_strategy: Literal["replace", "concat", "union"] | None = None
-    """For lists inside a deep merge."""
+    """For lists in a deep or shallow merge. Left out, each list adds the items that those before it lack."""
+    conflict_resolution: Literal["first", "last", "highest-confidence", "fail"] = "fail"
+    """Whose value to take where answers differ and cannot be joined."""
 
 
 class FirstConfig(Part):
@@ -196,13 +204,13 @@ class Pattern(Work):
     switch: SwitchConfig | None = None
     """Likewise."""
     output: OutputConfig | None = None
-    """Values, references such as `$vote.result`, and `{$template: text}`."""
+    """Values, references such as `$vote.result`, and `{$template: text}`. Left out, the result itself."""
 
     _origin: Origin = PrivateAttr(default_factory=Origin)
 
 
 def pattern_json_schema() -> dict[str, Any]:
-    """For editors. It is stricter than the reader in one way: it flags every unknown key."""
+    """For editors."""
     schema = Pattern.model_json_schema(by_alias=True)
     schema = schema if "properties" in schema else {**schema["$defs"].pop("Pattern"), "$defs": schema["$defs"]}
     for part in (schema, *schema["$defs"].values()):

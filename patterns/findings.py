@@ -1,10 +1,17 @@
 """What is wrong with a pattern, and where."""
 
+import difflib
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from pinfold.runtime import ConfigError
 
 Path = tuple[str | int, ...]
+
+
+def near_miss(name: str, known: Iterable[str]) -> str | None:
+    """The known name of which this one looks like a misspelling."""
+    return next(iter(difflib.get_close_matches(name[:100], list(known), n=1, cutoff=0.8)), None)
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,9 @@ from pinfold.contract.usage import Usage
 from pinfold.runtime import RunError, RunResult
 from pinfold.runtime.run import Summarised
 
-Failure = Literal["too_few_answers", "no_winner", "low_confidence", "no_case", "invalid_input", "timeout", "budget"]
+Failure = Literal[
+    "too_few_answers", "no_winner", "low_confidence", "missing_value", "no_case", "invalid_input", "timeout", "budget"
+]
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+from pinfold.contract.model import suggest
 from pinfold.patterns import aggregation
 from pinfold.patterns.agents import PatternAgent, PatternTask, least_asked, matching, plain_json, read_answer
 from pinfold.patterns.aggregation import Verdict
@@ -15,12 +16,16 @@ from pinfold.patterns.definitions import (
     ConsensusConfig,
     ExecutionConfig,
     FirstConfig,
+    InputSchema,
     MergeConfig,
+    Pattern,
     VotingConfig,
     Work,
 )
+from pinfold.patterns.findings import Finding
+from pinfold.patterns.inputs import as_root
 from pinfold.patterns.outcome import Answer, Failure, PatternFailedError
-from pinfold.patterns.references import Named, resolve
+from pinfold.patterns.references import Named, Share, fields_read, resolve
 from pinfold.patterns.validation import strategy_of
 from pinfold.runtime import ConfigError, RunResult
 from pinfold.runtime.budget import is_budget, metered, remaining_usd
@@ -28,23 +33,49 @@ from pinfold.runtime.loop.calling import describe, unblocked
 from pinfold.runtime.workflows.executor import Outcome, fan_out
 
 
-def shortages(work: Work, agents: Sequence[PatternAgent]) -> Iterator[str]:
+def agent_faults(work: Work, agents: Sequence[PatternAgent], path: str) -> Iterator[Finding]:
+    """What the work asks of its agents, and these cannot give."""
     config, execution = work.agents or AgentConfig(), work.execution or ExecutionConfig()
     needs: list[tuple[str | None, int]] = [(step.capability, 1) for step in execution.steps or ()]
-    votes = 1 if execution.steps else getattr(work.aggregation, "min_votes", 1)
+    votes = 1 if execution.steps else getattr(work.aggregation, "min_votes", None) or 1
     for capability, count in [(None, max(config.min, execution.min_results or 1, votes)), *needs]:
         if (found := len(matching(config, agents, capability))) < count:
             wanted = ", ".join([*config.capabilities, *([capability] if capability else [])]) or "any capability"
-            yield f"it needs {count} with {wanted}, and has {found} among the {len(agents)} given"
+            message = f"it needs {count} with {wanted}, and has {found} among the {len(agents)} given"
+            yield Finding(f"{path}agents", message, "TOO_FEW_AGENTS")
+    names = {agent.name for agent in agents}
+    weighted = [name for name in getattr(work.aggregation, "weights", ()) if name != "default"]
+    for place, named in ("agents.prefer", config.prefer), ("aggregation.weights", weighted):
+        for name in named:
+            if name not in names:
+                yield Finding(path + place, f"there is no agent {name!r}: {suggest(name, names)}", "UNKNOWN_AGENT")
 
 
 def as_reference(verdict: Verdict) -> Named:
-    return Named(verdict.result, {"result": verdict.result, "confidence": verdict.confidence, **verdict.details})
+    fields = {"result": verdict.result, "confidence": Share(verdict.confidence), **verdict.details}
+    return Named(verdict.result, fields)
 
 
 def summaries(answers: Sequence[Answer], least_confidence: float = 0.0) -> list[dict[str, Any]]:
     good = (each for each in answers if each.status == "answered" and each.confidence >= least_confidence)
-    return [{"agent": each.agent, "result": each.result, "confidence": each.confidence} for each in good]
+    return [{"agent": each.agent, "result": each.result, "confidence": Share(each.confidence)} for each in good]
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """What a pattern, a step or a round is given to do."""
+
+    task: PatternTask
+    fields: InputSchema | None = None
+    """Those declared for the task's input."""
+    is_gated: bool = False
+    """Whether a `minConfidence` around it will judge its verdict."""
+
+    def roots(self) -> dict[str, Any]:
+        return {"input": as_root(self.fields, self.task.input)}
+
+    def under(self, work: Work) -> "Assignment":
+        return replace(self, is_gated=self.is_gated or bool(work.validation and work.validation.min_confidence))
 
 
 @dataclass
@@ -63,7 +94,7 @@ class Round:
     def __init__(
         self,
         work: Work,
-        task: PatternTask,
+        assignment: Assignment,
         agents: Sequence[PatternAgent],
         asked: Counter[str],
         tell: Callable[[Answer], object],
@@ -73,17 +104,24 @@ class Round:
         self._execution = work.execution or ExecutionConfig()
         self._strategy = strategy_of(work)
         self._aggregation = work.aggregation or (FirstConfig() if self._strategy == "race" else None)
-        self._task, self._tell = task, tell
+        self._task, self._tell = assignment.task, tell
+        self._output = work.output if isinstance(work, Pattern) else None
         if steps := self._execution.steps:
             chosen = [least_asked(matching(self._config, agents, step.capability), 1, asked)[0] for step in steps]
         else:
-            chosen = least_asked(matching(self._config, agents), self._config.max, asked)
+            count = self._config.max if work.execution or work.aggregation else 1
+            chosen = least_asked(matching(self._config, agents), count, asked)
         self._seats = [_Seat(agent) for agent in chosen]
         self._arrived: list[Answer] = []
         self.least_confidence = max(
             self._execution.min_confidence or 0.0, getattr(self._aggregation, "min_confidence", None) or 0.0
         )
-        self.roots: dict[str, Any] = {"input": task.input}
+        # A vote's confidence is its winner's share, whatever the voters say of themselves.
+        is_gated = assignment.is_gated and not isinstance(self._aggregation, VotingConfig)
+        self._needs_confidence = is_gated or bool(self.least_confidence)
+        self._quorum = max(self._execution.min_results or 0, getattr(self._aggregation, "min_votes", None) or 0)
+        """How many answers the pattern says are enough; 0 if it does not say."""
+        self.roots = assignment.roots()
         """The names that references can read, with the outputs of a sequence's steps, as they come."""
         self.winner: Answer | None = None
 
@@ -146,7 +184,7 @@ class Round:
                 return replace(answer, status=status, error=returned.error or f"it ended with {reason}")
             returned = returned.output
         try:
-            result, confidence = read_answer(returned)
+            result, confidence = read_answer(returned, needs_confidence=self._needs_confidence)
         except ValueError as error:
             return replace(answer, status="failed", error=str(error))
         if fault := aggregation.shape_fault(self._aggregation, result):
@@ -176,7 +214,7 @@ class Round:
             self.winner = self.winner or answer
         if not execution.wait_for_all:
             is_decided = self.winner or not isinstance(self._aggregation, FirstConfig)
-            return bool(is_decided) and len(self._arrived) >= (execution.min_results or 1)
+            return bool(is_decided) and len(self._arrived) >= self._quorum
         return self.winner is not None and "wait_for_all" not in execution.model_fields_set
 
     def _verdict(self) -> Verdict:
@@ -186,18 +224,23 @@ class Round:
         # A vote that the budget has thinned is not the vote that was asked for.
         if not self.winner and (unpaid := [each for each in lost if each.status == "budget"]):
             raise PatternFailedError("budget", f"the budget is spent: {_listed(unpaid)}")
-        needed = max(self._execution.min_results or 1, getattr(config, "min_votes", 1))
         if self._strategy == "sequential" and self._execution.stop_on_error and lost:
             raise PatternFailedError(_reason(lost), f"the sequence stopped at {_listed(lost[:1])}")
-        if len(votes) < needed:
+        if self._execution.steps and config is None and lost and lost[-1] is answers[-1]:
+            raise PatternFailedError(_reason(lost[-1:]), f"the last step has no answer: {_listed(lost[-1:])}")
+        if len(votes) < (needed := self._needed()):
             raise PatternFailedError(_reason(lost), f"{len(votes)} answered, and it needs {needed}: {_listed(lost)}")
+        turnout = 1.0 if self._quorum else aggregation.turnout_of(config, votes, lost)
+        if isinstance(config, VotingConfig) and turnout <= 0.5:
+            raise PatternFailedError(_reason(lost), f"half of the vote's weight or more is missing: {_listed(lost)}")
         match config:
             case VotingConfig():
-                return aggregation.vote(config, votes, len(lost))
+                return aggregation.vote(config, votes, len(lost), turnout)
             case ConsensusConfig():
-                return aggregation.consensus(config, votes)
+                return aggregation.consensus(config, votes, turnout)
             case MergeConfig():
-                return aggregation.merge(config, votes)
+                used = None if self._output is None else fields_read(self._output, "merged")
+                return aggregation.merge(config, votes, used)
             case None:
                 self.winner = votes[-1]
         if self.winner is None:
@@ -205,6 +248,14 @@ class Round:
             message = f"no answer has a confidence of {self.least_confidence:g}; the highest is {best:g}"
             raise PatternFailedError("low_confidence", message)
         return Verdict(self.winner.result, self.winner.confidence)
+
+    def _needed(self) -> int:
+        """How many agents must answer."""
+        if self._quorum:
+            return self._quorum
+        if isinstance(self._aggregation, MergeConfig) and self._execution.stop_on_error:
+            return len(self._seats)  # each answer is a part of the result
+        return 1 if isinstance(self._aggregation, FirstConfig | None) else len(self._seats) // 2 + 1
 
 
 def _reason(lost: Sequence[Answer]) -> Failure:

@@ -1,5 +1,6 @@
 """Runs a pattern: its steps on the workflows' step engine, its retries on their attempt loop."""
 
+import inspect
 import json
 import time
 from collections import Counter
@@ -19,7 +20,7 @@ from pinfold.patterns.inputs import checked_input, may_be_left_out
 from pinfold.patterns.library import find_pattern
 from pinfold.patterns.outcome import Answer, PatternFailedError, PatternOutcome
 from pinfold.patterns.references import AGGREGATE_ROOTS, Named, resolve
-from pinfold.patterns.rounds import Round, as_reference, shortages, summaries
+from pinfold.patterns.rounds import Assignment, Round, agent_faults, as_reference, summaries
 from pinfold.patterns.validation import strategy_of, validate_pattern
 from pinfold.runtime import ConfigError, PatternResult, Sequential, Step
 from pinfold.runtime.checks import require_function
@@ -46,6 +47,8 @@ async def run_pattern(
     _check(pattern, agents, patterns)
     if on_answer is not None:
         require_function(on_answer, "on_answer")
+    if inspect.iscoroutinefunction(on_answer):
+        raise ConfigError("on_answer must not be async: nothing would await it")
     run = _Run(tuple(agents), tuple(patterns), Scope(), on_answer or (lambda _: None))
     with trace():
         return await until_signal(signal, partial(run.outcome, pattern, input))
@@ -94,6 +97,9 @@ class PatternWorkflow(Workflow[PatternResult]):
             return given if scope.message is None else {**given, lacking[0]: scope.message}
         with suppress(ValueError, TypeError, RecursionError):
             return json.loads(scope.message or "") | given
+        if fields and scope.message and not given and not lacking:
+            cure = f"give the task as a JSON object, or one of these in the context: {', '.join(fields)}"
+            raise PatternError(Finding("input", f"no required field takes the task; {cure}", "INVALID_INPUT"))
         return given
 
 
@@ -118,7 +124,7 @@ def _require_agents(start: Work, agents: Sequence[PatternAgent], patterns: Seque
             for index, step in enumerate(work.steps or ()):
                 yield from lacking(step, f"{path}steps.{index}.")
         else:
-            yield from (Finding(f"{path}agents", text, "TOO_FEW_AGENTS") for text in shortages(work, agents))
+            yield from agent_faults(work, agents, path)
 
     if found := list(lacking(start, name)):
         raise PatternError(*found)
@@ -160,41 +166,51 @@ class _Run:
             raise PatternError(Finding("input", f"must be JSON: {error}", "INVALID_INPUT")) from None
         task = PatternTask(checked_input(pattern.input, given), "", from_session_id=self.scope.session_id)
         try:
-            done = await self._pattern(pattern, task)
+            done = await self._pattern(pattern, Assignment(task))
         except PatternFailedError as error:
             error.outcome = replace(error.outcome, answers=self.answers, duration=time.monotonic() - began)
             raise
         return PatternOutcome(
-            output=done.verdict.result,
+            output=plain_json(done.verdict.result),
             finish_reason="fallback" if done.has_fallback else "stop",
-            confidence=done.verdict.confidence,
+            confidence=float(done.verdict.confidence),
             answers=self.answers,
             duration=time.monotonic() - began,
             winner=done.winner,
         )
 
-    async def _pattern(self, pattern: Pattern, task: PatternTask) -> _Done:
+    async def _pattern(self, pattern: Pattern, around: Assignment) -> _Done:
         """Runs a pattern. The verdict's result is the pattern's output."""
-        task = replace(task, description=pattern.description or task.description)
+        task = replace(around.task, description=pattern.description or around.task.description)
+        assignment = replace(around, task=task, fields=pattern.input).under(pattern)
         body = self._steps if pattern.steps else self._switch if pattern.switch else self._round
         began = time.monotonic()
-        done = await self._validated(pattern.validation, partial(body, pattern, task))
-        result = done.verdict.result
-        if pattern.output is not None and "validation" in done.roots:  # else its own fallback is the output
+
+        def with_output(done: _Done, retries: int) -> _Done:
+            if pattern.output is None:
+                return done
             least = max(done.least_confidence, (pattern.validation and pattern.validation.min_confidence) or 0.0)
             count = len({answer.agent for answer in done.answers})
             common = {
-                "input": task.input,
                 "results": summaries(done.answers),
                 "validResults": summaries(done.answers, least),
                 "execution": {"agentCount": count, "duration": round((time.monotonic() - began) * 1000)},
+                "validation": {"passed": not done.has_fallback, "retryCount": retries},
             }
-            result = resolve(pattern.output, done.roots | common)
-        # The names that the author gave to the output come before `result` and `confidence`.
-        named = result if pattern.output is not None and isinstance(result, dict) else {}
-        return replace(done, verdict=Verdict(result, done.verdict.confidence, named))
+            output = resolve(pattern.output, done.roots | common | assignment.roots(), done.verdict.result)
+            # The names that the author gave to the output come before `result` and `confidence`.
+            named = output if isinstance(output, dict) else {}
+            return replace(done, verdict=Verdict(output, done.verdict.confidence, named))
 
-    async def _validated(self, config: ValidationConfig | None, attempt: Attempt) -> _Done:
+        return await self._validated(pattern.validation, partial(body, pattern, assignment), with_output)
+
+    async def _validated(
+        self,
+        config: ValidationConfig | None,
+        attempt: Attempt,
+        finish: Callable[[_Done, int], _Done] = lambda done, _: done,
+    ) -> _Done:
+        """`finish` takes an attempt that is sure enough, and the count of retries. It may still fail the attempt."""
         config = config or ValidationConfig()
         passed: list[_Done] = []
 
@@ -202,8 +218,7 @@ class _Run:
             done = await attempt()
             if (confidence := done.verdict.confidence) < (least := config.min_confidence or 0.0):
                 raise PatternFailedError("low_confidence", f"the confidence is {confidence:g}, below {least:g}")
-            validation = {"passed": not done.has_fallback, "retryCount": retries}
-            passed.append(replace(done, roots={**done.roots, "validation": validation}))
+            passed.append(finish(done, retries))
             return "passed"
 
         ending = await repeat(
@@ -222,8 +237,9 @@ class _Run:
         value = plain_json(config.fallback.value)
         return _Done(Verdict(value, 0.0, value if isinstance(value, dict) else {}), has_fallback=True)
 
-    async def _round(self, work: Work, task: PatternTask) -> _Done:
-        asking = Round(work, task, self.agents, self.asked.setdefault(task.step, Counter()), self.tell)
+    async def _round(self, work: Work, assignment: Assignment) -> _Done:
+        asked = self.asked.setdefault(assignment.task.step, Counter())
+        asking = Round(work, assignment, self.agents, asked, self.tell)
         try:
             verdict = await asking.run()
         finally:
@@ -235,12 +251,12 @@ class _Run:
             roots[AGGREGATE_ROOTS[strategy][0]] = Named(alone, reference.fields)
         return _Done(verdict, roots, asking.answers, asking.winner, asking.least_confidence)
 
-    async def _steps(self, pattern: Pattern, task: PatternTask) -> _Done:
-        roots: dict[str, Any] = {"input": task.input}
+    async def _steps(self, pattern: Pattern, assignment: Assignment) -> _Done:
+        roots = assignment.roots()
         finished: list[_Done] = []
 
         async def take(step: PatternStep) -> None:
-            finished.append(await self._step(step, str(step.id), task, roots))
+            finished.append(await self._step(step, str(step.id), assignment, roots))
             roots.update(dict.fromkeys(filter(None, (step.id, step.output)), as_reference(finished[-1].verdict)))
 
         steps = [Step(partial(take, step), name=step.id) for step in pattern.steps or ()]
@@ -251,9 +267,9 @@ class _Run:
         answers = [answer for done in finished for answer in done.answers]
         return _Done(verdict, roots, answers, finished[-1].winner, 0.0, any(done.has_fallback for done in finished))
 
-    async def _switch(self, pattern: Pattern, task: PatternTask) -> _Done:
+    async def _switch(self, pattern: Pattern, assignment: Assignment) -> _Done:
         assert pattern.switch
-        roots, cases = {"input": task.input}, pattern.switch.cases
+        roots, cases = assignment.roots(), pattern.switch.cases
         value = resolve(pattern.switch.value, roots)
         label = value if isinstance(value, str) else json_key(value)
         if (name := label if label in cases else "default") not in cases:
@@ -261,23 +277,23 @@ class _Run:
                 "no_case", f"{label!r:.100} is none of {', '.join(cases)}, and there is no default"
             )
         _require_agents(cases[name], self.agents, self.patterns, f"switch.cases.{name}.")
-        done = await self._step(cases[name], name, task, roots)
+        done = await self._step(cases[name], name, assignment, roots)
         return replace(done, roots={"switch": as_reference(done.verdict)})
 
-    async def _step(self, step: PatternStep, name: str, around: PatternTask, roots: dict[str, Any]) -> _Done:
-        given = around.input if step.input is None else resolve(step.input, roots)
-        task = replace(around, input=given, step=f"{around.step}.{name}" if around.step else name)
-
-        async def attempt() -> _Done:
+    async def _step(self, step: PatternStep, name: str, around: Assignment, roots: dict[str, Any]) -> _Done:
+        async def attempt(assignment: Assignment) -> _Done:
             if (inner := find_pattern(step.pattern or "", self.patterns)) is None:
-                return await self._round(step, task)
+                return await self._round(step, assignment)
             try:
-                checked = checked_input(inner.input, given)
+                checked = checked_input(inner.input, assignment.task.input)
             except PatternError as error:
                 raise PatternFailedError("invalid_input", f"{inner.name} refuses its {error}") from None
-            return await self._pattern(inner, replace(task, input=checked))
+            return await self._pattern(inner, replace(assignment, task=replace(assignment.task, input=checked)))
 
+        own = replace(around, task=replace(around.task, step=".".join(filter(None, [around.task.step, name]))))
         try:
-            return await self._validated(step.validation, attempt)
+            if step.input is not None:
+                own = replace(own, task=replace(own.task, input=resolve(step.input, roots)), fields=None)
+            return await self._validated(step.validation, partial(attempt, own.under(step)))
         except PatternFailedError as error:
             raise PatternFailedError(error.reason, f"{name}: {error}") from None

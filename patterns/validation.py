@@ -1,6 +1,5 @@
 """Finds all that would stop a pattern from running as its author meant."""
 
-import difflib
 import re
 from collections.abc import Sequence
 from dataclasses import replace
@@ -21,7 +20,18 @@ Roots = dict[str, tuple[str, ...] | None]
 PATTERN_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9-]*\Z")
 _CAPABILITY = re.compile(r"[A-Za-z0-9][A-Za-z0-9._:-]*\Z")
 _VERSION = re.compile(r"(0|[1-9]\d*)(\.(0|[1-9]\d*)){2}(-[0-9A-Za-z.-]+)?(\+[0-9A-Za-z.-]+)?\Z")
-_OPTIONS_OF = {"wait_for_all": "parallel", "min_results": "parallel", "steps": "sequential", "min_confidence": "race"}
+_OPTIONS_OF = {
+    "wait_for_all": "parallel",
+    "min_results": "parallel",
+    "steps": "sequential",
+    "stop_on_error": "sequential",
+    "min_confidence": "race",
+}
+_FORMATS = (  # those of JSON Schema 2020-12
+    *("date", "date-time", "duration", "email", "hostname", "idn-email", "idn-hostname", "ipv4", "ipv6", "iri"),
+    *("iri-reference", "json-pointer", "regex", "relative-json-pointer", "time", "uri", "uri-reference"),
+    *("uri-template", "uuid"),
+)
 
 
 def validate_pattern(pattern: Pattern, *, patterns: Sequence[Pattern] | None = None) -> ValidationResult:
@@ -44,9 +54,9 @@ def check_one(pattern: Pattern, patterns: Sequence[Pattern] | None) -> Validatio
 
 
 def strategy_of(work: Work) -> str:
-    """The strategy of execution. A step with no aggregation is a race."""
+    """The strategy of execution. A step with neither execution nor aggregation is a race of one agent."""
     strategy = work.execution.strategy if work.execution else None
-    if strategy == "first" or (strategy != "sequential" and work.aggregation is None):
+    if strategy == "first" or (strategy is None and work.aggregation is None):
         return "race"
     return strategy or "parallel"
 
@@ -73,8 +83,6 @@ class _Checker:
         for name, field in (pattern.input or {}).items():
             self._check_field(field, ("input", name))
         roots = self._check_body({**COMMON_ROOTS, "input": None if pattern.input is None else tuple(pattern.input)})
-        if not pattern.switch:
-            self._require(pattern, (), "output")
         self._check_references(pattern.output, ("output",), roots)
         for name in pattern.input or () if not self._passes_whole_input else ():
             if name not in self._inputs_named:
@@ -86,8 +94,6 @@ class _Checker:
         pattern = self._pattern
         if not (pattern.steps or pattern.switch or self._was_rejected(("steps",)) or self._was_rejected(("switch",))):
             self._require(pattern, (), "execution")
-            if pattern.execution and pattern.execution.strategy == "parallel":
-                self._require(pattern, (), "aggregation")
             self._passes_whole_input = True
             return self._check_work(pattern, (), roots)
         for name in ("agents", "execution", "aggregation", *(["switch"] if pattern.steps else [])):
@@ -109,6 +115,8 @@ class _Checker:
     def _check_step(self, step: PatternStep, path: Path) -> None:
         if step.pattern is None:
             self._check_work(step, path, COMMON_ROOTS)
+            if step.agents and max(step.agents.min, step.agents.max or 1) > 1 and not step.aggregation:
+                self._require(step, path, "execution")
             return
         if step.agents or step.execution or step.aggregation:
             self._error((*path, "pattern"), "INVALID_VALUE", "a step runs either a pattern or agents of its own")
@@ -119,6 +127,13 @@ class _Checker:
             known = [f"{other.name}@{other.version}" for other in self._patterns]
             cure = suggest(step.pattern, known) if known else "none was given"
             self._error((*path, "pattern"), "UNKNOWN_PATTERN", f"there is no pattern {step.pattern!r}: {cure}")
+        elif found := find_pattern(step.pattern, self._patterns or ()):
+            namesakes = (
+                each for each in self._patterns or () if (each.name, each.version) == (found.name, found.version)
+            )
+            if any(each != found for each in namesakes):
+                message = f"two different patterns are {found.name}@{found.version}; keep one"
+                self._error((*path, "pattern"), "INVALID_VALUE", message)
 
     def _check_work(self, work: Work, path: Path, roots: Roots) -> Roots:
         execution, aggregation, strategy = work.execution, work.aggregation, strategy_of(work)
@@ -132,6 +147,8 @@ class _Checker:
                     and owner not in (strategy, execution.strategy)
                 ):
                     self._error((*path, "execution", to_camel(name)), "INVALID_VALUE", f"is only for {owner} execution")
+            if execution.strategy == "parallel":
+                self._require(work, path, "aggregation")
             if not execution.wait_for_all:
                 self._require(execution, (*path, "execution"), "min_results")
         if execution and execution.steps:
@@ -227,8 +244,10 @@ class _Checker:
                 message = f"${root} has no {steps[0]!r}: {suggest(steps[0], fields)}"
             else:
                 continue
-            # A placeholder that names nothing stays in the text as it is.
-            (self._error if siblings is None else self._warn)(place, "UNKNOWN_REFERENCE", message)
+            if siblings is not None and root not in roots and path == ("output",):
+                self._warn(place, "UNKNOWN_REFERENCE", f"the run fails unless the result has a field {root!r}")
+            else:
+                self._error(place, "UNKNOWN_REFERENCE", message)
 
     def _check_field(self, field: InputField, path: Path) -> None:
         errors_before = len(self._result.errors)
@@ -240,6 +259,8 @@ class _Checker:
         for low, high in (("min_length", "max_length"), ("minimum", "maximum"), ("min_items", "max_items")):
             if None not in (bounds := (getattr(field, low), getattr(field, high))) and bounds[0] > bounds[1]:
                 self._error((*path, to_camel(low)), "INVALID_VALUE", f"is above {to_camel(high)}")
+        if field.format is not None and field.format not in _FORMATS:
+            self._error((*path, "format"), "INVALID_VALUE", f"is no format: {suggest(field.format, _FORMATS)}")
         try:
             re.compile(field.pattern or "")
         except (re.error, OverflowError, RecursionError) as error:
@@ -257,13 +278,7 @@ class _Checker:
             for alias, name in known.items():
                 self._check_keys(value.__dict__[name], (*path, alias))
             for key in value.model_extra or ():
-                # A near miss is a setting that its author believes to be in force.
-                if nearest := difflib.get_close_matches(key[:100], known, n=1, cutoff=0.75):
-                    self._error((*path, key), "UNKNOWN_KEY", f"unknown key; did you mean {nearest[0]!r}?")
-                else:
-                    self._warn(
-                        (*path, key), "UNKNOWN_KEY", f"unknown key, which has no effect; known: {', '.join(known)}"
-                    )
+                self._error((*path, key), "UNKNOWN_KEY", f"unknown key; {suggest(key, known)}")
 
     def _require(self, part: parts.Part, path: Path, *names: str) -> None:
         for name in names:

@@ -15,6 +15,8 @@ from pinfold.patterns import (
 )
 from pinfold.patterns.aggregation import consensus, merge, vote
 
+WEIGHTED = {"conflict_resolution": "weighted"}
+
 
 def answers(*results, sure=None):
     pairs = zip(results, sure or [1.0] * len(results), strict=True)
@@ -27,10 +29,8 @@ def answers(*results, sure=None):
         ({}, "ABB", None, "B", 2 / 3),
         ({"method": "plurality"}, "ABCDD", None, "D", 0.4),
         ({"method": "plurality"}, "AB", [0.5, 0.6], "B", 0.5),
-        ({"method": "plurality"}, "BA", None, "B", 0.5),
         ({"method": "unanimous"}, "AAA", None, "A", 1),
         ({"method": "weighted"}, "ABA", [0.9, 0.6, 0.8], "A", 1.7 / 2.3),
-        ({"method": "weighted"}, "ABB", [0.3, 0.1, 0.2], "A", 0.5),
         ({"method": "weighted", "weights": {"a0": 3.0, "default": 0.5}}, "ABB", None, "A", 0.75),
         ({"method": "weighted", "weights": {"default": 1e308}}, "ABB", None, "B", 2 / 3),
         ({}, [{"x": 1, "y": [2]}, {"y": [2.0], "x": 1}, {}], None, {"x": 1, "y": [2]}, 2 / 3),
@@ -54,6 +54,8 @@ def test_results_are_grouped_as_json():
         ("unanimous", "AAB", None, 0),
         ("unanimous", "AA", None, 1),
         ("weighted", "A", [0], 0),
+        ("plurality", "BA", None, 0),
+        ("weighted", "ABB", [0.3, 0.1, 0.2], 0),
     ],
 )
 def test_votes_with_no_winner(method, results, sure, missing):
@@ -66,15 +68,17 @@ def test_votes_with_no_winner(method, results, sure, missing):
     ("options", "results", "sure", "expected"),
     [
         ({}, "AAA", [0.7] * 3, ("A", 0.7, True)),
-        ({}, [9, 11], None, (10, 0.9, True)),
-        ({}, [-1, 1], None, (-1, 0, False)),
-        ({}, [10**400, 1, 1, 1], None, (1, 0.75, True)),
-        ({}, "ABBC", [0.1, 0.5, 0.5, 0.9], ("B", 0.25, False)),
+        ({"average": True}, [9, 11], None, (10, 0.9, True)),
+        ({}, [2019, 2024, 2024, 2024], None, (2024, 0.75, True)),
+        ({"average": True, **WEIGHTED}, [-1, 1], None, (-1, 0, False)),
+        ({"average": True}, [10**400, 1, 1, 1], None, (1, 0.75, True)),
+        (WEIGHTED, "ABBC", [0.1, 0.5, 0.5, 0.9], ("B", 0.25, False)),
         ({"conflict_resolution": "first"}, "ABBC", [0.1, 0.5, 0.5, 0.9], ("A", 0.25, False)),
         ({"conflict_resolution": "highest-confidence"}, "ABBC", [0.1, 0.5, 0.5, 0.9], ("C", 0.25, False)),
-        ({}, [{"x": "a", "y": "b"}, {"x": "a", "y": "c"}], None, ({"x": "a", "y": "b"}, 0.75, False)),
+        ({}, [{"x": 1, "odd": 1}, *[{"x": 1}] * 3], None, ({"x": 1}, 0.875, True)),
+        (WEIGHTED, [{"x": "a", "y": "b"}, {"x": "a", "y": "c"}], None, ({"x": "a", "y": "b"}, 0.75, False)),
         ({"fields": ["x"]}, [{"x": "a", "y": "b"}, {"x": "a", "y": "c"}], None, ({"x": "a"}, 1, True)),
-        ({"fields": [{"name": "y", "threshold": 0.5}]}, [{"y": "b"}, {"y": "c"}], None, ({"y": "b"}, 0.5, True)),
+        ({"fields": [{"name": "y", "threshold": 0.5}]}, [{"y": y} for y in "bbcd"], None, ({"y": "b"}, 0.5, True)),
     ],
 )
 def test_consensus(options, results, sure, expected):
@@ -82,20 +86,33 @@ def test_consensus(options, results, sure, expected):
     assert (verdict.result, verdict.confidence, verdict.details["reached"]) == expected
 
 
-def test_consensus_may_fail_below_its_threshold():
-    with pytest.raises(PatternFailedError, match=r"agreement is 0\.5, below the threshold 0\.7"):
-        consensus(ConsensusConfig(conflict_resolution="fail"), answers("A", "B"))
+@pytest.mark.parametrize(
+    ("options", "results", "cause"),
+    [
+        ({}, "AB", r"agreement is 0\.5, below the threshold 0\.7"),
+        ({}, [2019, 2020, 2024], r"agreement is 0\.33"),
+        ({"threshold": 0.5}, "AB", "tied"),
+        ({}, [{name: name == odd for name in "wxyz"} for odd in "wxyz"], r"agreement is 0\.25"),
+        ({"fields": ["y"]}, [{"y": 1}, *[{"x": 1}] * 3], "too few answers have the field 'y'"),
+    ],
+)
+def test_no_consensus_is_a_failure(options, results, cause):
+    with pytest.raises(PatternFailedError, match=cause):
+        consensus(ConsensusConfig(**options), answers(*results))
 
 
-NESTED = [{"o": {"a": 1, "l": [1]}, "s": 1}, {"o": {"b": 2, "l": [1, 2]}, "s": 2}]
+NESTED = [{"o": {"a": 1, "l": [1, 3]}, "s": 1}, {"o": {"b": 2, "l": [1, 2]}, "s": 2}]
 
 
 @pytest.mark.parametrize(
     ("options", "results", "expected"),
     [
-        ({"method": "shallow"}, NESTED, NESTED[1]),
-        ({}, NESTED, {"o": {"a": 1, "b": 2, "l": [1, 2]}, "s": 2}),
-        ({"array_strategy": "concat", "fields": ["o"]}, NESTED, {"o": {"a": 1, "b": 2, "l": [1, 1, 2]}}),
+        ({"method": "shallow", "conflict_resolution": "last"}, NESTED, NESTED[1]),
+        ({"conflict_resolution": "first"}, NESTED, {"o": {"a": 1, "b": 2, "l": [1, 3, 2]}, "s": 1}),
+        ({"array_strategy": "concat", "fields": ["o"]}, NESTED, {"o": {"a": 1, "b": 2, "l": [1, 3, 1, 2]}}),
+        ({"array_strategy": "replace", "fields": ["o", "extra"]}, NESTED, {"o": {"a": 1, "b": 2, "l": [1, 2]}}),
+        ({}, [{"l": [5, 5]}, {"l": [5, 5]}, {"l": []}], {"l": [5, 5]}),
+        ({"method": "shallow"}, [{"l": [1], "s": 1}, {"l": [2], "s": None}], {"l": [1, 2], "s": 1}),
         ({"method": "concat"}, [[1, 2], [2]], [1, 2, 2]),
         ({"method": "concat", "deduplication": True}, [[1, 2], [2]], [1, 2]),
         ({"method": "union"}, [[1, "1"], [True, 1.0]], [1, "1", True]),
@@ -104,6 +121,26 @@ NESTED = [{"o": {"a": 1, "l": [1]}, "s": 1}, {"o": {"b": 2, "l": [1, 2]}, "s": 2
 )
 def test_merges(options, results, expected):
     assert merge(MergeConfig(**options), answers(*results)).result == expected
+
+
+@pytest.mark.parametrize(
+    ("options", "results", "cause"),
+    [
+        ({}, [{"o": {"safe": False}}, {"o": {"safe": True}}], "differ in 'o.safe': a0 has false; a1 has true"),
+        ({"method": "union"}, [{"found": ["Ann"]}, {"found": "Bob"}], "differ in 'found'"),
+        ({"method": "shallow", "fields": ["o"]}, NESTED, "differ in 'o'"),
+        ({"fields": ["people"]}, NESTED, "no answer has the field 'people'; they have: o, s"),
+        ({"fields": ["a", "entites"]}, [{"a": 1, "entities": [1]}], "no answer has the field 'entites'"),
+    ],
+)
+def test_a_merge_that_would_drop_a_value_fails(options, results, cause):
+    with pytest.raises(PatternFailedError, match=cause):
+        merge(MergeConfig(**options), answers(*results))
+
+
+def test_a_merge_can_take_the_surest_value():
+    config = MergeConfig(conflict_resolution="highest-confidence")
+    assert merge(config, answers(*({"n": n} for n in range(3)), sure=[0.5, 0.9, 0.6])).result == {"n": 1}
 
 
 BALLOTS = st.lists(st.tuples(st.sampled_from([1, 1.0, True, "1", 0.1]), st.floats(0, 1)), min_size=1, max_size=7)

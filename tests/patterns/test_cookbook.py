@@ -93,15 +93,15 @@ async def test_consensus_with_nested_output_and_a_template():
         .validation(min_confidence=0.7, on_failure="retry", max_retries=3, retry_delay=1)
         .output(
             {
-                "sentiment": "$consensus.result.sentiment",
+                "result": "$consensus.result",
                 "confidence": "$consensus.confidence",
                 "metadata": {"agents": "$execution.agentCount", "time": "$execution.duration"},
-                "summary": {"$template": "Sentiment: {{sentiment}} ({{confidence}} sure)"},
+                "summary": {"$template": "Sentiment: {{sentiment}} ({{confidence}}% sure)"},
             }
         )
     )
     output = await output_of(builder, {}, team("x", *({"sentiment": "good", "category": "c", "why": n} for n in "abc")))
-    assert (output["summary"], output["metadata"]["agents"]) == ("Sentiment: good (0.9 sure)", 3)
+    assert (output["summary"], output["metadata"]["agents"]) == ("Sentiment: good (90% sure)", 3)
     assert isinstance(output["metadata"]["time"], int)
 
 
@@ -188,7 +188,7 @@ async def test_steps_with_quality_gates():
         .validation(min_confidence=0.75, on_failure="retry", max_retries=2)
         .output({"analysis": "$analysis", "validated": "$validated", "confidence": "$analysis.confidence"})
     )
-    given = {"document": " text ", "options": {"depth": "quick"}}
+    given = {"document": " text "}
     agents = team("preprocessing", lambda given: given["document"].strip()) + team("analysis", *[str.upper] * 4)
     agents += team("validation", *[lambda given: given == {"original": " text ", "analysis": "TEXT"}] * 2)
     output = await output_of(builder, given, [*agents, says("fifth", "TEXT", 0.9, ["analysis"])])

@@ -59,7 +59,7 @@ async def failure_of(builder, agents, given=None, **options):
 )
 async def test_a_wrong_answer_has_no_vote(returned):
     agents = [PatternAgent(name, [], lambda task: returned) for name in "xy"] + [says("a", "A")]
-    outcome = await run_pattern(voting().build(), {}, agents)
+    outcome = await run_pattern(voting(min_votes=1).build(), {}, agents)
     assert (outcome.output, statuses(outcome)) == ({"winner": "A"}, {"x": "failed", "y": "failed", "a": "answered"})
     failure = await failure_of(voting(min_votes=2), agents)
     assert failure.reason == "too_few_answers" and outcome.answers[0].error in str(failure)
@@ -67,12 +67,12 @@ async def test_a_wrong_answer_has_no_vote(returned):
 
 async def test_one_cause_that_fails_several_agents_is_named_once():
     agents = [says("a", "A", 2), says("b", "A", 3), says("c", "A", 2)]
-    with pytest.raises(PatternFailedError, match=r"needs 1: a, c: [^;]*not 2; b: [^;]*not 3$"):
+    with pytest.raises(PatternFailedError, match=r"needs 2: a, c: [^;]*not 2; b: [^;]*not 3$"):
         await run_pattern(voting().build(), {}, agents)
 
 
 async def test_an_answer_of_the_wrong_shape_is_not_merged():
-    pattern = PatternBuilder("m").agents().parallel().merge().output({"all": "$merged"}).build()
+    pattern = PatternBuilder("m").agents().parallel(min_results=1).merge().output({"all": "$merged"}).build()
     outcome = await run_pattern(pattern, {}, [says("a", {"x": 1}), says("b", "sorry")])
     assert outcome.output == {"all": {"x": 1}} and "must be an object" in outcome.answers[1].error
 
@@ -80,13 +80,16 @@ async def test_an_answer_of_the_wrong_shape_is_not_merged():
 async def test_what_is_wrong_is_named_before_any_agent_runs():
     asked = []
     agents = [says("a", asked.append, capabilities=["x"])]
-    steps = [{"id": "one", "agents": {}}, {"id": "two", "agents": {"capabilities": ["x"], "min": 2}}]
+    steps = [{"id": "one", "agents": {}}, {"id": "two", "agents": {"capabilities": ["y"]}}]
     ping, pong = (PatternBuilder(a).steps([{"id": "s", "pattern": b}]).output({"s": "$s"}) for a, b in ("ab", "ba"))
     for builder, given, code in [
         (PatternBuilder("s").steps(steps).output({"two": "$two"}), {}, "TOO_FEW_AGENTS"),
         (voting(min_votes=2), {}, "TOO_FEW_AGENTS"),
         (voting().input({"text": "string"}), {"text": 3}, "INVALID_INPUT"),
         (voting(), {"text": {1}}, "INVALID_INPUT"),
+        (voting().agents(prefer=["b"]), {}, "UNKNOWN_AGENT"),
+        (voting(method="weighted", weights={"b": 2.0}), {}, "UNKNOWN_AGENT"),
+        (voting().input({"language": {"type": "string", "default": "en"}}), {"langauge": "fr"}, "INVALID_INPUT"),
         (ping, {}, "CIRCULAR_DEPENDENCY"),
     ]:
         with pytest.raises(PatternError) as refusal:
@@ -99,12 +102,12 @@ async def test_what_is_wrong_is_named_before_any_agent_runs():
 
 async def test_each_agent_has_its_own_input_and_its_text_stays_text():
     given, tricks = {"list": [], "secret": "s"}, ["$input.secret", {"$template": "{{input.secret}}"}, "$$"]
-    template = "{{winner[0]}} {{ input.list.length }} {{nothing}} {{input.list.__class__}} {{1+1}} {{text}}"
-    output = {"winner": "$vote.result", "text": {"$template": template}, "price": "$$x", "gap": "$input.no"}
+    template = "{{winner[0]}} {{ input.list.length }} {{input.list.__class__?}} {{1+1}}"
+    output = {"winner": "$vote.result", "text": {"$template": template}, "price": "$$x", "gap": "$input.no?"}
     agents = [says(name, lambda own: own["list"].append(1) or tricks[: len(own["list"]) + 2]) for name in "abc"]
     agents += [says(name, lambda own: tricks + own["list"]) for name in "de"]
     outcome = await run_pattern(voting(method="unanimous").output(output).build(), given, agents)
-    text = "$input.secret 0 {{nothing}} {{input.list.__class__}} {{1+1}} {{text}}"
+    text = "$input.secret 0 null {{1+1}}"
     assert (outcome.output, given["list"]) == ({"winner": tricks, "text": text, "price": "$x", "gap": None}, [])
 
 
@@ -189,7 +192,7 @@ async def test_a_runner_is_sent_the_task_and_held_to_the_schema():
 
 
 async def test_a_pattern_nests_in_workflows():
-    pattern = voting().input({"text": "string"}).build()
+    pattern = voting(min_votes=1).input({"text": "string"}).build()
     inner = PatternWorkflow(pattern, [says("a", lambda given: given["text"].upper()), priced("b", 0.5, "junk")])
     result = await Sequential([lambda task: task + "!", Parallel([inner])]).run("hi")
     assert (result.succeeded, result.final_content, result.usage.cost_usd) == (True, '{"winner": "HI!"}', 0.5)

@@ -56,6 +56,13 @@ def found(findings):
         (stepped({"id": "a", "input": "$b", **ONE}, {"id": "b", **ONE}), "steps.0.input", "UNKNOWN_REFERENCE"),
         (stepped({"id": "a", "input": {"x": "$a.result"}, **ONE}), "steps.0.input", "CIRCULAR_DEPENDENCY"),
         (stepped({"id": "a", "pattern": "steps"}), "steps.0.pattern", "CIRCULAR_DEPENDENCY"),
+        (stepped({"id": "a", "execution": {"strategy": "parallel"}, **ONE}), "steps.0.aggregation", "REQUIRED_FIELD"),
+        (stepped({"id": "a", "agents": {"min": 3}}), "steps.0.execution", "REQUIRED_FIELD"),
+        (stepped({"id": "a", "input": {"$template": "{{nobody}}"}, **ONE}), "steps.0.input", "UNKNOWN_REFERENCE"),
+        (voting().output({"a": {"$template": "{{vote.winner}}"}}), "output.a", "UNKNOWN_REFERENCE"),
+        (voting().agents(min=3, colour="red"), "agents.colour", "UNKNOWN_KEY"),
+        (voting().parallel(stop_on_error=True), "execution.stopOnError", "INVALID_VALUE"),
+        (voting().input({"text": {"type": "string", "format": "emial"}}), "input.text.format", "INVALID_VALUE"),
         (stepped({"id": "a"}), "steps.0.agents", "REQUIRED_FIELD"),
     ],
 )
@@ -66,14 +73,14 @@ def test_one_fault_gives_one_error(builder, path, code):
 
 def test_a_partial_pattern_builds_and_is_told_what_it_lacks():
     errors = validate_pattern(PatternBuilder("a").build()).errors
-    assert sorted(found(errors)) == [(path, "REQUIRED_FIELD") for path in ("agents", "execution", "output")]
+    assert sorted(found(errors)) == [(path, "REQUIRED_FIELD") for path in ("agents", "execution")]
 
 
 def test_warnings_leave_it_valid():
     output = {"price": "$$5", "line": {"$template": "{{price}} {{vote.result}} {{nobody}}"}}
-    even = validate_pattern(voting().agents(min=4, colour="red").output(output).build())
+    even = validate_pattern(voting().agents(min=4).output(output).build())
     assert even.valid
-    assert [warning.code for warning in even.warnings] == ["UNKNOWN_KEY", "TIE_POSSIBLE", "UNKNOWN_REFERENCE"]
+    assert [warning.code for warning in even.warnings] == ["TIE_POSSIBLE", "UNKNOWN_REFERENCE"]
     unused = stepped({"id": "a", "input": "$input.used", **ONE}).input({"used": "string", "spare": "string"})
     assert found(validate_pattern(unused.build()).warnings) == [("input.spare", "UNUSED_INPUT")]
 
@@ -88,6 +95,8 @@ def test_sub_patterns_are_found_by_version_and_checked_in_turn():
         ("steps.0.pattern", "UNKNOWN_PATTERN")
     ]
     assert validate_pattern(calling("vote"), patterns=library).errors[0].path == "vote: aggregation.strategy"
+    twins = [library[0], voting().version("1.2.0").voting(method="plurality").build()]
+    assert "two different patterns" in validate_pattern(calling("vote"), patterns=twins).errors[0].message
     ring = [calling("c", "b"), calling("b", "c")]
     assert "b -> c -> b" in validate_pattern(calling("b"), patterns=ring).errors[0].message
 
