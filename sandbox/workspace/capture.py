@@ -12,6 +12,7 @@ from pathlib import Path
 
 from anyio.to_thread import run_sync
 
+from pinfold.common.credentials import has_telling_name
 from pinfold.contract.errors import InvalidParams, NotFound, Problem
 from pinfold.contract.settings import WorkspaceSettings
 from pinfold.gitformat.ignore import Rules
@@ -305,7 +306,7 @@ class _Capture:
     def _looks_secret(self, folder: Folder, name: bytes, status: os.stat_result) -> bool:
         if not stat.S_ISREG(status.st_mode) or not status.st_size:
             return False
-        if credentials.has_telling_name(name):
+        if has_telling_name(name):
             return True
         # Without git, a file is in the base only if it passed this test then.
         is_cleared = not self._repositories and not self._direct and not self._include
