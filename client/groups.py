@@ -2,29 +2,35 @@
 
 import base64
 import builtins
+import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any, Protocol
+from typing import Any
 
 from pinfold.client.paths import AnyPath, path_bytes
+from pinfold.client.started import ProcessHandle, Request
 from pinfold.contract import methods
-from pinfold.contract.errors import InvalidParams
-from pinfold.contract.files import ChangedFile, Entry, LeftOut, Original, Start, encode_content, encode_path
+from pinfold.contract.errors import NotFound, Problem
+from pinfold.contract.files import (
+    ChangedFile,
+    Entry,
+    LeftOut,
+    Original,
+    Start,
+    content_bytes,
+    encode_content,
+    encode_path,
+)
 from pinfold.contract.limits import MAX_CHUNK_BYTES, MAX_PAGE, MIB
-from pinfold.contract.methods import Method, P, R
-from pinfold.contract.processes import Process, RunResult
+from pinfold.contract.processes import Process, RunResult, StartedProcess, WindowSize
 from pinfold.contract.sessions import Approval
 
 _WRITE_PART_BYTES = 16 * MIB  # as base64, still within one line
 
 
-class _Request(Protocol):
-    async def __call__(self, method: Method[P, R], /, **arguments: object) -> R: ...
-
-
 class _Group:
-    def __init__(self, request: _Request) -> None:
+    def __init__(self, request: Request) -> None:
         self._request = request
 
 
@@ -50,12 +56,63 @@ class Processes(_Group):
         return result.killed
 
     async def run(
-        self, session_id: str, command: str | Sequence[str], *, stdin: str | None = None, timeout: float | None = None
+        self,
+        session_id: str,
+        command: str | Sequence[str],
+        *,
+        stdin: str | None = None,
+        timeout: float | None = None,
+        cwd: str | None = None,
+        env: Mapping[str, str] | None = None,
     ) -> RunResult:
-        """Run arguments, or a shell string, in the workspace."""
+        """Run arguments, or a shell string, and collect its output as text. Cancelling this kills the command."""
         return await self._request(
-            methods.PROCESSES_RUN, session_id=session_id, command=command, stdin=stdin, timeout=timeout
+            methods.PROCESSES_RUN,
+            session_id=session_id,
+            command=command,
+            stdin=stdin,
+            timeout=timeout,
+            cwd=cwd,
+            env=env,
         )
+
+    async def start(
+        self,
+        session_id: str,
+        command: str | Sequence[str],
+        *,
+        cwd: str | None = None,
+        env: Mapping[str, str] | None = None,
+        tty: bool | WindowSize | Mapping[str, int] = False,
+        name: str | None = None,
+        timeout: float | None = None,
+        reader_timeout: float | None = None,
+    ) -> ProcessHandle:
+        """Returns at once. It waits `reader_timeout` seconds for a reader that is behind, and else drops old output."""
+        started = await self._request(
+            methods.PROCESSES_START,
+            session_id=session_id,
+            command=command,
+            cwd=cwd,
+            env=env,
+            tty=tty,
+            name=name,
+            timeout=timeout,
+            reader_timeout=reader_timeout,
+            idempotency_key=uuid.uuid4().hex,
+        )
+        return ProcessHandle(self._request, session_id, started)
+
+    async def started(self, session_id: str) -> builtins.list[StartedProcess]:
+        """Those that `start` has started, oldest first, with the ended ones that are still remembered."""
+        return (await self._request(methods.PROCESSES_LIST, session_id=session_id)).started
+
+    async def get(self, session_id: str, process_id: str) -> ProcessHandle:
+        """A handle on a process that any client has started."""
+        for started in await self.started(session_id):
+            if started.process_id == process_id:
+                return ProcessHandle(self._request, session_id, started)
+        raise NotFound(Problem(f"the session has no started process {process_id[:100]!r}", "processes.list"))
 
 
 class Files(_Group):
@@ -87,10 +144,7 @@ class Files(_Group):
         self, session_id: str, path: AnyPath, content: str | bytes, *, append: bool = False, mode: int | None = None
     ) -> int:
         """Returns the bytes written. Makes parent folders. Atomic up to 16 MiB, unless appending."""
-        try:
-            data = content.encode() if isinstance(content, str) else bytes(memoryview(content))
-        except (TypeError, UnicodeEncodeError) as error:
-            raise InvalidParams(f"'content' must be bytes or valid text: {error}") from None
+        data = content_bytes(content)
         for start in range(0, len(data) or 1, _WRITE_PART_BYTES):
             part = data[start : start + _WRITE_PART_BYTES]
             is_last = start + len(part) == len(data)
@@ -159,6 +213,10 @@ class Workspace(_Group):
                 patch += chunk.data
             if chunk.patch_id == first.patch_id:  # else a newer patch was made meanwhile
                 return Diff(first.files, bytes(patch), first.start, first.left_out)
+
+    async def changed_files(self, session_id: str) -> list[ChangedFile]:
+        """The files of the patch, without its text."""
+        return (await self._request(methods.WORKSPACE_DIFF, session_id=session_id, length=0)).files
 
     async def commits(self, session_id: str, *, turn_id: str | None = None) -> Commits:
         """What the agent has done with git, as of now or of the end of a turn."""

@@ -1,55 +1,15 @@
-"""The blocking client: each method of `Client`, run on one event loop in a background thread."""
+"""The blocking client: each method of `Client` without `await`."""
 
-import atexit
-import functools
-import os
-import threading
-from collections.abc import Awaitable, Callable, Generator, Sequence
-from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+from collections.abc import Generator, Sequence
+from typing import Self
 
-from anyio.from_thread import BlockingPortal, start_blocking_portal
-
+from pinfold.client.blocking import blocking, iterate, wrapped
+from pinfold.client.blocking import run_blocking as run_blocking
 from pinfold.client.client import Client
 from pinfold.client.groups import Approvals, Files, Processes, Tools, Workspace
 from pinfold.client.paths import AnyPath
+from pinfold.client.started import Output, ProcessHandle
 from pinfold.contract.events import SessionEvent
-
-A = ParamSpec("A")
-T = TypeVar("T")
-
-_portal_lock = threading.Lock()
-
-
-@functools.cache
-def _portal_of(pid: int) -> BlockingPortal:
-    """By pid, because a thread does not survive a fork."""
-    running = start_blocking_portal(name="pinfold")
-    portal = running.__enter__()
-
-    @atexit.register
-    def stop() -> None:
-        if os.getpid() == pid:
-            running.__exit__(SystemExit, SystemExit(), None)  # as an error, which cancels what other threads await
-
-    return portal
-
-
-def run_blocking(function: Callable[[], Awaitable[T]]) -> T:
-    with _portal_lock:
-        portal = _portal_of(os.getpid())
-    future = portal.start_task_soon(function)
-    try:
-        return future.result()
-    finally:
-        future.cancel()  # after a KeyboardInterrupt
-
-
-def _blocking(method: Callable[Concatenate[Any, A], Awaitable[T]]) -> Callable[Concatenate[Any, A], T]:
-    @functools.wraps(method)
-    def call(self: Any, /, *args: A.args, **kwargs: A.kwargs) -> T:
-        return run_blocking(lambda: method(self._inner, *args, **kwargs))
-
-    return call
 
 
 class _Group:
@@ -57,33 +17,56 @@ class _Group:
         self._inner = inner
 
 
+class SyncProcessHandle:
+    """`ProcessHandle` without `await`."""
+
+    def __init__(self, inner: ProcessHandle) -> None:
+        self._inner = inner
+        self.session_id, self.process_id, self.started = inner.session_id, inner.process_id, inner.started
+
+    logs = blocking(ProcessHandle.logs)
+    write = blocking(ProcessHandle.write)
+    close_input = blocking(ProcessHandle.close_input)
+    resize = blocking(ProcessHandle.resize)
+    wait = blocking(ProcessHandle.wait)
+    kill = blocking(ProcessHandle.kill)
+
+    def output(self, *, offset: int = 0) -> Generator[Output, None, None]:
+        """What it has written from that offset, and then what it writes, until it ends."""
+        return iterate(self._inner.output(offset=offset), ahead=16)
+
+
 class SyncProcesses(_Group):
-    list = _blocking(Processes.list)
-    kill = _blocking(Processes.kill)
-    run = _blocking(Processes.run)
+    list = blocking(Processes.list)
+    kill = blocking(Processes.kill)
+    run = blocking(Processes.run)
+    start = wrapped(Processes.start, SyncProcessHandle)
+    started = blocking(Processes.started)
+    get = wrapped(Processes.get, SyncProcessHandle)
 
 
 class SyncFiles(_Group):
-    read = _blocking(Files.read)
-    read_text = _blocking(Files.read_text)
-    write = _blocking(Files.write)
-    list = _blocking(Files.list)
-    delete = _blocking(Files.delete)
+    read = blocking(Files.read)
+    read_text = blocking(Files.read_text)
+    write = blocking(Files.write)
+    list = blocking(Files.list)
+    delete = blocking(Files.delete)
 
 
 class SyncWorkspace(_Group):
-    diff = _blocking(Workspace.diff)
-    commits = _blocking(Workspace.commits)
-    originals = _blocking(Workspace.originals)
+    diff = blocking(Workspace.diff)
+    changed_files = blocking(Workspace.changed_files)
+    commits = blocking(Workspace.commits)
+    originals = blocking(Workspace.originals)
 
 
 class SyncApprovals(_Group):
-    list = _blocking(Approvals.list)
-    respond = _blocking(Approvals.respond)
+    list = blocking(Approvals.list)
+    respond = blocking(Approvals.respond)
 
 
 class SyncTools(_Group):
-    respond = _blocking(Tools.respond)
+    respond = blocking(Tools.respond)
 
 
 class SyncClient:
@@ -109,27 +92,21 @@ class SyncClient:
     def __exit__(self, *exc_info: object) -> None:
         self.close()
 
-    close = _blocking(Client.aclose)
-    info = _blocking(Client.info)
-    config = _blocking(Client.config)
-    create_session = _blocking(Client.create_session)
-    get_session = _blocking(Client.get_session)
-    list_sessions = _blocking(Client.list_sessions)
-    post_message = _blocking(Client.post_message)
-    interrupt_session = _blocking(Client.interrupt_session)
-    stop_session = _blocking(Client.stop_session)
-    delete_session = _blocking(Client.delete_session)
-    session_stats = _blocking(Client.session_stats)
-    list_events = _blocking(Client.list_events)
+    close = blocking(Client.aclose)
+    info = blocking(Client.info)
+    config = blocking(Client.config)
+    create_session = blocking(Client.create_session)
+    get_session = blocking(Client.get_session)
+    list_sessions = blocking(Client.list_sessions)
+    post_message = blocking(Client.post_message)
+    interrupt_session = blocking(Client.interrupt_session)
+    stop_session = blocking(Client.stop_session)
+    delete_session = blocking(Client.delete_session)
+    session_stats = blocking(Client.session_stats)
+    list_events = blocking(Client.list_events)
 
     def stream_events(
         self, session_id: str | None = None, *, after: int = 0, types: Sequence[str] | None = None
     ) -> Generator[SessionEvent, None, None]:
         """Stored events, then live ones, until the session ends. Without an id: the live events of all sessions."""
-        stream = self._inner.stream_events(session_id, after=after, types=types)
-
-        async def next_event() -> SessionEvent | None:
-            return await anext(stream, None)
-
-        # The event loop closes a stream that is dropped early.
-        return (event for event in iter(lambda: run_blocking(next_event), None))
+        return iterate(self._inner.stream_events(session_id, after=after, types=types), ahead=1000)

@@ -26,6 +26,13 @@ def encode_content(data: bytes, wanted: Encoding | None = None) -> tuple[str, En
     return base64.b64encode(data).decode(), "base64"
 
 
+def content_bytes(content: str | bytes) -> bytes:
+    try:
+        return content.encode() if isinstance(content, str) else bytes(memoryview(content))
+    except (TypeError, UnicodeEncodeError) as error:
+        raise InvalidParams(f"'content' must be bytes or valid text: {error}") from None
+
+
 def decode_content(content: str, encoding: str, name: str = "content") -> bytes:
     if encoding == "utf8":
         return content.encode()

@@ -4,7 +4,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any, Generic, Literal, TypeVar
 
 from pinfold.contract import daemon, files, processes, sessions
-from pinfold.contract.limits import MAX_OUTPUT_BYTES
+from pinfold.contract.limits import MAX_LOG_READ_BYTES, MAX_OUTPUT_BYTES
 from pinfold.contract.model import Params, Result
 
 P = TypeVar("P", bound=Params)
@@ -30,7 +30,7 @@ class Method(Generic[P, R]):
     large_answer: bool = False
     """The daemon makes a few such answers at a time, and no faster than the client reads them."""
     long_running: bool = False
-    """It may take any time, so it is cancelled when its caller hangs up."""
+    """It may take any time, so it is cancelled as soon as its caller hangs up."""
     reserved_bytes: int = 0
     """Of the client's quota, set aside for the answer before the call starts."""
     starts_session: bool = False
@@ -184,9 +184,44 @@ PROCESSES_RUN = Method(
     "processes.run",
     processes.RunParams,
     processes.RunResult,
-    "Answers when the command exits, whoever still holds its pipes.",
+    "Answers when the command exits, whoever still holds its pipes. Hanging up kills it.",
     long_running=True,
     reserved_bytes=2 * MAX_OUTPUT_BYTES,
+)
+PROCESSES_START = Method(
+    "processes.start",
+    processes.StartParams,
+    processes.StartedProcess,
+    "Answers at once. The process and its output last as long as the sandbox, whatever becomes of the daemon.",
+    effect="keyed",
+)
+PROCESSES_LOGS = Method(
+    "processes.logs",
+    processes.LogsParams,
+    processes.Logs,
+    "Part of a started process's output. To follow it, set `follow` and call again at `nextOffset` until `eof`.",
+    effect="read_only",
+    long_running=True,
+    reserved_bytes=MAX_LOG_READ_BYTES,
+)
+PROCESSES_INPUT = Method(
+    "processes.input",
+    processes.InputParams,
+    Empty,
+    "Writes to its stdin or terminal. The answer waits while the process is far behind with reading.",
+    effect="keyed",
+    long_running=True,
+)
+PROCESSES_RESIZE = Method(
+    "processes.resize", processes.ResizeParams, Empty, "Sets the size of its terminal.", effect="idempotent"
+)
+PROCESSES_WAIT = Method(
+    "processes.wait",
+    processes.WaitParams,
+    processes.StartedProcess,
+    "Answers when a started process has ended, with its `exitCode`.",
+    effect="idempotent",
+    long_running=True,
 )
 
 FS_READ = Method(

@@ -190,7 +190,7 @@ class InMemoryAgentRuntime(Surface):
 
     def _kill(self, params: processes.KillParams) -> processes.Killed:
         self._live(params.session_id)
-        raise NotFound(f"there is no process {params.pid}; an in-memory session has none")
+        raise NotFound(f"there is no process {params.pid or params.process_id}; an in-memory session has none")
 
     def _commits(self, params: files.DiffParams) -> files.CommitsChunk:
         self._find(params.session_id)

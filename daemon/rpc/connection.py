@@ -30,7 +30,7 @@ log = logging.getLogger(__name__)
 # By a method's name. Its handler takes the parameters, and also a `Streams` if the method is `on_connection`.
 Routes = Mapping[str, tuple[Method[Any, Any], Callable[..., Awaitable[Result]]]]
 
-_GRACE_SECONDS = 2  # how long a call that ends with its caller may outlive it
+_GRACE_SECONDS = 2  # how long a call with a large answer may outlive its caller
 _REFUSALS_BYTES = 32 * MIB  # how far unread refusals may overdraw a quota
 
 
@@ -198,7 +198,7 @@ class Connection:
             work = partial(self._outbox.in_turn, (name, getattr(params, "session_id", None)), work)
         # A notification that changes something is sent for that effect alone, so its sender need not stay.
         if method.ends_with_caller and (method.read_only or not is_notification(request)):
-            self._tasks.end_with_client(lifetime, _GRACE_SECONDS)
+            self._tasks.end_with_client(lifetime, 0 if method.long_running else _GRACE_SECONDS)
         with self._quota.holding(method.reserved_bytes) if method.reserved_bytes else nullcontext():
             return await work()
 

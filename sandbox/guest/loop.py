@@ -78,6 +78,16 @@ class Signal:
         finally:
             self._waiting.discard(task)
 
+    async def wait_at_most(self, seconds: float) -> None:
+        """When the time is up, all that wait are woken."""
+
+        async def ring() -> None:
+            await sleep(seconds)
+            self.notify()
+
+        with Task(ring()):
+            await self.wait()
+
     def notify(self) -> None:
         _ready.extend(self._waiting)
         self._waiting.clear()

@@ -10,7 +10,7 @@ from pinfold.sandbox.guest.files import beneath, calls, renames
 from pinfold.sandbox.guest.harden import forbid_setuid, harden
 from pinfold.sandbox.guest.link import frames, relay, sockets
 from pinfold.sandbox.guest.link.channels import Link
-from pinfold.sandbox.guest.processes import agent, children, commands, limits, listing
+from pinfold.sandbox.guest.processes import agent, children, commands, limits, listing, started
 from pinfold.sandbox.guest.snapshots import jobs, setup_watch
 
 TYPE_CHECKING = False
@@ -59,6 +59,9 @@ def main() -> None:
         finally:
             children.activity.set()
 
+    async def list_processes(_: Channel, request: Json) -> Json:
+        return {"processes": listing.describe_all(), "started": started.describe_all()}
+
     handlers: dict[str, Handler] = {
         "configure": configure,
         "setVariables": set_variables,
@@ -76,7 +79,15 @@ def main() -> None:
         "limits.watch": limits.watch,
         "limits.check": limits.check,
         "limits.stats": limits.stats,
-        "processes.list": listing.list_all,
+        "processes.list": list_processes,
+        "processes.runIn": commands.run,  # a name of its own, since an older guest's `run` would ignore `cwd`
+        "processes.start": started.start,
+        "processes.logs": started.logs,
+        "processes.input": started.take_input,
+        "processes.resize": started.resize,
+        "processes.wait": started.wait,
+        "processes.describe": started.describe,
+        "processes.killStarted": started.kill,
         "processes.kill": listing.kill,
         "processes.killAll": listing.kill_everything,
         "fs.read": calls.read,

@@ -24,6 +24,7 @@ from pinfold.sandbox.link.messages import (
     LimitFacts,
     LoopbackRoute,
 )
+from pinfold.sandbox.link.started import StartedProcesses, argv_of
 
 _LAST_DATE = 253402300799  # the end of the year 9999
 
@@ -45,6 +46,10 @@ class AgentStdout:
 
 class GuestClient(GuestConnection):
     """One sandbox as the daemon sees it."""
+
+    @property
+    def started(self) -> StartedProcesses:
+        return StartedProcesses(self)
 
     async def configure(
         self,
@@ -162,21 +167,28 @@ class GuestClient(GuestConnection):
             raise InvalidParams(Problem("PID 1 is the sandbox itself", "sessions.stop"))
         request = {
             "pid": params.pid,
+            "id": params.process_id,
             "signal": processes.signal_number(params.signal),
             "tree": params.tree,
             "startedAt": params.started_at and params.started_at.timestamp(),
         }
-        result, _ = await self._promptly(self._exchange("processes.kill", request, None, 0))
+        call = "processes.kill" if params.process_id is None else "processes.killStarted"
+        result, _ = await self._promptly(self._exchange(call, request, None, 0))
         with self.checking():
             return processes.Killed.from_wire(result)
 
     async def run(
-        self, command: str | list[str], stdin: str | None, timeout: float | None, env: Mapping[str, str] | None = None
+        self,
+        command: str | list[str],
+        stdin: str | None,
+        timeout: float | None,
+        env: Mapping[str, str] | None = None,
+        cwd: str | None = None,
     ) -> processes.RunResult:
-        argv = ["/bin/sh", "-c", command] if isinstance(command, str) else command
-        request: Json = {"argv": argv, "timeout": timeout, "outputBytes": MAX_OUTPUT_BYTES, "hasInput": bool(stdin)}
-        request |= {"env": env} if env else {}
-        result, output = await self._exchange("run", request, stdin.encode() if stdin else None, 2 * MAX_OUTPUT_BYTES)
+        request: Json = {"argv": argv_of(command), "env": env or {}, "cwd": cwd, "timeout": timeout}
+        request |= {"outputBytes": MAX_OUTPUT_BYTES, "hasInput": bool(stdin)}
+        call = "processes.runIn" if cwd else "run"
+        result, output = await self._exchange(call, request, stdin.encode() if stdin else None, 2 * MAX_OUTPUT_BYTES)
         with self.checking():
             return processes.RunResult(
                 exit_code=result["exitCode"],

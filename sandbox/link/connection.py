@@ -111,9 +111,13 @@ class GuestConnection:
 
     async def wait_for(self, call: str, request: Json, data: bytes | None = None) -> Json:
         """The same, for one that takes as long as it takes."""
+        return (await self.repeat(call, request, data, 0))[0]
+
+    async def repeat(self, call: str, request: Json, data: bytes | None, limit: int) -> tuple[Json, bytes]:
+        """The same, for one that also sends up to `limit` bytes."""
         while True:
             try:
-                return (await self._exchange(call, request, data, 0))[0]
+                return await self._exchange(call, request, data, limit)
             except LinkBroken:
                 if self.loss:
                     raise self.loss from None

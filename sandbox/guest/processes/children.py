@@ -20,7 +20,8 @@ if TYPE_CHECKING:
 GUEST_LINEAGE = 1_000_000
 AGENT_LINEAGE = GUEST_LINEAGE + 1
 _RLIMIT_LOCKS = 10
-_IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
+# Python ignores the first two, and the daemon's own starter may have left the others ignored.
+_MAYBE_IGNORED = (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGHUP, signal.SIGQUIT, signal.SIGTSTP, signal.SIGTTIN)
 
 
 class Activity:
@@ -39,14 +40,8 @@ class Activity:
         return was_set
 
     async def wait(self, seconds: float | None) -> None:
-        async def ring() -> None:
-            if seconds is not None:
-                await loop.sleep(seconds)
-                self._changed.notify()
-
         if not self.is_set:
-            with loop.Task(ring()):
-                await self._changed.wait()
+            await (self._changed.wait() if seconds is None else self._changed.wait_at_most(seconds))
 
 
 activity = Activity()
@@ -104,10 +99,6 @@ def is_command(lineage: int | None) -> bool:
 
 def spawn(argv: list[str], env: dict[str, str], lineage: int) -> tuple[Child, int, int, int]:
     """The child, and our non-blocking ends of its stdin, stdout and stderr."""
-    env = {**environment, **env}
-    program = _find(argv[0], env)
-    if program is None:
-        raise FileNotFoundError(errno.ENOENT, "command not found", argv[0])
     ours: list[int] = []
     theirs: list[int] = []
     try:
@@ -116,21 +107,35 @@ def spawn(argv: list[str], env: dict[str, str], lineage: int) -> tuple[Child, in
             ours.append(source if target else sink)
             theirs.append(sink if target else source)
             os.set_blocking(ours[-1], False)
-        # When memory runs out, the kernel should take a command first, then the agent, and the guest last.
-        _pass_on(lineage, 500 if lineage == AGENT_LINEAGE else 1000)
-        try:
-            moves = [(os.POSIX_SPAWN_DUP2, fd, target) for target, fd in enumerate(theirs)]
-            pid = os.posix_spawn(program, argv, env, file_actions=moves, setsid=True, setsigdef=_IGNORED_BY_PYTHON)
-        except NotImplementedError:  # a Python that was built for old systems, as conda's is
-            pid = _fork_and_execute(program, argv, env, theirs)
+        return spawn_on(theirs, argv, env, lineage), ours[0], ours[1], ours[2]
     except BaseException:
         close(*ours)
         raise
     finally:
-        _pass_on(GUEST_LINEAGE, 0)
         close(*theirs)
+
+
+def spawn_on(streams: list[int] | str, argv: list[str], env: dict[str, str], lineage: int) -> Child:
+    """`streams` has its three descriptors, or is the path of a terminal, which then controls its session."""
+    env = {**environment, **env}
+    program = _find(argv[0], env)
+    if program is None:
+        raise FileNotFoundError(errno.ENOENT, "command not found", argv[0])
+    actions: list[tuple[object, ...]]
+    if isinstance(streams, str):
+        actions = [(os.POSIX_SPAWN_OPEN, target, streams, os.O_RDWR, 0) for target in range(3)]
+    else:
+        actions = [(os.POSIX_SPAWN_DUP2, fd, target) for target, fd in enumerate(streams)]
+    # When memory runs out, the kernel should take a command first, then the agent, and the guest last.
+    _pass_on(lineage, 500 if lineage == AGENT_LINEAGE else 1000)
+    try:
+        pid = os.posix_spawn(program, argv, env, file_actions=actions, setsid=True, setsigdef=_MAYBE_IGNORED)
+    except NotImplementedError:  # a Python that was built for old systems, as conda's is
+        pid = _fork_and_execute(program, argv, env, streams)
+    finally:
+        _pass_on(GUEST_LINEAGE, 0)
     activity.set()
-    return Child(pid, lineage), ours[0], ours[1], ours[2]
+    return Child(pid, lineage)
 
 
 def is_installed(program: str) -> bool:
@@ -146,16 +151,17 @@ def close(*fds: int) -> None:
         os.close(fd)
 
 
-def _fork_and_execute(program: str, argv: list[str], env: dict[str, str], streams: list[int]) -> int:
+def _fork_and_execute(program: str, argv: list[str], env: dict[str, str], streams: list[int] | str) -> int:
     verdict, report = os.pipe()
     with open(verdict, "rb", buffering=0) as failure:
         try:
             if (pid := os.fork()) == 0:
                 try:
                     os.setsid()
-                    for target, fd in enumerate(streams):
+                    fds = [os.open(streams, os.O_RDWR)] * 3 if isinstance(streams, str) else streams
+                    for target, fd in enumerate(fds):
                         os.dup2(fd, target)
-                    for number in _IGNORED_BY_PYTHON:
+                    for number in _MAYBE_IGNORED:
                         signal.signal(number, signal.SIG_DFL)
                     os.execve(program, argv, env)
                 except OSError as error:

@@ -12,6 +12,8 @@ from pinfold.sandbox.guest.processes import children, listing
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
     from pinfold.sandbox.guest.link.channels import Channel, Json
 
 _CUT = b"\n[...]\n"
@@ -53,24 +55,64 @@ class Capture:
         os.close(fd)
 
 
+class CannotRun(Exception):
+    """The program is missing or not executable. That is no refusal: it ends as it would in a shell."""
+
+    def __init__(self, program: str, error: OSError) -> None:
+        self.said = f"{program}: {error.strerror}".encode()
+        self.exit_code = _CANNOT_RUN[error.errno or 0]
+
+
+class Starting:
+    """Around the start of a client's command: enters its folder, and explains a failure."""
+
+    def __init__(self, request: Json) -> None:
+        self._program: str = request["argv"][0]
+        self._cwd: str | None = request.get("cwd")
+        self._workspace = -1
+
+    def __enter__(self) -> None:
+        if self._cwd:
+            self._workspace = os.open(".", os.O_PATH)
+            try:
+                os.chdir(self._cwd)
+            except OSError as error:
+                os.close(self._workspace)
+                raise Refusal("not_found", f"nothing can run in {self._cwd[:300]!r}: {error.strerror}") from None
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        if self._cwd:
+            os.fchdir(self._workspace)
+            os.close(self._workspace)
+        if isinstance(error, OSError) and error.errno == errno.EAGAIN:
+            raise Refusal("overloaded", "the sandbox is at its process limit; kill some, or raise 'pids'") from None
+        if isinstance(error, OSError) and error.errno in _CANNOT_RUN:
+            raise CannotRun(self._program, error) from None
+
+
+def family_of(child: children.Child) -> Callable[[listing.Table], set[int]]:
+    """Chooses the child, while it lives, and all that stems from it."""
+
+    def choose(table: listing.Table) -> set[int]:
+        itself = {child.pid} & set(table) if child.exit_code is None else set()
+        return listing.with_descendants(table, listing.of_lineage(table, child.lineage) | itself)
+
+    return choose
+
+
 async def run(channel: Channel, request: Json) -> Json:
     """Sends stdout, then stderr; the result says where one ends."""
     try:
-        child, stdin, stdout, stderr = children.spawn(request["argv"], request.get("env", {}), children.new_lineage())
-    except OSError as error:
-        if error.errno == errno.EAGAIN:
-            raise Refusal("overloaded", "the sandbox is at its process limit; kill some, or raise 'pids'") from None
-        if error.errno not in _CANNOT_RUN:
-            raise
-        await channel.send(f"{request['argv'][0]}: {error.strerror}\n".encode())
-        return {"exitCode": _CANNOT_RUN[error.errno], "stdoutBytes": 0, "timedOut": False, "truncated": False}
+        with Starting(request):
+            lineage = children.new_lineage()
+            child, stdin, stdout, stderr = children.spawn(request["argv"], request.get("env", {}), lineage)
+    except CannotRun as failure:
+        await channel.send(failure.said + b"\n")
+        return {"exitCode": failure.exit_code, "stdoutBytes": 0, "timedOut": False, "truncated": False}
 
     out, err = Capture(stdout, request["outputBytes"]), Capture(stderr, request["outputBytes"])
     timed_out = False
     open_stdin = [stdin]
-
-    def its_own(table: listing.Table) -> set[int]:
-        return listing.with_descendants(table, listing.of_lineage(table, child.lineage) | {child.pid} & set(table))
 
     async def feed() -> None:
         if request["hasInput"]:
@@ -90,9 +132,9 @@ async def run(channel: Channel, request: Json) -> Json:
     finally:
         children.close(*open_stdin)
         if child.exit_code is None:  # the caller has gone
-            listing.signal_all(its_own, signal.SIGKILL)
+            listing.signal_all(family_of(child), signal.SIGKILL)
     if timed_out:
-        await listing.exterminate(its_own)
+        await listing.exterminate(family_of(child))
     output, errors = out.finish(), err.finish()
     await channel.send(output + errors)
     return {

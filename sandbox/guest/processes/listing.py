@@ -23,6 +23,7 @@ _PAGE = os.sysconf("SC_PAGE_SIZE")
 _BOOTED_AT = round(time.time() - time.clock_gettime(time.CLOCK_BOOTTIME), 2)  # once, so that start times stay put
 _STATES = {"R": "running", "T": "stopped", "t": "stopped", "Z": "zombie", "X": "zombie"}
 _PF_EXITING = 0x4
+_STOPPING_SECONDS = 0.5
 _COMMAND_BYTES_IN_ALL = 512 * 1024
 
 
@@ -39,6 +40,7 @@ class Process:
             self.state = "sleeping"
         self.ppid = int(fields[1])
         self.session = int(fields[3])
+        self.has_terminal = fields[4] != b"0"
         self.cpu_seconds = (int(fields[11]) + int(fields[12])) / _TICKS
         self.reaped_cpu_seconds = (int(fields[13]) + int(fields[14])) / _TICKS
         self.started_at = _BOOTED_AT + int(fields[19]) / _TICKS
@@ -62,12 +64,10 @@ class Pause:
     """Nothing but the guest runs inside this block."""
 
     def __enter__(self) -> None:
-        self._were_stopped = {pid for pid, process in table().items() if process.state == "stopped"}
-        _send(-1, signal.SIGSTOP)
+        self._were_stopped = _stop_all()
 
     def __exit__(self, *_: object) -> None:
-        for pid in table().keys() - self._were_stopped - {1}:
-            _send(pid, signal.SIGCONT)
+        _resume(table(), self._were_stopped)
 
 
 def is_doomed(pid: int) -> bool:
@@ -103,8 +103,7 @@ def with_descendants(processes: Table, roots: set[int]) -> set[int]:
 
 def signal_all(choose: Callable[[Table], set[int]], number: int) -> list[int]:
     """Everything is paused while we choose, so that nothing forks away from the signal."""
-    were_stopped = {pid for pid, process in table().items() if process.state == "stopped"}
-    _send(-1, signal.SIGSTOP)
+    were_stopped = _stop_all()
     processes = table()
     chosen: list[int] = []
     try:
@@ -116,8 +115,7 @@ def signal_all(choose: Callable[[Table], set[int]], number: int) -> list[int]:
     finally:
         # A stopped process must run to act on its signal.
         stay_stopped = were_stopped | set(chosen) if number == signal.SIGSTOP else were_stopped - set(chosen)
-        for pid in processes.keys() - stay_stopped - {1}:
-            _send(pid, signal.SIGCONT)
+        _resume(processes, stay_stopped)
     return chosen
 
 
@@ -130,23 +128,21 @@ def of_lineage(processes: Table, lineage: int) -> set[int]:
     return {pid for pid, process in processes.items() if process.lineage() == lineage}
 
 
-async def list_all(_: Channel, request: Json) -> Json:
+def describe_all() -> list[Json]:
     processes = table()
     limit = min(_COMMAND_BYTES_IN_ALL // len(processes), 32 * 1024)
-    return {
-        "processes": [
-            {
-                "pid": pid,
-                "ppid": process.ppid,
-                "command": ["pinfold-guest"] if pid == 1 else process.command(limit),
-                "state": process.state,
-                "rssBytes": process.rss_bytes,
-                "cpuSeconds": process.cpu_seconds,
-                "startedAt": round(process.started_at, 2),
-            }
-            for pid, process in sorted(processes.items())
-        ]
-    }
+    return [
+        {
+            "pid": pid,
+            "ppid": process.ppid,
+            "command": ["pinfold-guest"] if pid == 1 else process.command(limit),
+            "state": process.state,
+            "rssBytes": process.rss_bytes,
+            "cpuSeconds": process.cpu_seconds,
+            "startedAt": round(process.started_at, 2),
+        }
+        for pid, process in sorted(processes.items())
+    ]
 
 
 async def kill(_: Channel, request: Json) -> Json:
@@ -165,8 +161,12 @@ async def kill(_: Channel, request: Json) -> Json:
             roots |= of_lineage(processes, children.running[pid].lineage)
         return with_descendants(processes, roots)
 
-    killed = signal_all(choose, request["signal"])
-    if request["signal"] in (signal.SIGTERM, signal.SIGKILL):
+    return await signal_and_linger(choose, request["signal"])
+
+
+async def signal_and_linger(choose: Callable[[Table], set[int]], number: int) -> Json:
+    killed = signal_all(choose, number)
+    if number in (signal.SIGTERM, signal.SIGKILL):
         # A moment for them to go, so that a list right after agrees. One that ignores TERM stays.
         for _attempt in range(50):
             if not any(os.path.exists(f"/proc/{target}") for target in killed):
@@ -183,6 +183,38 @@ async def kill_everything(_: Channel, request: Json) -> Json:
 
     await exterminate(set if request["untilFreed"] else able_to_act)
     return {}
+
+
+def _stop_all() -> set[int]:
+    """Returns those that were stopped already.
+
+    A shell on a terminal that sees its job stop takes the terminal back from it. So such parents stop first.
+    """
+    processes = table()
+    parents = {process.ppid for process in processes.values()}
+    give_up = time.monotonic() + _STOPPING_SECONDS
+    for process in _oldest_first(processes):
+        if process.has_terminal and process.pid in parents:
+            _send(process.pid, signal.SIGSTOP)
+            while _is_awake(process.pid) and time.monotonic() < give_up:
+                time.sleep(0.0001)
+    _send(-1, signal.SIGSTOP)
+    return {pid for pid, process in processes.items() if process.state == "stopped"}
+
+
+def _resume(processes: Table, left_stopped: set[int]) -> None:
+    """Children first, so that no shell finds its job stopped."""
+    for process in reversed(_oldest_first(processes)):
+        if process.pid != 1 and process.pid not in left_stopped:
+            _send(process.pid, signal.SIGCONT)
+
+
+def _oldest_first(processes: Table) -> list[Process]:
+    return sorted(processes.values(), key=lambda process: (process.started_at, process.pid))
+
+
+def _is_awake(pid: int) -> bool:
+    return _read(pid, "stat").rpartition(b") ")[2][:1] in (b"R", b"S")
 
 
 def _is_exiting(pid: int) -> bool:

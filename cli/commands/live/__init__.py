@@ -1,0 +1,1 @@
+"""Working inside a live sandbox: commands, terminals, folders and ports."""
