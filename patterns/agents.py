@@ -3,7 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Self, Unpack
 
 from pydantic import BaseModel
@@ -13,6 +13,7 @@ from pinfold.patterns.definitions import AgentConfig
 from pinfold.runtime import AgentLike, ConfigError, RunnerProtocol, RunOptions, RunResult
 from pinfold.runtime.checks import require_function, require_known
 from pinfold.runtime.schemas import json_parser
+from pinfold.runtime.workflows.members import definition_of
 from pinfold.runtime.workflows.workflow import checked_runner
 
 _REQUEST = (
@@ -45,6 +46,8 @@ class PatternAgent:
     capabilities: Sequence[str]
     handler: Callable[[PatternTask], Any]
     """Async or blocking. Returns `{"result": JSON, "confidence": 0 to 1}`, or a `RunResult` with that output."""
+    _definition: Callable[[], Any] = field(default=lambda: None, kw_only=True, repr=False, compare=False)
+    """Gives what a resumed run must find unchanged."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not self.name.strip():
@@ -78,7 +81,11 @@ class PatternAgent:
             chosen["output_schema"] = schema
             return await runner.run(agent, _message(task), **chosen)
 
-        return cls(agent.name, getattr(agent, "tags", ()) if capabilities is None else capabilities, ask)
+        def definition() -> Any:
+            return [definition_of(agent, options), schema, getattr(runner, "_definition", None)]
+
+        tags = getattr(agent, "tags", ()) if capabilities is None else capabilities
+        return cls(agent.name, tags, ask, _definition=definition)
 
 
 def _answer_schema(result_schema: Any) -> dict[str, Any]:

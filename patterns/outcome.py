@@ -31,6 +31,12 @@ class Answer:
     """Of a sandboxed agent: where its files and its patch are."""
     step: str = ""
     """The ids of the steps that led to this answer, joined by dots."""
+    replayed: bool = False
+    """Whether it came from the records of an earlier call. Its time and cost are that call's."""
+
+    @property
+    def succeeded(self) -> bool:
+        return self.status == "answered"
 
 
 @dataclass(frozen=True, kw_only=True)

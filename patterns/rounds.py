@@ -31,6 +31,7 @@ from pinfold.runtime import ConfigError, RunResult
 from pinfold.runtime.budget import is_budget, metered, remaining_usd
 from pinfold.runtime.loop.calling import describe, unblocked
 from pinfold.runtime.workflows.executor import Outcome, fan_out
+from pinfold.runtime.workflows.resume import recorded
 
 
 def agent_faults(work: Work, agents: Sequence[PatternAgent], path: str) -> Iterator[Finding]:
@@ -137,6 +138,7 @@ class Round:
             member_timeout=self._config.task_timeout,
             enough=self._is_enough,
         )
+        await self._recall_cut_short({outcome.index for outcome in outcomes if outcome.error is None})
         for outcome in outcomes:
             self._settle(outcome)
         for seat in self._seats:
@@ -145,26 +147,54 @@ class Round:
                 self._tell(seat.answer)
         return self._verdict()
 
+    async def _recall_cut_short(self, finished: set[int]) -> None:
+        """A resumed run does not ask those who lost a race or were late, so their time and cost need a record."""
+
+        async def answers() -> dict[int, Answer]:
+            return {index: answer for index in cut_short if (answer := self._seats[index].answer)}
+
+        if cut_short := [index for index in range(len(self._seats)) if index not in finished]:
+            for index, answer in (await recorded("cut short", answers, cut_short, provisional=True)).items():
+                if (seat := self._seats[index]).answer is not answer:
+                    seat.answer = replace(
+                        seat.answer or answer, duration=answer.duration, usage=answer.usage, replayed=True
+                    )
+
     async def _ask(self, index: int) -> None:
         """Leaves an answer in the seat, with its time and cost, even when it is cancelled."""
         seat, began = self._seats[index], time.monotonic()
-        answer = Answer(seat.agent.name, status="cancelled", step=self._task.step)
+        blank = Answer(seat.agent.name, status="cancelled", step=self._task.step)
+        answer, is_replayed = None, True
+
+        async def ask(task: PatternTask) -> Answer:
+            nonlocal is_replayed
+            is_replayed = False
+            return replace(await self._answer(seat.agent, task, blank), duration=time.monotonic() - began)
+
+        with metered() as meter:
+            try:
+                task = self._task_for(index)
+                answer = await recorded(seat.agent.name, partial(ask, task), task, shown=True)
+                answer = replace(answer, replayed=True) if is_replayed else answer
+            except PatternFailedError as error:  # its input refers to a value that is missing
+                answer = replace(blank, status="failed", error=str(error))
+            finally:
+                seat.answer = replace(answer or replace(blank, duration=time.monotonic() - began), usage=meter.usage)
+
+    async def _answer(self, agent: PatternAgent, task: PatternTask, blank: Answer) -> Answer:
         with metered() as meter:
             try:
                 if remaining_usd() == 0:
                     returned = RunResult("", finish_reason="budget")
                 else:
-                    returned = await unblocked(seat.agent.handler, self._task_for(index))
+                    returned = await unblocked(agent.handler, task)
                 if isinstance(returned, RunResult):
                     meter.cover(returned.usage)
-                answer = self._read(returned, answer)
+                return self._read(returned, blank)
             except ConfigError:
                 raise
             except Exception as error:
-                status: Any = "budget" if is_budget(error) else "failed"
-                answer = replace(answer, status=status, error=describe(error))
-            finally:
-                seat.answer = replace(answer, duration=time.monotonic() - began, usage=meter.usage)
+                return replace(blank, status="budget" if is_budget(error) else "failed", error=describe(error))
 
     def _task_for(self, index: int) -> PatternTask:
         task = replace(self._task, agent=self._seats[index].agent.name)

@@ -1,4 +1,4 @@
-"""Runs a pattern: its steps on the workflows' step engine, its retries on their attempt loop."""
+"""Runs a pattern: its steps in order, and its retries on the workflows' attempt loop."""
 
 import inspect
 import json
@@ -19,14 +19,19 @@ from pinfold.patterns.findings import Finding, PatternError
 from pinfold.patterns.inputs import checked_input, may_be_left_out
 from pinfold.patterns.library import find_pattern
 from pinfold.patterns.outcome import Answer, PatternFailedError, PatternOutcome
+from pinfold.patterns.outline import outline
 from pinfold.patterns.references import AGGREGATE_ROOTS, Named, resolve
 from pinfold.patterns.rounds import Assignment, Round, agent_faults, as_reference, summaries
 from pinfold.patterns.validation import strategy_of, validate_pattern
-from pinfold.runtime import ConfigError, PatternResult, Sequential, Step
+from pinfold.runtime import ConfigError, PatternResult, StepResult
+from pinfold.runtime.budget import metered
 from pinfold.runtime.checks import require_function
 from pinfold.runtime.loop.calling import until_signal
 from pinfold.runtime.loop.trace import trace
 from pinfold.runtime.workflows.attempts import FixedBackoff, repeat
+from pinfold.runtime.workflows.records import RunStore
+from pinfold.runtime.workflows.resume import in_step, recorded, resumable
+from pinfold.runtime.workflows.step import report
 from pinfold.runtime.workflows.workflow import Scope, Workflow, WorkflowOptions
 
 
@@ -38,11 +43,15 @@ async def run_pattern(
     patterns: Sequence[Pattern] = (),
     on_answer: Callable[[Answer], object] | None = None,
     signal: anyio.Event | None = None,
+    run_id: str | None = None,
+    store: RunStore | None = None,
 ) -> PatternOutcome:
     """`patterns` are those that its steps run. `on_answer`, which is not async, hears each answer as it comes.
 
     Raises `PatternError` for a wrong pattern or input or too few agents, and `PatternFailedError` when the agents
     reach no answer that the pattern accepts. Setting the signal raises `AbortError`.
+
+    With a `run_id` and a `store` each answer is recorded, and a later call with that id resumes the run.
     """
     _check(pattern, agents, patterns)
     if on_answer is not None:
@@ -51,7 +60,13 @@ async def run_pattern(
         raise ConfigError("on_answer must not be async: nothing would await it")
     run = _Run(tuple(agents), tuple(patterns), Scope(), on_answer or (lambda _: None))
     with trace():
-        return await until_signal(signal, partial(run.outcome, pattern, input))
+        return await resumable(
+            str(pattern.name),
+            partial(until_signal, signal, partial(run.outcome, pattern, input)),
+            lambda: {"": json_key(_plain_input(input)), **dict(outline(pattern, agents, patterns))},
+            run_id=run_id,
+            store=store,
+        )
 
 
 class PatternWorkflow(Workflow[PatternResult]):
@@ -69,6 +84,9 @@ class PatternWorkflow(Workflow[PatternResult]):
         options.setdefault("name", str(pattern.name))
         super().__init__(**options)
         self._pattern, self._agents, self._patterns = pattern, tuple(agents), tuple(patterns)
+
+    def _outline(self) -> Iterator[tuple[str, Any]]:
+        return outline(self._pattern, self._agents, self._patterns)
 
     async def _work(self, scope: Scope) -> PatternResult:
         run = _Run(self._agents, self._patterns, scope, lambda _: None)
@@ -101,6 +119,13 @@ class PatternWorkflow(Workflow[PatternResult]):
             cure = f"give the task as a JSON object, or one of these in the context: {', '.join(fields)}"
             raise PatternError(Finding("input", f"no required field takes the task; {cure}", "INVALID_INPUT"))
         return given
+
+
+def _plain_input(given: Any) -> Any:
+    try:
+        return plain_json(given)
+    except ValueError as error:
+        raise PatternError(Finding("input", f"must be JSON: {error}", "INVALID_INPUT")) from None
 
 
 def _check(pattern: Pattern, agents: Sequence[PatternAgent], patterns: Sequence[Pattern]) -> None:
@@ -142,6 +167,11 @@ class _Done:
     has_fallback: bool = False
     """Whether the attempt used a fallback: its own, or one of its steps'."""
 
+    @property
+    def succeeded(self) -> bool:
+        """Read by a resumed run, which asks again the agents whose failure led to a fallback."""
+        return not self.has_fallback
+
 
 Attempt = Callable[[], Awaitable[_Done]]
 
@@ -160,11 +190,7 @@ class _Run:
 
     async def outcome(self, pattern: Pattern, given: Any) -> PatternOutcome:
         began = time.monotonic()
-        try:
-            given = plain_json(given)
-        except ValueError as error:
-            raise PatternError(Finding("input", f"must be JSON: {error}", "INVALID_INPUT")) from None
-        task = PatternTask(checked_input(pattern.input, given), "", from_session_id=self.scope.session_id)
+        task = PatternTask(checked_input(pattern.input, _plain_input(given)), "", from_session_id=self.scope.session_id)
         try:
             done = await self._pattern(pattern, Assignment(task))
         except PatternFailedError as error:
@@ -186,7 +212,10 @@ class _Run:
         body = self._steps if pattern.steps else self._switch if pattern.switch else self._round
         began = time.monotonic()
 
-        def with_output(done: _Done, retries: int) -> _Done:
+        async def milliseconds() -> int:
+            return round((time.monotonic() - began) * 1000)
+
+        async def with_output(done: _Done, retries: int) -> _Done:
             if pattern.output is None:
                 return done
             least = max(done.least_confidence, (pattern.validation and pattern.validation.min_confidence) or 0.0)
@@ -194,7 +223,8 @@ class _Run:
             common = {
                 "results": summaries(done.answers),
                 "validResults": summaries(done.answers, least),
-                "execution": {"agentCount": count, "duration": round((time.monotonic() - began) * 1000)},
+                # Recorded, since a later step that is given the duration must be given the same on a resume.
+                "execution": {"agentCount": count, "duration": await recorded("duration", milliseconds)},
                 "validation": {"passed": not done.has_fallback, "retryCount": retries},
             }
             output = resolve(pattern.output, done.roots | common | assignment.roots(), done.verdict.result)
@@ -208,7 +238,7 @@ class _Run:
         self,
         config: ValidationConfig | None,
         attempt: Attempt,
-        finish: Callable[[_Done, int], _Done] = lambda done, _: done,
+        finish: Callable[[_Done, int], Awaitable[_Done]] | None = None,
     ) -> _Done:
         """`finish` takes an attempt that is sure enough, and the count of retries. It may still fail the attempt."""
         config = config or ValidationConfig()
@@ -218,7 +248,7 @@ class _Run:
             done = await attempt()
             if (confidence := done.verdict.confidence) < (least := config.min_confidence or 0.0):
                 raise PatternFailedError("low_confidence", f"the confidence is {confidence:g}, below {least:g}")
-            passed.append(finish(done, retries))
+            passed.append(await finish(done, retries) if finish else done)
             return "passed"
 
         ending = await repeat(
@@ -254,18 +284,31 @@ class _Run:
     async def _steps(self, pattern: Pattern, assignment: Assignment) -> _Done:
         roots = assignment.roots()
         finished: list[_Done] = []
-
-        async def take(step: PatternStep) -> None:
-            finished.append(await self._step(step, str(step.id), assignment, roots))
+        for step in pattern.steps or ():
+            finished.append(await self._reported_step(step, assignment, roots))
             roots.update(dict.fromkeys(filter(None, (step.id, step.output)), as_reference(finished[-1].verdict)))
-
-        steps = [Step(partial(take, step), name=step.id) for step in pattern.steps or ()]
-        if error := (await Sequential(steps, name=str(pattern.name))._perform(self.scope)).error:
-            raise error
         # A pattern is no surer than its least sure step.
         verdict = Verdict(finished[-1].verdict.result, min(done.verdict.confidence for done in finished))
         answers = [answer for done in finished for answer in done.answers]
         return _Done(verdict, roots, answers, finished[-1].winner, 0.0, any(done.has_fallback for done in finished))
+
+    async def _reported_step(self, step: PatternStep, around: Assignment, roots: dict[str, Any]) -> _Done:
+        """The hooks of a workflow around the pattern hear of the step as of one of its own."""
+        name, began = str(step.id), time.monotonic()
+
+        async def tell(**ending: Any) -> None:
+            result = StepResult(name=name, usage=meter.usage, duration=time.monotonic() - began, **ending)
+            await report(result, self.scope)
+
+        await self.scope.emit("pattern.step.start", step_name=name)
+        with metered() as meter:
+            try:
+                done = await self._step(step, name, around, roots)
+            except PatternFailedError as error:
+                await tell(error=error)
+                raise
+        await tell(output=plain_json(done.verdict.result))
+        return done
 
     async def _switch(self, pattern: Pattern, assignment: Assignment) -> _Done:
         assert pattern.switch
@@ -294,6 +337,6 @@ class _Run:
         try:
             if step.input is not None:
                 own = replace(own, task=replace(own.task, input=resolve(step.input, roots)), fields=None)
-            return await self._validated(step.validation, partial(attempt, own.under(step)))
+            return await in_step(name, partial(self._validated, step.validation, partial(attempt, own.under(step))))
         except PatternFailedError as error:
             raise PatternFailedError(error.reason, f"{name}: {error}") from None

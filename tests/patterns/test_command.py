@@ -144,6 +144,31 @@ def test_two_vendors_race_on_a_fix(block, pinfold, model, never):
     assert (pinfold.folder / "add.py").read_text() == "a + b\n"
 
 
+def test_a_killed_run_rejoins_its_sessions_and_pays_for_nothing_twice(pinfold, model, never):
+    verdict = {"result": "approve", "confidence": 0.8}
+    model.add(Reply(output=verdict, when="missed edge cases"), Reply(output=verdict, when="security holes"))
+    model.add(Reply(output=verdict, when="no test covers", hold=never))
+    agents = (EXAMPLES / "reviewers.yaml").read_text()
+    pinfold.write(agents=agents, changed=agents.replace("security holes", "style"))
+    run = ("run", EXAMPLES / "review.yaml", "--input", "diff=+x", "--run-id", "r1", "--json", "--agents")
+    with pinfold.start(*run, "agents.yaml") as process:
+        try:
+            answered = filter(lambda line: "confidence 0.8" in line, process.stderr)
+            assert next(answered) and next(answered)
+            eventually(lambda: "no test covers" in json.dumps([request.body for request in model.requests]))
+        finally:
+            process.kill()
+    never.set()
+    result = json.loads(pinfold(*run, "agents.yaml").stdout)
+    assert result["ok"] and result["output"]["votes"] == {"approve": 1}
+    assert [answer["replayed"] for answer in result["answers"]] == [True, True, False]
+    sessions = pinfold.rpc.call("sessions.list", labels={"run": "r1"})["sessions"]
+    assert sorted(each["labels"]["step"] for each in sessions) == ["correctness", "security", "tests"]
+    assert pinfold.session_states() == ["ended"] * 3
+    ran = pinfold(*run, "changed.yaml")
+    assert ran.returncode == 2 and "the step 'security' has changed" in json.loads(ran.stdout)["error"]
+
+
 def test_a_signal_stops_the_sessions(pinfold, model, never):
     model.add(Reply("Thinking it over", hold=never, times=None))
     with pinfold.start(*RACE, "--json") as process:

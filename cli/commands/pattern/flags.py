@@ -58,4 +58,6 @@ def add_parser(commands: Subparsers) -> None:
     flag("--input-file", type=values.path, metavar="FILE", help="all fields, as YAML or JSON; - is stdin")
     flag("-C", dest="cwd", type=values.path, default=".", metavar="DIR", help="what sandboxed agents get a copy of")
     flag("--budget-usd", type=values.dollars, metavar="USD", help="stop when this much is spent, by all agents")
+    flag("--run-id", metavar="ID", help="record each answer; the same command with the same ID resumes the run")
+    flag("--store", type=values.path, metavar="FILE", help="for those records (default: runs.db in the state folder)")
     flag("--patch", type=values.path, metavar="FILE", help="write the patch of a race's winner there")

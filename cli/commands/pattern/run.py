@@ -4,8 +4,9 @@ import argparse
 import json
 import os
 import signal
-from collections.abc import AsyncIterator, Sequence
-from contextlib import nullcontext
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import nullcontext, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -22,10 +23,11 @@ from pinfold.client.client import Client
 from pinfold.client.paths import host_path
 from pinfold.client.project_file import project_files_in
 from pinfold.contract.errors import InvalidParams, NotFound, PinfoldError
+from pinfold.contract.locations import state_dir
 from pinfold.contract.model import suggest
-from pinfold.patterns import Answer, Pattern, PatternAgent, PatternFailedError, PatternOutcome, run_pattern
+from pinfold.patterns import Answer, Pattern, PatternFailedError, PatternOutcome, run_pattern
 from pinfold.patterns.reading import read_document, read_value
-from pinfold.runtime import AbortError, Budget
+from pinfold.runtime import AbortError, Budget, SQLiteStore
 
 
 def run(args: argparse.Namespace) -> int:
@@ -42,8 +44,23 @@ def run(args: argparse.Namespace) -> int:
     with blaming("--budget-usd"):
         budget = nullcontext() if args.budget_usd is None else Budget(args.budget_usd)
     given = _read_input(pattern, args)
+    start = partial(
+        run_pattern, pattern, given, agents, patterns=files.patterns[1:], run_id=args.run_id, store=_store(args)
+    )
     with budget:
-        return anyio.run(_run, args, files.patterns, given, agents, sandboxed)
+        return anyio.run(_run, args, start, sandboxed)
+
+
+def _store(args: argparse.Namespace) -> SQLiteStore | None:
+    if args.run_id is None:
+        if args.store:
+            raise InvalidParams("--store keeps the records of a run that has a name; give --run-id too")
+        return None
+    if not args.store:
+        with suppress(OSError):  # the store says what is wrong with its folder
+            state_dir().mkdir(mode=0o700, parents=True, exist_ok=True)
+    with blaming("--store"):
+        return SQLiteStore(args.store or state_dir() / "runs.db")
 
 
 def _read_input(pattern: Pattern, args: argparse.Namespace) -> dict[str, Any]:
@@ -65,9 +82,7 @@ def _read_input(pattern: Pattern, args: argparse.Namespace) -> dict[str, Any]:
     return given
 
 
-async def _run(
-    args: argparse.Namespace, patterns: Sequence[Pattern], given: Any, agents: Sequence[PatternAgent], sandboxed: bool
-) -> int:
+async def _run(args: argparse.Namespace, start: Callable[..., Awaitable[PatternOutcome]], sandboxed: bool) -> int:
     received: list[int] = []
     stop, outcome, problem = anyio.Event(), None, None
 
@@ -85,9 +100,7 @@ async def _run(
             tasks.start_soon(stop_on, arrivals)
             try:
                 with blaming(args.file):
-                    outcome = await run_pattern(
-                        patterns[0], given, agents, patterns=patterns[1:], on_answer=_show, signal=stop
-                    )
+                    outcome = await start(on_answer=_show, signal=stop)
             except PatternFailedError as failure:
                 outcome, problem = failure.outcome, str(failure)
             except AbortError:
@@ -132,7 +145,7 @@ def _show(answer: Answer) -> None:
         said = f"{json.dumps(answer.result, ensure_ascii=False)[:200]}, confidence {answer.confidence:g}"
     who = f"{answer.step}: {answer.agent}" if answer.step else answer.agent
     session = f", session {answer.session_id}" if answer.session_id else ""
-    output.say(output.one_line(f"{who}: {said} ({_spent(answer)}{session})"))
+    output.say(output.one_line(f"{who}: {said} ({_spent(answer)}{session}{', replayed' * answer.replayed})"))
 
 
 def _spent(part: Answer | PatternOutcome) -> str:
@@ -145,7 +158,7 @@ def _as_json(outcome: PatternOutcome, problem: str | None) -> dict[str, Any]:
         return {"confidence": part.confidence, "durationMs": round(part.duration * 1000), "usage": part.usage.to_wire()}
 
     def described(answer: Answer) -> dict[str, Any]:
-        plain = {name: getattr(answer, name) for name in ("agent", "step", "status", "result", "error")}
+        plain = {name: getattr(answer, name) for name in ("agent", "step", "status", "result", "error", "replayed")}
         return {**plain, **spent(answer), "sessionId": answer.session_id}
 
     return {
