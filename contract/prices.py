@@ -3,6 +3,7 @@
 The first use blocks for half a second, while the list loads.
 """
 
+import re
 from collections.abc import Callable, Mapping
 from decimal import Decimal
 from functools import cache, lru_cache
@@ -25,24 +26,36 @@ RATE_NAMES = {
 }
 _MAX_TOKENS = 10**10  # of one call; more is a broken report
 _MAX_NAME_CHARS = 256
+_BEDROCK_NAME = re.compile(r"([a-z-]+\.)?anthropic\.")
+_LARGEST_CONTEXT = 1_000_000
+_US_ONLY_FACTOR = 1.1  # Anthropic's, on every kind of token. The list lacks it.
 # Anthropic bills these steps of a call, and leaves them out of its totals.
 _EXTRA_STEPS = ("compaction", "advisor_message")
 
 
 @lru_cache(maxsize=256)  # the library's own look-up remembers every name, and a sandbox may choose the names
 def listed_model(vendor: str, name: str) -> "types.ModelInfo | None":
-    return _provider(vendor).find_model(name)
+    if _BEDROCK_NAME.match(name):
+        return _provider("aws").find_model(name)
+    return _provider(vendor).find_model(name.removeprefix(f"{vendor}/"))  # as OpenRouter and LiteLLM write it
+
+
+def context_tokens(vendor: str, name: str) -> int:
+    """The most input that one call can have."""
+    listed = listed_model(vendor, name)
+    return (listed and listed.context_window) or _LARGEST_CONTEXT
 
 
 def reported_usage(vendor: str, api_flavor: str, reply: Mapping[str, Any], model: str, own: OwnRates) -> Usage | None:
     """Reads and prices a reply in the vendor's own shape. None if it has no usage that makes sense."""
     details = reply["usage"] if isinstance(reply.get("usage"), Mapping) else {}
     variant = {"service_tier": reply.get("service_tier"), "speed": details.get("speed")}
+    factor = _US_ONLY_FACTOR if details.get("inference_geo") == "us" else 1
     context = {name: value for name, value in variant.items() if isinstance(value, str)}
 
     def read(report: Mapping[str, Any], asked: str) -> Usage:
         served, tokens = _provider(vendor).extract_usage(report, api_flavor=api_flavor)
-        return _priced(vendor, tokens, asked, (served or asked)[:_MAX_NAME_CHARS], own, context)
+        return _priced(vendor, tokens, asked, (served or asked)[:_MAX_NAME_CHARS], own, context, factor)
 
     try:
         total = read(reply, model)
@@ -68,16 +81,24 @@ def _provider(vendor: str) -> "types.Provider":
 
 
 def _priced(
-    vendor: str, tokens: "types.Usage", asked: str, served: str, own: OwnRates, context: Mapping[str, str]
+    vendor: str,
+    tokens: "types.Usage",
+    asked: str,
+    served: str,
+    own: OwnRates,
+    context: Mapping[str, str],
+    list_factor: float = 1,
 ) -> Usage:
     from genai_prices import types
 
     cost = None
+    served = asked if _BEDROCK_NAME.match(asked) and listed_model(vendor, asked) else served  # it has its own prices
     if rates := own(asked) or own(served):
         price = types.ModelPrice(**{RATE_NAMES[name]: Decimal(str(rate)) for name, rate in rates.items()})
         cost = price.calc_price(tokens)["total_price"]
     elif listed := listed_model(vendor, served) or listed_model(vendor, asked):
         cost = listed.calc_price(tokens, _provider(vendor), price_context=context).total_price
+        cost *= Decimal(str(list_factor))
     return Usage(
         input_tokens=int(tokens.input_tokens),
         cached_input_tokens=int(tokens.reported_value("cache_read_tokens")),

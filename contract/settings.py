@@ -1,47 +1,59 @@
 """The groups of settings that `sessions.create` takes, and that the configuration file gives defaults for."""
 
-import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Literal, Self
-from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from pinfold.contract.errors import InvalidParams
 from pinfold.contract.events import ToolKind
 from pinfold.contract.model import Megabytes, OsText, Params, TimeLimit
+from pinfold.contract.model_access import (
+    BaseUrl,
+    ExtraHeaders,
+    Key,
+    check_key,
+    check_url,
+    private_values,
+    read_header_lines,
+)
 
 _LEAST_SECRET_CHARS = 6
 
 Vendor = Literal["anthropic", "openai"]
+ModelAlias = Literal["default", "opus", "sonnet", "haiku", "fable", "subagent"]
+BASE_URLS: dict[Vendor, str] = {"anthropic": "https://api.anthropic.com", "openai": "https://api.openai.com/v1"}
+# The variables that set each field of `ModelApi`, or one entry of a field. The first that is set wins.
 MODEL_API_VARIABLES: dict[Vendor, dict[str, tuple[str, ...]]] = {
     "anthropic": {
         "base_url": ("ANTHROPIC_BASE_URL",),
         "api_key": ("ANTHROPIC_API_KEY",),
-        "oauth_token": ("CLAUDE_CODE_OAUTH_TOKEN", "ANTHROPIC_AUTH_TOKEN"),
+        "auth_token": ("ANTHROPIC_AUTH_TOKEN",),
+        "oauth_token": ("CLAUDE_CODE_OAUTH_TOKEN",),
+        "headers": ("ANTHROPIC_CUSTOM_HEADERS",),
+        "models.default": ("ANTHROPIC_MODEL",),
+        "models.opus": ("ANTHROPIC_DEFAULT_OPUS_MODEL",),
+        "models.sonnet": ("ANTHROPIC_DEFAULT_SONNET_MODEL",),
+        "models.haiku": ("ANTHROPIC_DEFAULT_HAIKU_MODEL",),
+        "models.fable": ("ANTHROPIC_DEFAULT_FABLE_MODEL",),
+        "models.subagent": ("CLAUDE_CODE_SUBAGENT_MODEL",),
     },
-    "openai": {"base_url": ("OPENAI_BASE_URL",), "api_key": ("OPENAI_API_KEY",)},
+    "openai": {
+        "base_url": ("OPENAI_BASE_URL",),
+        "api_key": ("OPENAI_API_KEY", "CODEX_API_KEY"),
+        "headers": ("OPENAI_CUSTOM_HEADERS",),
+        "headers.openai-organization": ("OPENAI_ORGANIZATION",),
+        "headers.openai-project": ("OPENAI_PROJECT",),
+    },
 }
+KEY_FIELDS = ("api_key", "auth_token", "oauth_token")
+_VARIABLE_READERS: dict[str, Callable[[str], object]] = {"base_url": check_url, "headers": read_header_lines}
 
 
-def _check_url(url: str) -> str:
-    try:
-        parts = urlsplit(url := url.strip())
-        port = parts.port
-    except ValueError:  # its message quotes the address, which may hold a password
-        raise ValueError("must be an http:// or https:// address with a valid host and port") from None
-    if parts.scheme not in ("http", "https") or not parts.hostname or port == 0 or re.search(r"[\0- ]", url):
-        raise ValueError("must be an http:// or https:// address")
-    if parts.username is not None or parts.query or parts.fragment:
-        raise ValueError("must have no user, password or query, since it is stored; give the key on its own")
-    return url.rstrip("/")
-
-
-def _check_key(key: str) -> str:
-    key = key.strip().removeprefix("\ufeff")  # as pasted, or read from a file
-    if not re.fullmatch(r"[!-~]+", key):
-        raise ValueError("must be one word of printable ASCII")
-    return key
+def model_variables(vendor: Vendor) -> dict[str, str]:
+    """The variable that names the model of each alias."""
+    settings = MODEL_API_VARIABLES[vendor].items()
+    return {setting.removeprefix("models."): names[0] for setting, names in settings if setting.startswith("models.")}
 
 
 def _check_variable_name(name: str) -> str:
@@ -50,43 +62,55 @@ def _check_variable_name(name: str) -> str:
     return name
 
 
-BaseUrl = Annotated[str, AfterValidator(_check_url)]
-Key = Annotated[str, AfterValidator(_check_key)]
 Environment = dict[Annotated[OsText, AfterValidator(_check_variable_name)], OsText]
 Dollars = Annotated[float, Field(gt=0, le=1_000_000)]
 Action = Literal["allow", "deny", "ask"]
 
 
 class ModelApi(Params):
-    """Where model calls go. A key never reaches the sandbox, the database, a log or a result."""
+    """Where model calls go. A key or a header never reaches the sandbox, the database, a log or a result."""
 
-    base_url: BaseUrl | None = None
+    base_url: BaseUrl | None = Field(default=None, repr=False)
+    """Its query is sent with each call. All of that but `api-version` is kept as secret as a key."""
     api_key: Key | None = Field(default=None, repr=False)
+    auth_token: Key | None = Field(default=None, repr=False)
+    """A gateway's bearer token. Anthropic's API gets it beside an API key, and OpenAI's in place of one."""
     oauth_token: Key | None = Field(default=None, repr=False)
-    """Sent as a bearer token; for `claude-code` only. An API key wins over it."""
+    """A Claude subscription's token; for `claude-code` only. It is not sent if either of the other two is given."""
+    headers: ExtraHeaders | None = Field(default=None, repr=False)
+    """Added to each call. They need a key beside them."""
+    models: dict[ModelAlias, Key] | None = None
+    """What this API calls each model, as in `{"sonnet": "my-deployment"}`. `default` stands in for `model`."""
 
     @property
     def secret(self) -> str | None:
-        return self.api_key or self.oauth_token
+        """The credential that counts most."""
+        return self.auth_token or self.api_key or self.oauth_token
+
+    @property
+    def is_subscription(self) -> bool:
+        return bool(self.oauth_token) and not (self.auth_token or self.api_key)
+
+    def secrets(self, *, doubtful: bool = False) -> list[str]:
+        """Every credential. With `doubtful`, also the values of the headers and the query that look like none."""
+        others = (value for value, is_sure in private_values(self.base_url, self.headers or {}) if is_sure or doubtful)
+        return [*filter(None, (getattr(self, field) for field in KEY_FIELDS)), *others]
 
     @classmethod
     def from_environment(cls, vendor: Vendor, environ: Mapping[str, str]) -> Self:
-        found = {
-            field: name
-            for field, names in MODEL_API_VARIABLES[vendor].items()
-            for name in reversed(names)
-            if environ.get(name, "").strip()
-        }
+        found: dict[str, Any] = {}
         faults = []
-        for field, name in found.items():
-            check = _check_url if field == "base_url" else _check_key
-            try:
-                check(environ[name])
-            except ValueError as error:
-                faults.append(f"{name} {error}")
+        for setting, names in MODEL_API_VARIABLES[vendor].items():
+            if name := next((name for name in names if environ.get(name, "").strip()), None):
+                field, _, entry = setting.partition(".")
+                try:
+                    value = _VARIABLE_READERS.get(setting, check_key)(environ[name])
+                    found[field] = {**found.get(field, {}), entry: value} if entry else value
+                except ValueError as error:
+                    faults.append(f"{name} {error}")
         if faults:
             raise InvalidParams("; ".join(faults))
-        return cls.from_python({field: environ[name] for field, name in found.items()})
+        return cls.from_python(found)
 
 
 class WorkspaceSettings(Params):

@@ -28,6 +28,9 @@ class Binary:
     package: str  # the import name of that extra's package
     path: str  # inside that package
     bundle_marker: str | None = None  # if this file is in the program's grandparent folder, all of that is mounted
+    oldest_version: str | None = None  # that is known to work; an older one is refused
+    npm_package: str | None = None  # whose command is a launcher for a program in `PACKAGE-linux-ARCH`
+    npm_path: str = ""  # a glob for that program, inside its package
 
 
 @dataclass(frozen=True)
@@ -39,7 +42,7 @@ class AgentSetup:
     system_prompt: str | None = None
     output_schema: Json | None = None
     options: Options = field(default_factory=Options)
-    oauth: bool = False  # the gateway holds an OAuth token, not an API key
+    oauth: bool = False  # the gateway holds a subscription's token
     client_tools: list[ClientTool] = field(default_factory=list)
     root: str = layout.WORKSPACE  # where the agent starts; `layout.WORKSPACE` shows the same files
     python: str = "python3"  # for the providers' own programs

@@ -6,24 +6,19 @@ from pathlib import Path
 
 import anyio
 
-from pinfold.contract.errors import InvalidParams, ProviderUnavailable, SandboxUnavailable, TooLarge, Unsupported
+from pinfold.contract.errors import InvalidParams, SandboxUnavailable, TooLarge, Unsupported
 from pinfold.contract.host_tools import tool_variables
 from pinfold.contract.limits import MAX_PROMPT_CHARS
 from pinfold.contract.model import suggest
 from pinfold.contract.options import Options
 from pinfold.contract.sessions import CreateParams
-from pinfold.contract.settings import (
-    MODEL_API_VARIABLES,
-    ClientTool,
-    ModelApi,
-    SandboxSettings,
-    WorkspaceSettings,
-)
+from pinfold.contract.settings import ClientTool, SandboxSettings, WorkspaceSettings
 from pinfold.daemon.admission import binaries
+from pinfold.daemon.admission.model_api import choose_model, model_names, resolve_model_api
 from pinfold.daemon.admission.mounts import binds_for, exposure_test, refuse_exposure, refuse_exposure_by
 from pinfold.daemon.admission.output_schema import check_schema
 from pinfold.daemon.config.ceilings import Ceilings
-from pinfold.daemon.config.settings import DEFAULT_BUDGET, DEFAULT_SANDBOX, Config, check_backend_name, layered
+from pinfold.daemon.config.settings import DEFAULT_BUDGET, DEFAULT_SANDBOX, check_backend_name, layered
 from pinfold.daemon.context import DaemonContext
 from pinfold.daemon.sandboxes.volumes import root_for
 from pinfold.daemon.state.policy import check_rules
@@ -75,11 +70,13 @@ async def make_plan(context: DaemonContext, params: CreateParams, origin: Plan |
     binds, program = binds_for(sandbox.mounts or [], private), ""
     if provider and provider.binary:
         found = binaries.locate(params.kind, provider.binary, config.binary(params.kind))
+        await binaries.require_version(params.kind, provider.binary, found)
         bind, program = binaries.mount(provider.binary, found)
         binds.append(bind)
-    model = params.model or (resumed.model if resumed else None)
     api = resolve_model_api(config, params.kind, params.model_api)
-    if api and any(api.secret in value for value in sandbox.env.values() if api.secret and len(api.secret) >= 16):
+    names = model_names(params.kind, api, sandbox.env)
+    model = choose_model(params.model or (resumed.model if resumed else None), names)
+    if api and any(key in value for key in api.secrets() if len(key) >= 16 for value in sandbox.env.values()):
         raise InvalidParams("'sandbox.env' holds the model key, which must stay outside; the gateway adds it to calls")
     if provider and api and model and (budget.usd or budget.pool) and not provider.is_model_alias(model):
         await context.upstream.prices.load()
@@ -103,6 +100,7 @@ async def make_plan(context: DaemonContext, params: CreateParams, origin: Plan |
         cwd=cwd,
         inherited=origin is not None,
         model=model,
+        model_names=names,
         system_prompt=params.system_prompt or (resumed.system_prompt if resumed else None),
         output_schema=params.output_schema,
         workspace=workspace,
@@ -114,7 +112,7 @@ async def make_plan(context: DaemonContext, params: CreateParams, origin: Plan |
         program=program,
         binds=sorted(binds, key=lambda bind: bind.target),
         guarded=guarded,
-        oauth=bool(api and not api.api_key),
+        oauth=bool(api and api.is_subscription),
         token=secrets.token_hex(32),
         uid=uid,
         gid=gid,
@@ -155,34 +153,6 @@ def _asked_sandbox(params: CreateParams, origin: Plan | None) -> SandboxSettings
     inherited = SandboxSettings().model_copy(update={name: getattr(origin.sandbox, name) or None for name in names})
     inherited = inherited.model_copy(update={"host_tools": origin.sandbox.host_tools})  # `False` is inherited too.
     return layered(inherited, given)
-
-
-def resolve_model_api(config: Config, kind: str, offered: ModelApi | None) -> ModelApi | None:
-    """None for a kind that calls no model."""
-    vendor = VENDOR_OF_KIND.get(kind)
-    if vendor is None:
-        return None
-    if offered and offered.secret:
-        api = (
-            offered if offered.base_url else offered.model_copy(update={"base_url": config.model_api(vendor).base_url})
-        )
-    else:
-        api = config.model_api(vendor)
-        if offered and offered.base_url not in (None, api.base_url):
-            raise ProviderUnavailable(
-                f"there is no key for {offered.base_url}; set {MODEL_API_VARIABLES[vendor]['api_key'][0]} or give "
-                "'modelApi.apiKey' (any word, if it needs none)"
-                + (". The daemon's own key goes to no other address" if api.secret else "")
-            )
-    if not api.secret:
-        raise ProviderUnavailable(
-            f"{kind} needs a key: set {MODEL_API_VARIABLES[vendor]['api_key'][0]} for the command, the runner "
-            "or `pinfold daemon`, give 'modelApi.apiKey', "
-            f"or set 'api_key_file' under [model_apis.{vendor}] in the daemon's configuration"
-        )
-    if not api.api_key and vendor != "anthropic":
-        raise Unsupported(f"{kind} takes no OAuth token; give 'modelApi.apiKey'")
-    return api
 
 
 def no_price(model: str) -> str:

@@ -42,8 +42,8 @@ def load_config(path: Path, *, required: bool) -> Config:
         config = _validate(json.loads(text) if path.suffix == ".json" else tomllib.loads(text))
         for vendor in MODEL_API_VARIABLES:
             api = config.model_apis.get(vendor, ModelApiConfig())
-            if not (api.secret or api.api_key_file or api.oauth_token_file):
-                api = api.model_copy(update=credentials(vendor))
+            if not (api.secret or api.key_files()):
+                api = api.model_copy(update=credentials(vendor, api.base_url))
             _read_key_files(api, vendor, path.absolute().parent)
             config.model_apis[vendor] = api
         return config
@@ -113,9 +113,7 @@ def line_of(text: str, location: Location) -> int | None:
 
 
 def _read_key_files(api: ModelApiConfig, vendor: str, folder: Path) -> None:
-    for field in ("api_key", "oauth_token"):
-        if (name := getattr(api, f"{field}_file")) is None:
-            continue
+    for field, name in api.key_files().items():
         file = folder / os.path.expanduser(name)
         try:
             if getattr(api, field):

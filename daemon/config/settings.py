@@ -8,8 +8,18 @@ from pydantic import Field, field_validator
 
 from pinfold.contract.errors import InvalidParams
 from pinfold.contract.model import Megabytes, OsText, Params, Seconds, suggest
+from pinfold.contract.model_access import public_url
 from pinfold.contract.options import Options
-from pinfold.contract.settings import MODEL_API_VARIABLES, Budget, ModelApi, Policy, SandboxSettings, Vendor
+from pinfold.contract.settings import (
+    BASE_URLS,
+    KEY_FIELDS,
+    MODEL_API_VARIABLES,
+    Budget,
+    ModelApi,
+    Policy,
+    SandboxSettings,
+    Vendor,
+)
 from pinfold.daemon.config.ceilings import Ceilings
 from pinfold.gateway.egress.hosts import AllowList
 from pinfold.gateway.model.prices import ModelPrice
@@ -32,7 +42,12 @@ class ModelApiConfig(ModelApi):
     """Loading reads each file into the field of that name, and makes its path absolute."""
 
     api_key_file: OsText | None = Field(default=None, min_length=1, repr=False)
+    auth_token_file: OsText | None = Field(default=None, min_length=1, repr=False)
     oauth_token_file: OsText | None = Field(default=None, min_length=1, repr=False)
+
+    def key_files(self) -> dict[str, str]:
+        """By the field that each fills."""
+        return {field: name for field in KEY_FIELDS if (name := getattr(self, f"{field}_file"))}
 
 
 class Retention(Params):
@@ -81,7 +96,9 @@ class Config(Params):
         ambient = ModelApi.from_environment(vendor, os.environ)
         if ambient.base_url and configured.base_url not in (None, ambient.base_url):
             return configured  # the environment's key is for the environment's address
-        return ambient.model_copy(update={"base_url": configured.base_url or ambient.base_url})
+        if configured.base_url not in (None, ambient.base_url or BASE_URLS[vendor]):
+            ambient.oauth_token = None  # a subscription's token goes only to an address that is given beside it
+        return layered(ambient, configured)
 
     def table_of(self, backend: str) -> Params | None:
         """A backend with settings has a field of its name. None unless they are given, or it is the default backend."""
@@ -112,9 +129,7 @@ class Config(Params):
         self.ceilings.lower(sandbox, None, "sandbox")
         self.ceilings.lower(budget, None, "budget")
         sandbox.env = dict.fromkeys(sandbox.env or (), _HIDDEN) or None
-        apis = {vendor: self.model_api(vendor).model_dump(exclude_none=True) for vendor in MODEL_API_VARIABLES}
-        for api in apis.values():
-            api.update(dict.fromkeys(api.keys() & {"api_key", "oauth_token"}, _HIDDEN))
+        apis = {vendor: _shown_api(self.model_api(vendor)) for vendor in MODEL_API_VARIABLES}
         shown = self.model_copy(update={"sandbox": sandbox, "budget": budget}).model_dump(
             mode="json", exclude_none=True
         )
@@ -122,8 +137,7 @@ class Config(Params):
         return {**shown, "retention": retention, "model_apis": apis}
 
     def key_files(self) -> list[Path]:
-        names = (name for api in self.model_apis.values() for name in (api.api_key_file, api.oauth_token_file))
-        return [Path(name) for name in names if name]
+        return [Path(name) for api in self.model_apis.values() for name in api.key_files().values()]
 
     def options(self, kind: str) -> Options:
         """The defaults for a request's."""
@@ -132,6 +146,15 @@ class Config(Params):
     def binary(self, kind: str) -> Path | None:
         chosen = self.providers[kind].binary if kind in self.providers else None
         return Path(os.path.expanduser(chosen)) if chosen else None
+
+
+def _shown_api(api: ModelApi) -> dict[str, Any]:
+    shown = api.model_dump(exclude_none=True)
+    if api.base_url:
+        shown["base_url"] = public_url(api.base_url)
+    if api.headers:
+        shown["headers"] = dict.fromkeys(api.headers, _HIDDEN)
+    return shown | dict.fromkeys(shown.keys() & set(KEY_FIELDS), _HIDDEN)
 
 
 def check_backend_name(name: str | None) -> None:

@@ -11,7 +11,8 @@ from pinfold.daemon.state.records import Plan
 from pinfold.daemon.store.journal import Journal
 from pinfold.gateway.egress.hosts import AllowList
 from pinfold.gateway.egress.proxy import EgressProxy
-from pinfold.gateway.model.proxy import Account, ModelGateway
+from pinfold.gateway.model.account import Account
+from pinfold.gateway.model.proxy import ModelGateway
 from pinfold.gateway.model.upstream import Upstream
 from pinfold.providers.registry import VENDOR_OF_KIND
 from pinfold.sandbox.link.messages import LoopbackRoute

@@ -1,12 +1,17 @@
 """What a session may spend and has spent. The gateway asks it before each model call, and tells it after."""
 
 import time
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+
+import anyio
 
 from pinfold.common.wakeup import Signal
 from pinfold.contract.errors import Problem
 from pinfold.contract.events import Reason
-from pinfold.contract.settings import ModelApi
+from pinfold.contract.model_access import public_url
+from pinfold.contract.settings import BASE_URLS, ModelApi
 from pinfold.contract.usage import Usage
 from pinfold.daemon.admission.planning import no_price
 from pinfold.daemon.context import DaemonContext
@@ -14,10 +19,10 @@ from pinfold.daemon.state import bookkeeping, machine
 from pinfold.daemon.state.records import OpenModelCall
 from pinfold.daemon.store.journal import Journal
 from pinfold.daemon.store.pools import PoolBalance
-from pinfold.gateway.model.vendors import BASE_URLS
 from pinfold.providers.registry import VENDOR_OF_KIND
 
 _RATE_LIMIT_PATIENCE = 300.0  # for a session with no time limit
+_POOL_POLL_SECONDS = 0.25
 
 
 class _Note(OpenModelCall):
@@ -33,7 +38,12 @@ class Account:
         self._context = context
         self._journal = journal
         self._record, self._state, self._budget = journal.record, journal.record.state, journal.record.plan.budget
-        self._notes = context.session_dir(self._record.session.session_id) / "calls"
+        self._id = self._record.session.session_id
+        self.folder: Path | None = context.session_dir(self._id)
+        self._notes = context.session_dir(self._id) / "calls"
+        self._in_flight: dict[object, Usage] = {}  # the worst case of each call under a cap, the oldest first
+        self._queue = anyio.Lock(fast_acquire=True)
+        self._released = Signal()
         self._balance = balance
         self._offered: ModelApi | None = None  # in memory alone
         self._key_offered = Signal()
@@ -41,10 +51,10 @@ class Account:
             context.pools.add(balance)
 
     def offer(self, api: ModelApi) -> None:
-        self._offered = api
         # The address is stored, so that a key offered again goes where it first went, whatever the configuration says.
         base_url = api.base_url or BASE_URLS[VENDOR_OF_KIND[self._record.plan.kind]]
-        self._journal.apply(bookkeeping.use_offered_key, base_url)
+        self._offered = api.model_copy(update={"base_url": base_url})
+        self._journal.apply(bookkeeping.use_offered_key, public_url(base_url))
         self._key_offered.notify()
 
     def charge_lost_calls(self) -> None:
@@ -68,15 +78,52 @@ class Account:
                 await self._key_offered.wait_at_most(1)  # the configuration may gain one too
         return api
 
-    def capped(self) -> bool:
-        return bool(self._budget.usd or self._budget.tokens or self._balance)
+    @asynccontextmanager
+    async def reserve(self, worst_case: Callable[[], Usage]) -> AsyncIterator[None]:
+        """A call starts only if no cap would be spent though those in flight all cost their most.
 
-    def admit(self, model: str, priced: bool) -> str | None:
+        So calls run together while there is room, and a session still overshoots by at most one.
+        """
+        if not (self._budget.usd or self._budget.tokens or self._balance):
+            yield
+            return
+        call = object()
+        async with self._queue:
+            while self._must_wait():
+                if not self._in_flight:
+                    self.progress()  # waiting for the pool's other sessions is no stall
+                await self._released.wait_at_most(_POOL_POLL_SECONDS if self._balance else None)
+            self._in_flight[call] = worst_case()
+        try:
+            self._tell_pool()
+            yield
+        finally:
+            del self._in_flight[call]
+            self._tell_pool()
+            self._released.notify()
+
+    def _must_wait(self) -> bool:
+        """Whether the calls in flight decide if another is admitted."""
+        own = sum(self._in_flight.values(), Usage())
+        reserved = self._balance.reserved.items() if self._balance else ()
+        others = sum(usd for session_id, usd in reserved if session_id != self._id)
+        return bool((self._in_flight or others) and self._spent_cap(own, others))
+
+    def _tell_pool(self) -> None:
+        if self._balance:
+            self._balance.reserved.pop(self._id, None)
+            if older := list(self._in_flight.values())[:-1]:
+                self._balance.reserved[self._id] = sum(usage.cost_usd or 0 for usage in older)
+
+    def admit(self, model: str, priced: bool, from_subagent: bool) -> str | None:
         if self._state.ending or (self._state.turn and self._state.turn.cut):
             return "the turn has ended"
-        refusal: str | Problem | None = self._spent_cap()
+        refusal: str | Problem | None = self._spent_cap(Usage(), 0)
         if not refusal and not priced and (self._budget.usd or self._balance):
             refusal = no_price(model)
+            if from_subagent:  # the agent can carry on without it
+                self.warn("call_refused", refusal)
+                return refusal
         if refusal:
             self._journal.apply(machine.end_session, "budget", refusal)
         return str(refusal) if refusal else None
@@ -115,14 +162,15 @@ class Account:
     def _current_api(self) -> ModelApi:
         if self._state.key_source == "daemon":
             return self._context.config.model_api(VENDOR_OF_KIND[self._record.plan.kind])
-        return (self._offered or ModelApi()).model_copy(update={"base_url": self._state.base_url})
+        return self._offered or ModelApi()
 
-    def _spent_cap(self) -> Problem | None:
-        usage, budget, balance = self._record.session.usage, self._budget, self._balance
+    def _spent_cap(self, own: Usage, others_usd: float) -> Problem | None:
+        """The cap that is spent once this session, and the others of its pool, have used so much more."""
+        usage, budget, balance = self._record.session.usage + own, self._budget, self._balance
         if budget.tokens and (tokens := usage.input_tokens + usage.output_tokens) >= budget.tokens:
             return Problem(f"the session has used {tokens} of its {budget.tokens} tokens", "budget.tokens")
         if budget.usd and (usage.cost_usd is None or usage.cost_usd >= budget.usd):
             return Problem(f"the session has spent its ${budget.usd:g}", "budget.usd")
-        if balance and round(balance.spent, 10) >= balance.usd:
+        if balance and round(balance.spent + (own.cost_usd or 0) + others_usd, 10) >= balance.usd:
             return Problem(f"the pool {balance.name!r} has spent its ${balance.usd:g}", "budget.pool")
         return None

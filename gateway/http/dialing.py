@@ -27,10 +27,6 @@ class Server:
         self._http = http1.new_parser(h11.CLIENT)
 
     @property
-    def has_unread(self) -> bool:
-        return bool(self._http.trailing_data[0])
-
-    @property
     def is_reusable(self) -> bool:
         """Whether the last exchange ended cleanly, so that another may follow."""
         states = {self._http.our_state, self._http.their_state}

@@ -1,26 +1,31 @@
 """Reads a model request in bounded memory, and refuses any that could not be metered."""
 
-import asyncio
 import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
+from pathlib import Path
 
 import msgspec
 
-from pinfold.contract.limits import MIB
+from pinfold.contract.prices import BYTES_PER_TOKEN
+from pinfold.contract.settings import Vendor
 from pinfold.gateway.http.http1 import Head
 from pinfold.gateway.http.serving import Caller, Refusal
+from pinfold.gateway.model.body import BodyReader, SpooledBody, count_attachments
+from pinfold.gateway.model.vendors import OUTPUT_LIMITS
 
-MAX_BODY_BYTES = 32 * MIB
-MAX_HELD_BYTES = 64 * MIB  # of all one session's requests together
 MAX_JSON_VALUES = 1_000_000  # a parsed value takes many times its bytes
 
+_TOKENS_PER_ATTACHMENT = 1000  # about a screenshot's, whatever its bytes
 _MODEL_NAME = re.compile(r"[!-~]{1,256}")
 # With these the vendor works on after the reply, or on input that we never saw.
 _UNMETERED = ("background", "previous_response_id", "conversation", "prompt", "thread")
-_LIMITS = ("max_tokens", "max_output_tokens")
-_READ = frozenset(("model", "service_tier", "speed", *_LIMITS, *_UNMETERED))
+_READ = frozenset(("model", "stream", "service_tier", "speed", *OUTPUT_LIMITS.values(), *_UNMETERED))
+# A tool that runs at the vendor, or a file that it fetches.
+_FETCHED_INPUT = re.compile(
+    rb'"(type":\s*"(web_|code_|file|mcp|url|advisor)|(file_id|file_url|image_url)":\s*"(?!data:))'
+)
 
 
 class _Name:
@@ -39,63 +44,45 @@ class ModelRequest:
     """A checked request, and those of its fields that its price depends on."""
 
     head: Head
-    body: bytes
+    body: bytes | SpooledBody
+    text: bytes  # the body with its attachments cut short
     model: str
+    is_streamed: bool
     max_output_tokens: int | None
     service_tier: str | None
     speed: str | None
 
+    @property
+    def likely_input_tokens(self) -> int:
+        attachments = count_attachments(self.text) if len(self.text) < len(self.body) else 0
+        return len(self.text) // BYTES_PER_TOKEN + attachments * _TOKENS_PER_ATTACHMENT
+
+    @property
+    def has_fetched_input(self) -> bool:
+        """Whether the vendor adds input of its own, so that the request's size bounds nothing."""
+        return bool(_FETCHED_INPUT.search(self.text))
+
 
 class RequestReader:
-    """Bounds the memory that one session's requests hold. A request that finds no room waits, unread."""
+    """Reads one session's requests. Large ones are kept in `folder`."""
 
-    def __init__(self) -> None:
-        self._held = 0
-        self._queue = asyncio.Lock()
-        self._freed = asyncio.Event()
+    def __init__(self, vendor: Vendor, folder: Path | None = None) -> None:
+        self._limit_name = OUTPUT_LIMITS[vendor]
+        self._bodies = BodyReader(folder)
 
     @asynccontextmanager
     async def read(self, caller: Caller, head: Head) -> AsyncIterator[ModelRequest]:
         if (head.fields.get(b"content-encoding") or b"identity").lower() != b"identity":
             raise Refusal(415, "a compressed request cannot be metered; send plain JSON")
-        size = MAX_BODY_BYTES if head.length is None else head.length
-        _check_size(size)
-        async with self._queue:
-            while self._held + size > MAX_HELD_BYTES:
-                self._freed.clear()
-                await self._freed.wait()
-            self._held += size
-        try:
-            body = await _read_body(caller)
-            self._release(size - len(body))
-            size = len(body)
-            yield _parse(head, body)
-        finally:
-            self._release(size)
-
-    def _release(self, size: int) -> None:
-        self._held -= size
-        self._freed.set()
+        async with self._bodies.read(caller, head.length) as (body, text):
+            yield _parse(head, body, text, self._limit_name)
 
 
-def _check_size(size: int) -> None:
-    if size > MAX_BODY_BYTES:
-        raise Refusal(413, f"a model request may have at most {MAX_BODY_BYTES // MIB} MiB")
-
-
-async def _read_body(caller: Caller) -> bytes:
-    body = bytearray()
-    async for data in caller.body():
-        body += data
-        _check_size(len(body))
-    return bytes(body)
-
-
-def _parse(head: Head, body: bytes) -> ModelRequest:
-    if len(body) > MAX_JSON_VALUES and sum(map(body.count, (b",", b"[", b"{"))) > MAX_JSON_VALUES:
+def _parse(head: Head, body: bytes | SpooledBody, text: bytes, limit_name: str) -> ModelRequest:
+    if len(text) > MAX_JSON_VALUES and sum(map(text.count, (b",", b"[", b"{"))) > MAX_JSON_VALUES:
         raise Refusal(413, f"a model request may have at most {MAX_JSON_VALUES} JSON values")
     try:
-        outline = _outline(body)
+        outline = _outline(text)
         fields = {name.text: msgspec.json.decode(value) for name, value in outline.items() if name.text in _READ}
     except (ValueError, RecursionError):
         raise Refusal(400, "a model request must be one JSON object, in UTF-8") from None
@@ -110,10 +97,10 @@ def _parse(head: Head, body: bytes) -> ModelRequest:
     for name in _UNMETERED:
         if fields.get(name) is not None and fields[name] is not False:
             raise Refusal(400, f"a call with '{name}' cannot be metered; leave it out")
-    limits = [fields[name] for name in _LIMITS if name in fields]
-    # Each vendor reads only its own name, so with both we cannot tell which holds.
-    limit = limits[0] if len(limits) == 1 and type(limits[0]) is int and limits[0] > 0 else None
-    return ModelRequest(head, body, model, limit, _word(fields.get("service_tier")), _word(fields.get("speed")))
+    limit = fields.get(limit_name)  # each vendor reads only its own name
+    limit = limit if type(limit) is int and limit > 0 else None
+    tier, speed = _word(fields.get("service_tier")), _word(fields.get("speed"))
+    return ModelRequest(head, body, text, model, fields.get("stream") is True, limit, tier, speed)
 
 
 def _outline(body: bytes) -> dict[_Name, msgspec.Raw]:

@@ -18,10 +18,12 @@ import idna
 
 from pinfold.common.stream import SocketStream
 from pinfold.contract.limits import MIB
+from pinfold.contract.model_access import public_url
 from pinfold.gateway.http.dialing import Server
 from pinfold.gateway.http.host_network import BadHostSetting, Proxy, bracketed, proxy_for, tls_context
 from pinfold.gateway.http.http1 import Head, Headers, NotHttp
 from pinfold.gateway.http.serving import STREAM_ERRORS
+from pinfold.gateway.model.body import SpooledBody
 from pinfold.gateway.model.prices import Prices
 
 _CONNECT_SECONDS = 30.0  # no limit on reading: a model may think for long, and the session watches for stalls
@@ -63,7 +65,6 @@ class Response:
     def __init__(self, head: Head, server: Server) -> None:
         self.status = head.status
         self.fields = head.fields
-        self.has_begun = server.has_unread  # some of its body came with its head
         self._server = server
 
     def header(self, name: bytes) -> str:
@@ -110,9 +111,10 @@ class Upstream:
                     self._tls = error
 
     @asynccontextmanager
-    async def post(self, url: str, headers: Headers, body: bytes) -> AsyncIterator[Response]:
+    async def post(self, url: str, headers: Headers, body: bytes | SpooledBody) -> AsyncIterator[Response]:
         """Yields the reply once its head has come. Needs `prepare`."""
-        connection, trouble = None, f"cannot reach {url}"
+        shown = public_url(url)
+        connection, trouble = None, f"cannot reach {shown}"
         try:
             origin, target = _split(url)
             connection = await self._take_idle(origin) or await self._connect(origin)
@@ -121,9 +123,13 @@ class Upstream:
             if connection.forwarder:
                 target, headers = f"http://{host}{target}", [*headers, *connection.forwarder.headers]
             with suppress(*STREAM_ERRORS):  # a server may answer, and close, before it has read everything
-                await server.request(b"POST", target.encode(), headers, body)
+                if isinstance(body, bytes):
+                    await server.request(b"POST", target.encode(), headers, body)
+                else:
+                    await server.start_request(b"POST", target.encode(), headers)
+                    await server.send_body(body.parts())
             response = Response(await server.response(), server)
-            trouble = f"the reply from {url} broke off"
+            trouble = f"the reply from {shown} broke off"
             yield response
         except (*STREAM_ERRORS, BadHostSetting, UnicodeError, NotHttp, zlib.error) as error:
             raise UpstreamFailed(f"{trouble}: {_cause(error)}") from None

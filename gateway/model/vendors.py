@@ -3,7 +3,7 @@
 import json
 import re
 
-from pinfold.contract.settings import ModelApi, Vendor
+from pinfold.contract.settings import BASE_URLS, ModelApi, Vendor
 from pinfold.gateway.http.http1 import Fields, Headers
 from pinfold.gateway.http.serving import Refusal
 
@@ -12,7 +12,7 @@ ROUTES: dict[Vendor, dict[bytes, bool]] = {
     "anthropic": {b"/v1/messages": True, b"/v1/messages/count_tokens": False},
     "openai": {b"/v1/responses": True},  # codex compacts through this route too
 }
-BASE_URLS: dict[Vendor, str] = {"anthropic": "https://api.anthropic.com", "openai": "https://api.openai.com/v1"}
+OUTPUT_LIMITS: dict[Vendor, str] = {"anthropic": "max_tokens", "openai": "max_output_tokens"}
 
 # Nothing that chooses an account, an organisation or a route.
 _REQUEST_HEADERS: dict[Vendor, re.Pattern[bytes]] = {
@@ -34,24 +34,39 @@ _ERROR_TYPES = {401: "authentication_error", 404: "not_found_error", 413: "reque
 
 def upstream_url(vendor: Vendor, api: ModelApi, target: bytes) -> str:
     path, _, query = target.decode().partition("?")
-    base = api.base_url or BASE_URLS[vendor]
+    base, _, own_query = (api.base_url or BASE_URLS[vendor]).partition("?")
     url = base.removesuffix("/v1") + path if vendor == "anthropic" else base + path.removeprefix("/v1")
-    # Any other query is dropped: some compatible servers let it name the model.
-    return f"{url}?{query}" if query == "beta=true" else url
+    # Any other query of the sandbox's is dropped: some compatible servers let it name the model.
+    query = "&".join(filter(None, (own_query, query if query == "beta=true" else "")))
+    return f"{url}?{query}" if query else url
 
 
 def request_headers(vendor: Vendor, api: ModelApi, given: Fields) -> Headers:
-    headers = [(name, value) for name, value in given.items() if _REQUEST_HEADERS[vendor].fullmatch(name)]
-    headers += [(b"content-type", b"application/json"), (b"accept-encoding", b"identity")]
-    if vendor == "anthropic":
-        betas = given.get(b"anthropic-beta")
-        if not api.api_key and _OAUTH_BETA not in (betas or b""):  # the agent believes that it has an API key
-            betas = b",".join(filter(None, (betas, _OAUTH_BETA)))
-        if betas:
-            headers.append((b"anthropic-beta", betas))
-        if api.api_key:
-            return [*headers, (b"x-api-key", api.api_key.encode())]
-    return [*headers, (b"authorization", f"Bearer {api.secret}".encode())]
+    """The credentials and the user's headers go as the bare agent would send them."""
+    headers = {name: value for name, value in given.items() if _REQUEST_HEADERS[vendor].fullmatch(name)}
+    headers |= {b"content-type": b"application/json", b"accept-encoding": b"identity"}
+    if vendor == "anthropic" and api.api_key:
+        headers[b"x-api-key"] = api.api_key.encode()
+    if vendor != "anthropic" or api.auth_token or api.is_subscription:
+        headers[b"authorization"] = f"Bearer {api.secret}".encode()
+    headers |= {name.encode(): value.encode() for name, value in (api.headers or {}).items()}
+    if vendor == "anthropic" and (betas := _betas(api, given.get(b"anthropic-beta", b""))):
+        headers[b"anthropic-beta"] = betas
+    return list(headers.items())
+
+
+def _betas(api: ModelApi, given: bytes) -> bytes:
+    """The kind of credential can change under a running agent, which then asks for the wrong ones."""
+    betas = dict.fromkeys(filter(None, (beta.strip() for beta in given.split(b","))))
+    if api.is_subscription:
+        betas[_OAUTH_BETA] = None
+    else:
+        betas.pop(_OAUTH_BETA, None)
+    return b",".join(betas)
+
+
+def is_from_subagent(given: Fields) -> bool:
+    return b"x-claude-code-agent-id" in given
 
 
 def reply_headers(given: Fields) -> Headers:

@@ -4,15 +4,15 @@ import json
 import re
 
 from pinfold.contract import layout
+from pinfold.contract.settings import model_variables
 from pinfold.providers import client_tools
 from pinfold.providers.base import AgentSetup, Instructions, Json, Launch
 from pinfold.providers.claude.tools import BUILT_IN_TOOLS
 from pinfold.providers.common import FOREVER_SECONDS, instruction_hooks, instructions
 
-# Claude's own choices are newer than our price list, so a run on them would have no cost and could take no dollar cap.
-# The aliases are set too, since the model may name one for a subagent.
-_DEFAULT_MODEL = "claude-opus-5-5"
-_ALIASES = {"ANTHROPIC_DEFAULT_OPUS_MODEL": _DEFAULT_MODEL, "ANTHROPIC_DEFAULT_SONNET_MODEL": "claude-sonnet-5-5"}
+# A newer claude may choose models that our price list lacks, so that a run has no cost and can take no dollar cap.
+# These hold unless the user names others. Both are set, since the model may name an alias for a subagent.
+_PRICED_MODELS = {"opus": "claude-opus-5-5", "sonnet": "claude-sonnet-5-5"}
 _MCP_FILE = ".pinfold/mcp.json"
 _NOTES_FOLDER = ".pinfold/notes"
 _PLUGIN_FOLDER = ".pinfold/local"  # with no setting source, skills come only from a plugin
@@ -51,7 +51,9 @@ _ENVIRONMENT = {
 
 def launch(setup: AgentSetup, conversation_id: str | None) -> Launch:
     key_name = "CLAUDE_CODE_OAUTH_TOKEN" if setup.oauth else "ANTHROPIC_API_KEY"
-    env = _ENVIRONMENT | _ALIASES | {"ANTHROPIC_BASE_URL": layout.MODEL_URL, key_name: layout.PLACEHOLDER_KEY}
+    models, variables = _PRICED_MODELS | setup.model_names, model_variables("anthropic")
+    env = _ENVIRONMENT | {variables[alias]: name for alias, name in models.items()}
+    env |= {"ANTHROPIC_BASE_URL": layout.MODEL_URL, key_name: layout.PLACEHOLDER_KEY}
     argv = [setup.program, *_FLAGS, f"--mcp-config={layout.HOME}/{_MCP_FILE}"]
     servers = {name: server.model_dump() for name, server in client_tools.mcp_servers(setup).items()}
     home_files = {
@@ -61,7 +63,7 @@ def launch(setup: AgentSetup, conversation_id: str | None) -> Launch:
     }
     # With no setting source, CLAUDE.md is read only from added folders.
     argv += [f"--add-dir={layout.HOME}/{_NOTES_FOLDER}", f"--plugin-dir={layout.HOME}/{_PLUGIN_FOLDER}"]
-    argv += [f"--settings={json.dumps(_settings(setup))}", f"--model={setup.model or _DEFAULT_MODEL}"]
+    argv += [f"--settings={json.dumps(_settings(setup))}", f"--model={setup.model or models['opus']}"]
     if not setup.options.trust_workspace:
         argv += ["--setting-sources=", "--strict-mcp-config"]
     if conversation_id:

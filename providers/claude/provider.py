@@ -24,7 +24,15 @@ _NOISE = (
 
 
 class ClaudeProvider(Provider):
-    binary = Binary("claude", extra="claude", package="claude_agent_sdk", path="_bundled/claude")
+    binary = Binary(
+        "claude",
+        extra="claude",
+        package="claude_agent_sdk",
+        path="_bundled/claude",
+        oldest_version="2.1.283",
+        npm_package="@anthropic-ai/claude-code",
+        npm_path="claude",
+    )
     tested_version = "2.1.358"
     vendor = "anthropic"
     option_names = frozenset({"trust_workspace", "user_instructions", "mcp_servers"})

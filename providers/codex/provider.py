@@ -32,7 +32,16 @@ _QUIET_ITEMS = ("userMessage", "hookPrompt", "agentMessage", "reasoning", "plan"
 
 
 class CodexProvider(Provider):
-    binary = Binary("codex", "codex", package="codex_cli_bin", path="bin/codex", bundle_marker="codex-package.json")
+    binary = Binary(
+        "codex",
+        "codex",
+        package="codex_cli_bin",
+        path="bin/codex",
+        bundle_marker="codex-package.json",
+        oldest_version="0.154.0",
+        npm_package="@openai/codex",
+        npm_path="vendor/*/bin/codex",
+    )
     tested_version = "0.169.0"
     vendor = "openai"
     option_names = frozenset({"trust_workspace", "user_instructions", "mcp_servers"})

@@ -7,7 +7,6 @@ ignores the delay that its server names; and none tries again when the error com
 import random
 import re
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -34,27 +33,21 @@ class Failure:
     status: int | None
     is_passing: bool
     asked_wait: float | None
+    turns_away: bool
+    """Even if it came inside a stream, the vendor has not taken the call on."""
 
     @classmethod
     def of(cls, error: Exception, headers: Mapping[str, str]) -> "Failure":
         import httpx2
 
-        body = _body(error)
-        reported = ApiError.of(body)
-        status = _status(error) or reported.status
-        is_passing = any(isinstance(each, httpx2.TransportError) for each in (error, error.__cause__))
-        is_passing |= status is not None and (status in (408, 409, 429) or status >= 500)
-        is_passing &= not reported.is_out_of_money
+        reported = ApiError.of(_body(error), _status(error))
+        is_broken = any(isinstance(each, httpx2.TransportError) for each in (error, error.__cause__))
+        is_passing = is_broken or reported.is_passing
         is_passing = {"true": True, "false": False}.get(headers.get("x-should-retry", ""), is_passing)
         problem = f"{type(error).__name__}: {error}" + (f" ({error.__cause__!r})" if error.__cause__ else "")
-        if (wait := _asked_wait(headers, body)) and wait > _LONGEST_WAIT_SECONDS:
+        if (wait := _asked_wait(headers, reported)) and wait > _LONGEST_WAIT_SECONDS:
             is_passing, problem = False, f"the server asks for a wait of {wait:.0f} s. {problem}"
-        return cls(problem, status, is_passing, wait)
-
-    @property
-    def turns_away(self) -> bool:
-        """Even if it comes inside a stream, the vendor has not taken the call on."""
-        return self.status in (400, 429, 503, 529)
+        return cls(problem, reported.status, is_passing, wait, reported.turned_away)
 
     @property
     def refuses_schema(self) -> bool:
@@ -80,15 +73,6 @@ def _status(error: Exception) -> int | None:
     return None
 
 
-def _asked_wait(headers: Mapping[str, str], body: Mapping[str, Any]) -> float | None:
+def _asked_wait(headers: Mapping[str, str], error: ApiError) -> float | None:
     seconds = asked_wait(headers.get("retry-after", ""), headers.get("retry-after-ms", ""))
-    if seconds is None or seconds <= 0:
-        with suppress(KeyError, TypeError, ValueError, StopIteration):  # Gemini names the wait in the body
-            seconds = _protobuf_seconds(next(each["retryDelay"] for each in body["details"] if "retryDelay" in each))
-    return seconds if seconds is not None and seconds > 0 else None
-
-
-def _protobuf_seconds(duration: object) -> float:
-    """Gemini rounds a whole number of seconds down, so that gets one more."""
-    text = str(duration).removesuffix("s")
-    return float(text) + text.isdigit()
+    return seconds if seconds is not None and seconds > 0 else error.named_wait

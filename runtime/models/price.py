@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import Any, NotRequired, TypedDict
 
-from pinfold.contract.prices import BYTES_PER_TOKEN, RATE_NAMES, Rates, counted_usage, reported_usage
+from pinfold.contract.prices import BYTES_PER_TOKEN, RATE_NAMES, Rates, context_tokens, counted_usage, reported_usage
 from pinfold.contract.usage import Usage
 from pinfold.runtime.errors import ConfigError
 
@@ -39,7 +39,11 @@ def priced_usage(vendor: str, api_flavor: str, report: Mapping[str, Any], model:
     )
 
 
-def estimated_usage(vendor: str, sent: int, received: int, model: str, rates: Rates | None) -> Usage:
+def estimated_usage(
+    vendor: str, sent: int, received: int, max_tokens: int | None, model: str, rates: Rates | None
+) -> Usage:
     """The usage of a call that never reported its own, from its sizes in bytes."""
     input_tokens, output_tokens = (math.ceil(size / BYTES_PER_TOKEN) for size in (sent, received))
+    input_tokens = min(input_tokens, context_tokens(vendor, model))
+    output_tokens = min(output_tokens, max_tokens or output_tokens)
     return counted_usage(vendor, input_tokens, output_tokens, model, lambda _: rates)

@@ -71,7 +71,9 @@ class VendorLLM(ABC):
             require_function(on_usage, "on_usage")
         self.model = model
         self._api_key = self._find_key(api_key, base_url)
-        self._base_url = base_url
+        # The SDKs would append their paths to a query, so it is added to each request instead.
+        address, _, self._query = (base_url or "").partition("?")
+        self._base_url = address or None
         self._max_tokens = max_tokens
         self._timeout = timeout
         self._max_retries = max_retries
@@ -155,7 +157,7 @@ class VendorLLM(ABC):
 
     async def _attempt(self, request: Request, traffic: Traffic) -> Answer | Failure:
         try:
-            async with _http_client(self._timeout, traffic) as http:
+            async with _http_client(self._timeout, traffic, self._query) as http:
                 return await self._ask(request, http)
         except _CallersError as error:
             callers: Exception = error.args[0]
@@ -171,7 +173,7 @@ class VendorLLM(ABC):
                 return await anyio.to_thread.run_sync(priced_usage, self._price_list, *report, model, rates)
             is_turned_away = isinstance(outcome, Failure) and outcome.turns_away and not traffic.has_begun
             if traffic.sent and not is_turned_away:
-                sizes = traffic.sent, traffic.received
+                sizes = traffic.sent, traffic.received, self._max_tokens
                 return await anyio.to_thread.run_sync(estimated_usage, self._price_list, *sizes, model, rates)
         return Usage()
 
@@ -221,11 +223,16 @@ def _relay(on_delta: _Reader, traffic: Traffic) -> OnDelta:
 
 
 @asynccontextmanager
-async def _http_client(timeout: float, traffic: Traffic) -> AsyncIterator["httpx2.AsyncClient"]:
+async def _http_client(timeout: float, traffic: Traffic, query: str) -> AsyncIterator["httpx2.AsyncClient"]:
     """A client for one attempt, so that a model belongs to no event loop and needs no closing."""
     import httpx2
 
+    async def add_query(request: httpx2.Request) -> None:
+        if query:
+            request.url = request.url.copy_merge_params(query)
+
     http = httpx2.AsyncClient(verify=tls_context(), timeout=timeout, event_hooks=traffic.hooks)
+    http.event_hooks["request"].append(add_query)
     try:
         yield http
     finally:

@@ -94,7 +94,7 @@ class CannedUpstream:
 
         self.urls.append(url)
         head = Head(status=self.status, fields={b"content-type": self.content_type.encode()})
-        yield Response(head, SimpleNamespace(body=content, has_unread=bool(self.chunks)))
+        yield Response(head, SimpleNamespace(body=content))
 
 
 def serve_model(upstream, vendor, sent):
@@ -120,7 +120,8 @@ def test_the_meter_survives_any_reply(data, reply, streamed, status):
     chunks = data.draw(pieces(sse(*reply) if streamed else json.dumps(reply[0]).encode()))
     upstream = CannedUpstream(status, "text/event-stream" if streamed else "application/json", chunks)
     [(usage, _)] = serve_model(upstream, vendor, [CALL.replace(b"messages", path)]).ended
-    assert (usage.input_tokens + usage.output_tokens > 0) == (status < 300)
+    is_free = usage.input_tokens + usage.output_tokens == 0
+    assert is_free == (status >= 300) or (is_free and b"error" in b"".join(chunks))
     assert min(usage.input_tokens, usage.output_tokens, usage.cost_usd or 0) >= 0
 
 

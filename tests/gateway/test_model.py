@@ -3,8 +3,7 @@ import json
 import socket
 import subprocess
 import sys
-from contextlib import AsyncExitStack, asynccontextmanager
-from types import SimpleNamespace
+from contextlib import AsyncExitStack
 from urllib.parse import quote
 
 import anyio
@@ -14,17 +13,14 @@ import pytest
 from pinfold.contract.settings import ModelApi
 from pinfold.contract.usage import Usage
 from pinfold.gateway.http import serving
-from pinfold.gateway.model import proxy as model
+from pinfold.gateway.model import body as model_body
+from pinfold.gateway.model import relay
 from pinfold.gateway.model import request as model_request
-from pinfold.gateway.model.meter import Meter
 from pinfold.gateway.model.prices import ModelPrice, Prices
-from pinfold.gateway.model.proxy import ModelGateway
-from pinfold.gateway.model.upstream import Upstream
 from pinfold.testing import ScriptedModel
 from support.gateway import (
     KEY,
     SSE_HEAD,
-    Ledger,
     Origin,
     Replay,
     eventually,
@@ -36,61 +32,22 @@ from support.gateway import (
     sse,
     tunnel_to,
 )
-
-MODEL = "claude-sonnet-4-5"  # $3 in, $15 out, $0.30 read from the cache, $3.75 written to it
-BODY = {"model": MODEL, "max_tokens": 1000, "messages": [{"role": "user", "content": "hi"}]}
-PATHS = {"anthropic": "/v1/messages", "openai": "/v1/responses"}
-INPUT = {"input_tokens": 1000, "cache_read_input_tokens": 2000, "cache_creation_input_tokens": 400}
-START = sse({"type": "message_start", "message": {"model": MODEL, "usage": {**INPUT, "output_tokens": 1}}})
-DELTA = sse({"type": "content_block_delta", "delta": {"type": "text_delta", "text": "word" * 5000}})
-END = sse({"type": "message_delta", "usage": {"input_tokens": None, "output_tokens": 100}}, {"type": "message_stop"})
-WHOLE = {"model": MODEL, "usage": {**INPUT, "output_tokens": 100}}
-OK = http(200, WHOLE)
-CHARGE = Usage(input_tokens=3400, cached_input_tokens=2000, output_tokens=100, cost_usd=0.0066)
-FREE = (Usage(), False)
-both_vendors = pytest.mark.parametrize("vendor", PATHS)
-
-
-@asynccontextmanager
-async def rig(*replies, vendor="anthropic", base="http://127.0.0.1:{port}", secret=None, tls=None, **account):
-    origin = Origin(*replies, tls=tls)
-    async with listening(origin.serve) as origin_port, Upstream(Prices()) as upstream:
-        ledger = Ledger(ModelApi(base_url=base.format(port=origin_port), **(secret or {"api_key": KEY})), **account)
-        gateway = ModelGateway(upstream, vendor, ledger)
-        async with (
-            listening(gateway.serve) as port,
-            httpx.AsyncClient(base_url=f"http://127.0.0.1:{port}", trust_env=False, verify=False, timeout=20) as client,
-        ):
-
-            async def call(body=BODY, path=PATHS[vendor], **options):
-                return await client.post(path, content=json.dumps(body) if isinstance(body, dict) else body, **options)
-
-            async def send():
-                stream = await anyio.connect_tcp("127.0.0.1", port)
-                await stream.send(raw_request())
-                return stream
-
-            yield SimpleNamespace(
-                origin=origin, origin_port=origin_port, ledger=ledger, gateway=gateway, port=port, call=call, send=send
-            )
-    assert not ledger.open_calls
-
-
-def raw_request(line="POST /v1/messages", fields=""):
-    body = json.dumps(BODY)
-    return f"{line} HTTP/1.1\r\nhost: x\r\ncontent-length: {len(body)}\r\n{fields}\r\n{body}".encode()
-
-
-def holding(data, closed=None):
-    """A reply that sends `data`, then keeps its connection until the gateway drops it."""
-
-    async def reply(stream):
-        await stream.send(data)
-        await read_until(stream)
-        if closed:
-            closed.set()
-
-    return reply
+from support.model_gateway import (
+    BODY,
+    CHARGE,
+    DELTA,
+    END,
+    FREE,
+    MODEL,
+    OK,
+    PATHS,
+    START,
+    WHOLE,
+    both_vendors,
+    holding,
+    raw_request,
+    rig,
+)
 
 
 @pytest.mark.parametrize("stream", [True, False])
@@ -241,7 +198,7 @@ async def test_a_text_that_was_cut_inside_a_character_is_sent_as_it_is():
 
 
 async def test_oversized_and_ambiguous_requests_are_refused(monkeypatch):
-    monkeypatch.setattr(model_request, "MAX_BODY_BYTES", 1000)
+    monkeypatch.setattr(model_body, "MAX_BODY_BYTES", 1000)
     start = b"POST /v1/messages HTTP/1.1\r\nhost: x\r\n"
     async with rig(OK) as r:
         for rest, status in [
@@ -254,7 +211,7 @@ async def test_oversized_and_ambiguous_requests_are_refused(monkeypatch):
 
 
 async def test_parallel_requests_wait_unread_for_room(monkeypatch):
-    monkeypatch.setattr(model_request, "MAX_HELD_BYTES", 2 * len(json.dumps(BODY)))
+    monkeypatch.setattr(model_body, "MAX_HELD_BYTES", 2 * len(json.dumps(BODY)))
     head = raw_request(fields="expect: 100-continue\r\n").partition(b"{")[0]
     async with rig(holding(SSE_HEAD + START)) as r:
         first, second = await r.send(), await r.send()
@@ -325,13 +282,6 @@ async def test_a_caller_that_never_reads_is_charged_when_cut():
     assert estimated and usage.output_tokens >= 5000
 
 
-@pytest.mark.parametrize(("limit", "tokens"), [(None, 3000), (200, 200)])
-def test_output_that_was_not_seen_is_estimated_from_the_time(limit, tokens):
-    request = model_request.ModelRequest(None, b" " * 400, "gpt-5", limit, None, None)
-    usage, _ = Meter(Prices(), "openai", request).result(60)
-    assert (usage.input_tokens, usage.output_tokens) == (100, tokens)
-
-
 @pytest.mark.parametrize(
     "reply",
     [
@@ -358,10 +308,9 @@ async def test_a_broken_stream_reaches_the_agent_as_broken():
 
 
 async def test_an_endless_line_is_dropped(monkeypatch):
-    monkeypatch.setattr(model, "MAX_REPLY_BYTES", 1000)
+    monkeypatch.setattr(relay, "MAX_REPLY_BYTES", 1000)
     async with rig(holding(SSE_HEAD + b"data: " + b"x" * 2000)) as r:
-        with pytest.raises(httpx.RemoteProtocolError):
-            await r.call(timeout=5)
+        assert "in one piece" in (await r.call(timeout=5)).text
 
 
 async def test_pings_are_not_progress():
@@ -389,7 +338,7 @@ async def test_a_refused_key_fails_the_turn(vendor, status):
     async with rig(http(status, {"error": {"message": f"bad key {KEY} " + "x" * 5000}}), vendor=vendor) as r:
         reply = await r.call()
     [(reason, message)] = r.ledger.failures
-    assert reason == "auth" and "bad key [masked]" in message and len(message) <= model.MAX_MESSAGE_CHARS
+    assert reason == "auth" and "bad key [masked]" in message and len(message) <= relay.MAX_MESSAGE_CHARS
     expected = {"anthropic": (401, "false"), "openai": (400, None)}[vendor]
     assert (reply.status_code, reply.headers.get("x-should-retry")) == expected and KEY not in reply.text
 
@@ -409,38 +358,6 @@ async def test_an_overload_is_waited_out(vendor):
     async with rig(*replies, OK, vendor=vendor) as r:
         assert (await r.call()).status_code == 200
     assert r.ledger.ended[:3] == [FREE] * 3 and [kind for kind, _ in r.ledger.warnings] == ["rate_limited"] * 3
-
-
-def failed(code):
-    return sse({"type": "response.failed", "response": {"usage": None, "error": {"code": code, "message": KEY}}})
-
-
-async def test_an_overload_inside_an_openai_stream_breaks_it_so_that_codex_tries_again():
-    async with rig(SSE_HEAD + failed("server_is_overloaded"), vendor="openai") as r:
-        with pytest.raises(httpx.RemoteProtocolError):
-            await r.call()
-    assert (r.ledger.ended, r.ledger.warnings) == ([FREE], [("rate_limited", "the model API is overloaded: [masked]")])
-
-
-OVERLOADED = sse({"type": "error", "error": {"type": "overloaded_error"}})
-
-
-@pytest.mark.parametrize(
-    ("vendor", "stream", "is_free"),
-    [
-        ("anthropic", OVERLOADED, True),
-        ("anthropic", START + OVERLOADED, False),
-        ("openai", failed("rate_limit_exceeded"), True),
-        ("openai", sse({"type": "error", "code": "insufficient_quota"}), True),
-        ("openai", failed("server_error"), False),
-        ("openai", sse({"type": "response.output_text.delta", "delta": "hi"}) + failed("rate_limit_exceeded"), False),
-    ],
-    ids=["overloaded", "begun", "limited", "quota", "fault", "answering"],
-)
-async def test_a_stream_that_only_turns_the_call_away_is_free(vendor, stream, is_free):
-    async with rig(SSE_HEAD + stream, vendor=vendor) as r:
-        assert (await r.call()).content == stream.replace(KEY.encode(), b"[masked]")
-    assert (r.ledger.ended == [FREE]) == is_free
 
 
 @both_vendors
@@ -554,7 +471,7 @@ async def test_a_connection_is_used_again_until_its_server_closes_it(scheme, tmp
 
 
 async def test_a_compressed_reply_is_bounded_too(monkeypatch):
-    monkeypatch.setattr(model, "MAX_REPLY_BYTES", 2_000_000)
+    monkeypatch.setattr(relay, "MAX_REPLY_BYTES", 2_000_000)
     bodies = (gzip.compress(b" " * 3_000_000), b"not gzip")
     async with rig(*(http(200, body, content_encoding="gzip") for body in bodies)) as r:
         assert "in one piece" in (await r.call()).text
@@ -596,7 +513,7 @@ async def test_a_key_in_a_headers_name_is_dropped():
 
 
 async def test_an_event_of_many_lines_is_bounded(monkeypatch):
-    monkeypatch.setattr(model, "MAX_REPLY_BYTES", 1000)
+    monkeypatch.setattr(relay, "MAX_REPLY_BYTES", 1000)
     async with rig(holding(SSE_HEAD + START + b"data: x\n" * 1000)) as r, await r.send() as stream:
         await read_until(stream)
     assert "in one piece" in r.ledger.warnings[0][1]
@@ -617,7 +534,7 @@ async def test_the_blank_line_that_ends_a_reply_waits_for_its_charge():
         async def send(self, item):
             if arrived.is_set():
                 charged_by_then.append(list(r.ledger.ended))
-            elif b"message_stop" in item:
+            elif b"message_delta" in item:
                 arrived.set()
 
     async with rig(reply) as r:
@@ -626,7 +543,7 @@ async def test_the_blank_line_that_ends_a_reply_waits_for_its_charge():
 
 
 async def test_a_request_of_unknown_length_takes_the_room_of_the_largest(monkeypatch):
-    monkeypatch.setattr(model_request, "MAX_HELD_BYTES", model_request.MAX_BODY_BYTES)
+    monkeypatch.setattr(model_body, "MAX_HELD_BYTES", model_body.MAX_TEXT_BYTES)
     head = b"POST /v1/messages HTTP/1.1\r\ntransfer-encoding: chunked\r\nexpect: 100-continue\r\n\r\n"
     async with rig(OK) as r, await anyio.connect_tcp("127.0.0.1", r.port) as first:
         await first.send(head)
@@ -637,11 +554,9 @@ async def test_a_request_of_unknown_length_takes_the_room_of_the_largest(monkeyp
         assert (await r.call()).status_code == 200
 
 
-@pytest.mark.parametrize(
-    ("limits", "believed"), [({"max_tokens": 5}, 5), ({"max_tokens": 5, "max_output_tokens": 9}, None)]
-)
-async def test_a_limit_on_the_output_is_believed_only_if_it_stands_alone(limits, believed):
-    body = json.dumps({"model": "m", **limits}).encode()
+@pytest.mark.parametrize(("vendor", "believed"), [("anthropic", 5), ("openai", 9)])
+async def test_only_the_vendors_own_limit_on_the_output_is_believed(vendor, believed):
+    body = json.dumps({"model": "m", "max_tokens": 5, "max_output_tokens": 9}).encode()
     caller = serving.Caller(Replay([b"POST / HTTP/1.1\r\ncontent-length: %d\r\n\r\n%b" % (len(body), body)]))
-    async with model_request.RequestReader().read(caller, await caller.next_request()) as request:
+    async with model_request.RequestReader(vendor).read(caller, await caller.next_request()) as request:
         assert request.max_output_tokens == believed

@@ -3,7 +3,7 @@
 import json
 import ssl
 import subprocess
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 
 import anyio
@@ -157,17 +157,24 @@ class Ledger:
     warnings: list = field(default_factory=list)
     failures: list = field(default_factory=list)
     open_calls: set = field(default_factory=set)
+    worst_cases: list = field(default_factory=list)
+    turn: anyio.Lock = field(default_factory=anyio.Lock)
+    folder: object = None
 
     async def credentials(self):
         return self.api
 
-    def capped(self):
-        return self.token_cap is not None
+    @asynccontextmanager
+    async def reserve(self, worst_case):
+        """Under a cap, one call at a time."""
+        self.worst_cases.append(worst_case())
+        async with nullcontext() if self.token_cap is None else self.turn:
+            yield
 
-    def admit(self, model, priced):
+    def admit(self, model, priced, from_subagent):
         self.asked.append((model, priced))
         spent = sum(usage.input_tokens + usage.output_tokens for usage, _ in self.ended)
-        return "the budget is spent" if self.capped() and spent >= self.token_cap else None
+        return "the budget is spent" if self.token_cap is not None and spent >= self.token_cap else None
 
     def call_started(self, model, estimate):
         self.started.append(estimate)

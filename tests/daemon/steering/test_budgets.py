@@ -48,13 +48,25 @@ def test_a_dollar_cap_holds_against_fifty_direct_calls(real):
     assert len(real.model.requests) == len(spent)
 
 
+@pytest.mark.parametrize("cap", ["usd", "pool"])
+def test_subagents_run_together_while_the_cap_has_room_for_all(claude, cap):
+    budget, go_on = {"usd": 20} if cap == "usd" else {"pool": {"name": uuid.uuid4().hex, "usd": 20}}, threading.Event()
+    helpers = Reply(calls=[("Agent", {"description": "Help", "prompt": f"Help {n}."}) for n in range(4)])
+    session = claude.create({"work": [helpers]}, budget=budget)
+    claude.model.add(Reply("Helped.", times=4, hold=go_on))
+    session.post("work")
+    eventually(lambda: len(claude.model.requests) == 5)
+    go_on.set()
+    assert session.wait_for("turn.completed")["finishReason"] == "completed"
+
+
 def test_five_sessions_of_two_vendors_race_on_one_pool(rpc, model):
     pool, start = {"name": uuid.uuid4().hex, "usd": 1}, threading.Event()
     model.add(Reply("Dear.", when="direct-call", times=None, output_tokens=2000, hold=start))
     kinds = ["claude-code", "codex", "claude-code", "codex", "claude-code"]
     model.add(*(Reply(shell=flood(kind), when=f"racer-{n}") for n, kind in enumerate(kinds)))
     sessions = [rpc.agent(kind, model, prompt=f"racer-{n}", budget={"pool": pool}) for n, kind in enumerate(kinds)]
-    eventually(lambda: len(model.requests) == 10)
+    eventually(lambda: len(model.requests) >= 10)
     start.set()
 
     spent = [costs(session) for session in sessions]

@@ -11,6 +11,7 @@ def test_each_refusal_of_the_model_api_has_one_reason_after_one_call(real):
     refusals = [
         (Reply(status=401), "auth"),
         (Reply(status=403), "auth"),
+        (Reply(status=402), "rate_limited"),
         (Reply(status=429, headers={"retry-after": "3600"}), "rate_limited"),
     ]
     for reply, reason in refusals:
@@ -22,7 +23,7 @@ def test_each_refusal_of_the_model_api_has_one_reason_after_one_call(real):
     assert len({request.body["model"] for request in requests}) == 1, "it never falls back to another model"
 
 
-@pytest.mark.parametrize("status", [400, 402, 404])
+@pytest.mark.parametrize("status", [400, 404])
 def test_a_lasting_error_fails_the_turn_with_no_back_off_and_no_other_model(real, status):
     script = {"work": [Reply(status=status, message="what-is-wrong", times=None)]}
     events = real.create(script, prompt="work").events()

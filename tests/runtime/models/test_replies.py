@@ -176,7 +176,10 @@ async def test_every_reason_to_stop_in_googles_sdk(canned):
     ("cls", "event", "status"),
     [
         (AnthropicLLM, {"type": "error", "error": {"type": "overloaded_error", "message": "Overloaded"}}, 529),
-        (AnthropicLLM, {"type": "error", "error": {"type": "invalid_request_error"}}, None),
+        (AnthropicLLM, {"type": "error", "error": {"type": "invalid_request_error"}}, 400),
+        (AnthropicLLM, {"type": "error", "error": {"type": "billing_error"}}, 402),
+        (AnthropicLLM, {"type": "error", "error": {"type": "unheard_of"}}, None),
+        (ResponsesLLM, {"type": "error", "error": {"type": "too_many_requests"}}, 429),
         (OpenAILLM, {"error": {"type": "server_error", "message": "Sorry"}}, 500),
         (ResponsesLLM, {"type": "error", "code": "rate_limit_exceeded", "message": "Slow down"}, 429),
         (ResponsesLLM, {"type": "response.failed", "response": {"error": {"code": "server_error"}}}, 500),
@@ -186,7 +189,21 @@ async def test_every_reason_to_stop_in_googles_sdk(canned):
 async def test_an_error_inside_a_stream_counts_as_its_status(canned, streamed, waits, cls, event, status):
     with pytest.raises(LLMError) as caught:
         await cls("m", base_url=canned([event], [event]), max_retries=1).invoke(HELLO, **streamed)
-    assert (caught.value.status, len(canned.requests)) == (status, 2 if status else 1)
+    assert (caught.value.status, len(canned.requests)) == (status, 1 if status in (None, 400, 402) else 2)
+
+
+@pytest.mark.parametrize(
+    ("cls", "name", "route"),
+    [
+        (AnthropicLLM, "anthropic", "/v1/messages"),
+        (ResponsesLLM, "openai", "/v1/responses"),
+        (GeminiLLM, "gemini", "/v1beta/models/m:generateContent"),
+    ],
+)
+async def test_a_base_urls_query_is_sent(model, cls, name, route):
+    api = model.model_api(name)
+    await cls("m", base_url=f"{api['base_url']}?api-version=1", api_key=api["api_key"]).invoke(HELLO)
+    assert model.requests[0].path == f"{route}?api-version=1"
 
 
 OVERLOADED = {"type": "error", "error": {"type": "overloaded_error", "message": "Overloaded"}}
