@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal, Required, TypedDict
 
 from pinfold.contract.events import ToolKind
-from pinfold.contract.settings import Action
+from pinfold.contract.settings import Action, ModelAlias
 
 Duration = float | str
 """Seconds, or text such as `10m`."""
@@ -18,7 +18,10 @@ Size = int | str
 class ModelApiDict(TypedDict, total=False):
     base_url: str | None
     api_key: str | None
+    auth_token: str | None
     oauth_token: str | None
+    headers: Mapping[str, str] | None
+    models: Mapping[ModelAlias, str] | None
 
 
 class WorkspaceDict(TypedDict, total=False):

@@ -141,8 +141,7 @@ async def _run(
 def _own_keys(config: Config) -> Iterator[str]:
     for vendor in MODEL_API_VARIABLES:
         with suppress(PinfoldError):
-            api = config.model_api(vendor)
-            yield from filter(None, (api.api_key, api.oauth_token))
+            yield from config.model_api(vendor).secrets()
 
 
 def _summary(supervisor: Supervisor) -> str:

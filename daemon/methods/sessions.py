@@ -5,7 +5,8 @@ import anyio
 from pinfold.contract import methods, sessions
 from pinfold.contract.errors import InvalidParams
 from pinfold.contract.methods import Empty
-from pinfold.daemon.admission.planning import check_prompt, resolve_model_api
+from pinfold.daemon.admission.model_api import resolve_model_api
+from pinfold.daemon.admission.planning import check_prompt
 from pinfold.daemon.methods.live_sandbox import in_live_sandbox
 from pinfold.daemon.methods.registry import handles
 from pinfold.daemon.sessions.supervisor import Supervisor
@@ -68,7 +69,9 @@ async def delete(supervisor: Supervisor, params: sessions.SessionParams) -> Empt
 async def set_model_api(supervisor: Supervisor, params: sessions.SetModelApiParams) -> Empty:
     live = await supervisor.require_live(params.session_id)
     if not params.model_api.secret:
-        raise InvalidParams("'modelApi' has no key; give 'apiKey' or 'oauthToken'")
+        raise InvalidParams("'modelApi' has no key; give 'apiKey', 'authToken' or 'oauthToken'")
+    if params.model_api.is_subscription and not (params.model_api.base_url or live.record.plan.oauth):
+        raise InvalidParams("this session's address was not given for a subscription's token; give 'baseUrl' beside it")
     offered = params.model_api.model_copy(update={"base_url": params.model_api.base_url or live.record.state.base_url})
     if api := resolve_model_api(supervisor.context.config, live.record.plan.kind, offered):
         live.account.offer(api)

@@ -14,7 +14,8 @@ from pinfold.common.wakeup import Signal
 from pinfold.contract.errors import Conflict, InternalError, Overloaded, PinfoldError, SandboxUnavailable
 from pinfold.contract.sessions import CreateParams, Session
 from pinfold.contract.settings import ModelApi
-from pinfold.daemon.admission.planning import make_plan, resolve_model_api
+from pinfold.daemon.admission.model_api import resolve_model_api
+from pinfold.daemon.admission.planning import make_plan
 from pinfold.daemon.config.settings import Config
 from pinfold.daemon.context import DaemonContext
 from pinfold.daemon.sandboxes.claims import SandboxClaims

@@ -10,13 +10,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, cast
 
-from pinfold.cli.commands.doctor.versions import TESTED, version_of
+from pinfold.cli.commands.doctor.versions import TESTED
 from pinfold.client.private import embedded
 from pinfold.client.sync import SyncClient
 from pinfold.contract.daemon import BackendInfo, DaemonInfo, ProviderInfo
 from pinfold.contract.errors import PinfoldError
 from pinfold.contract.events import Event, SessionEndedEvent, SessionProgressEvent, ToolEndEvent
 from pinfold.contract.settings import MODEL_API_VARIABLES, Vendor
+from pinfold.daemon.admission.binaries import version_of
 from pinfold.testing import Reply, ScriptedModel
 
 # Only a shell that really ran the command prints the proof.

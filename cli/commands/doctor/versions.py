@@ -1,14 +1,12 @@
 """The versions that Pinfold is tested with. docs/versions.md has the same table."""
 
 import re
-import subprocess
 from dataclasses import dataclass
 from typing import Literal
 
 from pinfold.providers.registry import PROVIDERS
 
 _NUMBER = re.compile(r"(?<![\d.])\d+(\.\d+)*")
-_PATIENCE = 20
 
 
 @dataclass(frozen=True)
@@ -41,14 +39,3 @@ TESTED = {
     "systemd": Tested(("252",), 1),
     "nats-server": Tested(("2.9.10", "2.10.27", "2.15.1"), 2),
 }
-
-
-def version_of(program: str, environment: dict[str, str]) -> str | None:
-    """The first number that it prints for `--version`."""
-    try:
-        command = [program, "--version"]
-        ran = subprocess.run(command, env=environment, stdin=subprocess.DEVNULL, capture_output=True, timeout=_PATIENCE)
-    except (OSError, subprocess.TimeoutExpired):
-        return None
-    number = _NUMBER.search(ran.stdout.decode(errors="replace"))
-    return number[0] if number and ran.returncode == 0 else None

@@ -10,7 +10,7 @@ from pinfold.daemon.admission.model_api import choose_model, resolve_model_api
 from pinfold.daemon.config.file import load_config
 from pinfold.testing import Reply
 from support.repos import write_files
-from support.rpc import of_type
+from support.rpc import of_type, refused
 
 GATEWAY = "https://gateway.test"
 TOKEN = "made-up-subscription-token"
@@ -117,6 +117,8 @@ def test_deployments_headers_and_a_query_reach_the_api_and_are_not_stored(make_d
     ]
     daemon.kill()
     daemon.start()
+    with refused("invalid_params", "subscription"):
+        session.call("sessions.setModelApi", modelApi={"oauthToken": TOKEN})
     session.call("sessions.setModelApi", modelApi=api)
     assert session.turn()["finishReason"] == "completed"
     sent = {(request.path, request.headers["x-pass"]) for request in model.requests}
