@@ -83,10 +83,18 @@ def work_of(command: Command) -> Callable[[Namespace], int]:
             from pinfold.cli.commands.sessions import processes
 
             return processes.kill
-        case Command.EXEC:
-            from pinfold.cli.commands.sessions import processes
+        case Command.SHELL:
+            from pinfold.cli.commands.live import shell
 
-            return processes.execute
+            return shell.open_shell
+        case Command.EXEC:
+            from pinfold.cli.commands.live import execute
+
+            return execute.run
+        case Command.ATTACH:
+            from pinfold.cli.commands.live import shell
+
+            return shell.attach
         case Command.FS_LS:
             from pinfold.cli.commands.sessions import files as session_files
 

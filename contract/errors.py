@@ -11,6 +11,7 @@ CURES = {
     "budget.tokens": "{cause}; raise 'budget.tokens'",
     "budget.usd": "{cause}; raise 'budget.usd'",
     "events.list": "{cause}; its agent.turn.started events have them",
+    "fromSessionId": "{cause}; a session that is created from it, with 'fromSessionId', can do that",
     "fs.list": "{cause}; fs.list shows what is there",
     "fs.read": "{cause}; fs.read reads a file",
     "model": '{cause}; say whose it is, as in {{"codex": "MODEL"}}',

@@ -9,6 +9,7 @@ _MESSAGES = {
     "budget.timeoutMs": "{cause}; raise --timeout",
     "budget.usd": "{cause}; raise --budget-usd",
     "events.list": "{cause}; `pinfold show` lists them",
+    "fromSessionId": "{cause}; `pinfold fork` gives a new session that can do that",
     "fs.list": "{cause}; `pinfold fs ls` shows what is there",
     "fs.read": "{cause}; `pinfold fs cat` reads a file",
     "model": "{cause}; say whose it is, as in --model codex=MODEL",

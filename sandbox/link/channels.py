@@ -125,6 +125,8 @@ class Channel(ByteStream):
                 message = str(outcome.get("message"))[:2000].encode(errors="replace").decode()
                 cure = str(outcome.get("cure"))
                 problem = Problem(message, cure) if cure in _GUEST_CURES else message
+                if error_type == "unsupported":  # A guest says so only of a call that is newer than itself.
+                    problem = Problem(message, "fromSessionId")
                 self.end(error_of_type(error_type if error_type in _GUEST_ERRORS else "internal", problem))
         self._changed.notify()
 

@@ -166,8 +166,8 @@ def test_exec(cli, mock_session):
     assert cli.text("exec", "-i", session, "--", "cat", input="é\r\n".encode()) == "é\r\n"
     slow = cli("exec", "--json", "--timeout", "100ms", session, "sleep", "600")
     assert slow.returncode == 124 and json.loads(slow.stdout)["timedOut"]
-    binary = cli("exec", "-i", session, "cat", "--json", input=b"\xff")
-    assert (binary.returncode, binary.stdout) == (2, b"") and "fs put" in binary.stderr
+    binary = cli("exec", "--json", "-i", session, "cat", input=b"\xff")
+    assert binary.returncode == 2 and "without --json" in binary.stderr
 
 
 def test_ps_and_kill(cli, client, mock_session):
@@ -238,7 +238,7 @@ def test_report(cli, client, mock_session):
         (["kill", "3f2a"], "pinfold stop 3f2a"),
         (["ps"], "pinfold ls"),
         (["exec", "3f2a", "-i", "cat"], "flags before it"),
-        (["exec", "-it", "3f2a", "bash"], "no terminal"),
+        (["exec", "--json", "-t", "3f2a", "bash"], "drop one of the two"),
         (["send", "3f2a"], "prompt is empty"),
         (["fork", "3f2a", "--wait"], "no prompt"),
         (["logs", "3f2a", "--tail", "-1"], "whole number"),

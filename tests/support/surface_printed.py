@@ -33,6 +33,7 @@ FIELDS = {
     "ps": "processes.pid",
     "kill": "killed",
     "exec": "exitCode",
+    "exec -d": "processId",
     "fs ls": "entries.path",
     "fs cat": "content encoding size",
     "fs put": "bytesWritten",

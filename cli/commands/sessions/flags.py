@@ -163,22 +163,6 @@ def _add_processes(commands: Subparsers) -> None:
     flag("-9", dest="signal", action="store_const", const="KILL", help="the same as -s KILL")
     flag("--no-tree", action="store_true", help="spare its descendants")
 
-    flag = _command(
-        commands,
-        "exec",
-        Command.EXEC,
-        "run a command in a session's sandbox",
-        "Prints its output once it ends, and exits with its code, or 124 after --timeout.\n"
-        "All that follows SESSION belongs to the command.",
-        "pinfold exec --timeout 5m 3f2a pytest -q",
-        "pinfold exec 3f2a sh -c 'ls | wc -l'",
-        "pinfold exec -i 3f2a python3 - < probe.py",
-    ).add_argument
-    flag("argv", nargs=argparse.REMAINDER, metavar="COMMAND", help="a program and its arguments")
-    flag("-i", "--interactive", action="store_true", help="read stdin to its end, and give it to the command")
-    flag("-t", "--tty", action="store_true", help=argparse.SUPPRESS)  # Accepted only to refuse it with a reason.
-    flag("--timeout", type=values.duration, metavar="DURATION", help="kill it after this long, such as 90s or 10m")
-
 
 def _add_files(commands: Subparsers) -> None:
     listing, reading = "pinfold fs ls -r 3f2a src", "pinfold fs cat 3f2a logo.png > logo.png"

@@ -1,0 +1,85 @@
+"""The flags of the commands that work inside a live sandbox."""
+
+import argparse
+
+from pinfold.cli.commands import Command, Subparsers
+from pinfold.cli.inputs import values
+from pinfold.cli.project.flags import add_folder_flags, add_sandbox_flags
+
+_ID_HELP = "its id, or a unique start of it"
+
+
+def add_parser(commands: Subparsers) -> None:
+    for add in (_add_shell, _add_exec, _add_attach):
+        add(commands)
+
+
+def _command(
+    commands: Subparsers, name: str, command: Command, summary: str, details: str, *examples: str
+) -> argparse.ArgumentParser:
+    description, epilog = f"{summary[0].upper()}{summary[1:]}.\n{details}", "\n  ".join(("examples:", *examples))
+    parser = commands.add_parser(name, help=summary, description=description, epilog=epilog)
+    parser.set_defaults(run=command)
+    return parser
+
+
+def _add_json(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print JSON on stdout, errors too")
+
+
+def _add_shell(commands: Subparsers) -> None:
+    parser = _command(
+        commands,
+        "shell",
+        Command.SHELL,
+        "open a shell in a sandbox",
+        "In a live session, on an ended one's files, or with no SESSION on a copy of this folder.\n"
+        "Ctrl-] d detaches, and the next `pinfold shell SESSION` attaches again.",
+        "pinfold shell",
+        "pinfold shell --allow-host pypi.org --allow-host files.pythonhosted.org",
+        "pinfold shell 3f2a",
+    )
+    parser.add_argument("session", nargs="?", metavar="SESSION", help=_ID_HELP)
+    parser.add_argument("--new", action="store_true", help="start another shell, though one is detached")
+    add_folder_flags(parser)
+    add_sandbox_flags(parser)
+
+
+def _add_exec(commands: Subparsers) -> None:
+    parser = _command(
+        commands,
+        "exec",
+        Command.EXEC,
+        "run a command in a session's sandbox",
+        "Streams its output, and exits with its code, or 124 after --timeout.\n"
+        "All that follows SESSION belongs to the command.",
+        "pinfold exec --timeout 5m 3f2a pytest -q",
+        "pinfold exec -i 3f2a python3 - < probe.py",
+        "pinfold exec -t 3f2a top",
+        "pinfold exec -d -w web 3f2a npm run dev",
+    )
+    _add_json(parser)
+    flag = parser.add_argument
+    flag("session", metavar="SESSION", help=_ID_HELP)
+    flag("argv", nargs=argparse.REMAINDER, metavar="COMMAND", help="a program and its arguments")
+    flag("-i", "--interactive", action="store_true", help="give it this command's stdin")
+    flag("-t", "--tty", action="store_true", help="give it a terminal, and this command's stdin")
+    flag("-d", "--detach", action="store_true", help="print its id for `pinfold attach`, and leave it running")
+    flag("-w", "--workdir", type=values.path, metavar="DIR", help="where it runs (default: the workspace)")
+    flag("-e", "--env", action="append", metavar="NAME[=VALUE]", help="a variable, by default with this shell's value")
+    flag("--timeout", type=values.duration, metavar="DURATION", help="kill it after this long, such as 90s or 10m")
+
+
+def _add_attach(commands: Subparsers) -> None:
+    flag = _command(
+        commands,
+        "attach",
+        Command.ATTACH,
+        "follow a command that runs in the background",
+        "Shows its output so far, follows it, and exits with its code. Ctrl-C leaves it running.\n"
+        "One that has a terminal also gets your keys, and Ctrl-] d detaches.",
+        "pinfold attach 3f2a",
+        "pinfold attach 3f2a 9c01",
+    ).add_argument
+    flag("session", metavar="SESSION", help=_ID_HELP)
+    flag("process", nargs="?", metavar="PROCESS", help=f"{_ID_HELP} (default: the latest)")
