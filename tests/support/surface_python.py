@@ -67,7 +67,8 @@ class _Reader:
         bases = sorted({self._name(base) for base in public} - {"object", "Generic", "Protocol", "ABC"})
         self._surface[subject] = {"bases": bases} if bases else {}
         generics = (base for owner in cls.__mro__ for base in vars(owner).get("__orig_bases__", ()))
-        arguments = (each for base in generics for each in typing.get_args(base) if isinstance(each, type))
+        arguments = (typing.get_origin(each) or each for base in generics for each in typing.get_args(base))
+        arguments = (each for each in arguments if isinstance(each, type))
         if over := [name for each in arguments for name in self._union(each, {}, is_given=True)]:
             self._surface[subject]["over"] = over  # what the type variables of its inherited members stand for
         if typing.is_typeddict(cls):

@@ -71,6 +71,6 @@ def _runner(declared: _Declared, cwd: str) -> runtime.RunnerProtocol:
         return runtime.AgentRunner(vendor(declared.model))
     if (kind := values.full_name(declared.kind)) not in PROVIDERS:
         raise InvalidParams(f"there is no kind {kind!r}: {suggest(kind, [*PROVIDERS, *_VENDORS])}")
-    defaults = {"policy": declared.policy, "workspace": declared.workspace, "options": declared.options}
+    defaults: Any = {"policy": declared.policy, "workspace": declared.workspace, "options": declared.options}
     caps: dict[str, Any] = {"sandbox": declared.sandbox, "budget": declared.budget}
     return runtime.SessionRunner(kind, cwd=cwd, defaults=defaults, **caps)
