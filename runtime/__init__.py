@@ -9,10 +9,12 @@ import typing as _typing
 from pinfold.contract.usage import Usage as Usage
 from pinfold.runtime.agents import *
 from pinfold.runtime.budget import *
+from pinfold.runtime.context import *
 from pinfold.runtime.conversations import *
 from pinfold.runtime.errors import *
 from pinfold.runtime.events import *
 from pinfold.runtime.exporters import *
+from pinfold.runtime.images import *
 from pinfold.runtime.llm import *
 from pinfold.runtime.loop import *
 from pinfold.runtime.models import *

@@ -68,7 +68,13 @@ def remaining_usd() -> float | None:
 
 def require_budget() -> None:
     if remaining_usd() == 0:
-        raise BudgetError("the budget is spent")
+        raise BudgetError(why_spent())
+
+
+def why_spent() -> str:
+    if any(budget.usage.cost_usd is None for budget in _in_force.get()):
+        return "a model call had no known price, so the budget cannot be kept; give the model its `price`"
+    return "the budget is spent"
 
 
 def is_budget(error: BaseException | None) -> bool:

@@ -1,6 +1,11 @@
 """Misuse is a `ConfigError`, raised at construction. A run that could not go on raises a `RunError`."""
 
+from typing import TYPE_CHECKING
+
 from pinfold.contract.errors import PinfoldError
+
+if TYPE_CHECKING:
+    from pinfold.runtime.run import RunResult
 
 __all__ = ["AbortError", "BudgetError", "ConfigError", "DeadlineError", "DelegateFailedError", "LLMError", "RunError"]
 
@@ -11,6 +16,8 @@ class ConfigError(PinfoldError, ValueError):
 
 class RunError(PinfoldError):
     type = "run_failed"
+    partial: "RunResult | None" = None
+    """What the tool loop had done when this ended it: its tool calls, messages and usage."""
 
 
 class LLMError(RunError):

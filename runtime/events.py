@@ -17,6 +17,7 @@ __all__ = [
     "IterationStartEvent",
     "LLMCallEndEvent",
     "LLMCallStartEvent",
+    "MemoryEvent",
     "MessageChunkEvent",
     "MessageCompleteEvent",
     "MessageStartEvent",
@@ -100,6 +101,13 @@ class LLMCallEndEvent(wire.LlmEndEvent, _Counted):
 class ErrorEvent(_WireError):
     stack_trace: str | None = None
     context: dict[str, Any] = Field(default_factory=dict)
+
+
+class MemoryEvent(Event):
+    """`create_runtime` has read or written its memory."""
+
+    type: Literal["memory.load", "memory.save"]
+    message_count: int
 
 
 AgentEvent = (

@@ -12,6 +12,7 @@ from typing_extensions import TypeVar
 
 from pinfold.contract.usage import Usage
 from pinfold.runtime.errors import RunError
+from pinfold.runtime.images import Image
 from pinfold.runtime.llm import Message
 from pinfold.runtime.tools import Tool
 
@@ -51,21 +52,40 @@ class ToolCallRecord:
     _: KW_ONLY
     result: Any = None
     error: str | None = None
+    tool_calls: Sequence["ToolCallRecord"] = ()
+    """Those of the runs that the tool made, as a delegate does."""
 
 
 def result_text(record: ToolCallRecord) -> str:
     """What the model is told: the error, text as it is, and anything else as JSON."""
-    value = record.result if record.error is None else record.error
+    if record.error is not None:
+        return encodable(record.error)
+    parts = _with_images(record.result)
+    return "\n".join(map(_text_of, parts)) if parts else _text_of(record.result)
+
+
+def result_message(record: ToolCallRecord) -> Message:
+    images = tuple(part for part in _with_images(record.result) if isinstance(part, Image))
+    return Message(
+        "tool", result_text(record), images=images, tool_call_id=record.id, is_error=record.error is not None
+    )
+
+
+def _with_images(result: object) -> Sequence[object]:
+    """The parts of a result that is an image, or a list with some. Any other result has none."""
+    parts = result if isinstance(result, list | tuple) else (result,)
+    return parts if Image in map(type, parts) else ()
+
+
+def _text_of(value: object) -> str:
+    if isinstance(value, Image):
+        return "[image]"
     if not isinstance(value, str):
         try:
             return to_json(value, fallback=str).decode()
         except ValueError:  # binary, circular, or not Unicode
             value = repr(value)
     return encodable(value)
-
-
-def result_message(record: ToolCallRecord) -> Message:
-    return Message("tool", result_text(record), tool_call_id=record.id, is_error=record.error is not None)
 
 
 def encodable(text: str) -> str:
@@ -78,6 +98,10 @@ class RunOptions(TypedDict, Generic[OutputT], total=False):
 
     max_iterations: int
     history: Sequence[Message]
+    images: Sequence[Image]
+    """They go with the message."""
+    deps: Any
+    """For the tools that take a `RunContext`."""
     tools: Sequence[Tool]
     """Besides the agent's own, which they replace where names clash."""
     tool_executor: ToolExecutor
@@ -88,7 +112,7 @@ class RunOptions(TypedDict, Generic[OutputT], total=False):
     signal: anyio.Event
     """Setting it raises `AbortError`. Cancelling the task works too."""
     trace_id: str
-    from_session_id: str
+    from_session_id: str | None
     """Start from the files that this session left. A runner that has no files ignores it."""
 
 
@@ -97,7 +121,7 @@ class RunResult(Generic[OutputT]):
     response: str
     _: KW_ONLY
     finish_reason: str = "stop"
-    """Only `stop` is success. Else `max_iterations`, `max_tokens`, `refusal`, `invalid_output` or a session's."""
+    """Only `stop` is success."""
     error: str | None = None
     output: OutputT | None = None
     """What met `output_schema`. None if the run has not succeeded."""

@@ -5,6 +5,7 @@ import inspect
 import json
 from collections.abc import Callable, Iterable
 from itertools import islice
+from types import SimpleNamespace
 from typing import Any, cast, get_origin, get_type_hints
 
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
@@ -25,21 +26,29 @@ class _Untitled(GenerateJsonSchema):
         return False
 
 
-def signature_schema(function: Callable[..., Any]) -> tuple[dict[str, Any], Parser]:
-    """The parser gives the keywords to call it with."""
-    signature = inspect.signature(function)
+def open_parameters(function: Callable[..., Any], *, is_method: bool = False) -> list[inspect.Parameter]:
+    """Those that a call has yet to give, each as a keyword, with its annotation resolved."""
+    listed = list(inspect.signature(function).parameters.values())[is_method:]
     annotated, bound = (function.func, function.keywords) if isinstance(function, functools.partial) else (function, {})
     if not inspect.isroutine(annotated):
         annotated = annotated.__init__ if isinstance(annotated, type) else type(annotated).__call__  # type: ignore[misc]
-    hints = get_type_hints(annotated, include_extras=True)
+    # Only theirs: a method's other annotations may name its class, which does not exist yet.
+    written = {each.name: each.annotation for each in listed if each.annotation is not each.empty}
+    scope = getattr(inspect.unwrap(annotated), "__globals__", {})
+    hints = get_type_hints(SimpleNamespace(__annotations__=written), scope, include_extras=True)
     parameters = []
-    for name, parameter in signature.parameters.items():
-        if name in bound:  # settled by whoever made the partial, and not the model's to change
+    for parameter in listed:
+        if (name := parameter.name) in bound:  # settled by whoever made the partial, and not the model's to change
             continue
         if parameter.kind in (parameter.POSITIONAL_ONLY, parameter.VAR_POSITIONAL):
             raise TypeError(f"a model names every argument, so '{name}' cannot be positional only")
         kind = parameter.kind if parameter.kind is parameter.VAR_KEYWORD else parameter.KEYWORD_ONLY
         parameters.append(parameter.replace(kind=kind, annotation=hints.get(name, Any)))
+    return parameters
+
+
+def signature_schema(parameters: list[inspect.Parameter]) -> tuple[dict[str, Any], Parser]:
+    """The parser gives the keywords to call the function with."""
 
     def keywords(**given: Any) -> dict[str, Any]:
         return given

@@ -1,9 +1,11 @@
 """One conversation in a store, as the messages that a model takes."""
 
+import base64
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
+from typing import Any
 
 from pydantic_core import to_jsonable_python
 
@@ -16,8 +18,11 @@ from pinfold.runtime.conversations.store import (
     now,
 )
 from pinfold.runtime.errors import ConfigError
+from pinfold.runtime.images import Image
 from pinfold.runtime.llm import Message, ToolCall
 from pinfold.runtime.run import ToolCallRecord, result_message
+
+_PARTS = {"request": ("text", "image", "tool_result"), "response": ("text", "tool_call", "vendor_data")}
 
 
 class Conversation:
@@ -89,10 +94,17 @@ def convert_history(history: Iterable[CanonicalMessage | Message]) -> list[Messa
     """Fit to be a run's `history`."""
     messages = []
     for each in history:
-        if not isinstance(each, Message) and getattr(each, "kind", None) not in ("request", "response"):
+        if isinstance(each, Message):
+            messages.append(each)
+            continue
+        if getattr(each, "kind", None) not in _PARTS:
             raise ConfigError(f"expected a CanonicalMessage of the kind 'request' or 'response', not {each!r:.80}")
+        for part in each.parts:
+            if part.type not in _PARTS[each.kind]:
+                known = ", ".join(_PARTS[each.kind])
+                raise ConfigError(f"a model cannot be given a {each.kind}'s part {part.type!r}, only {known}")
         try:
-            messages += [each] if isinstance(each, Message) else _messages_of(each)
+            messages += _messages_of(each)
         except KeyError as error:
             raise ConfigError(f"a tool's part in the message {each!r:.80} lacks {error} in its metadata") from None
     return messages
@@ -108,10 +120,12 @@ def _moment(timestamp: object) -> datetime:
 
 
 def _stored(message: Message) -> CanonicalMessage:
+    of_call: dict[str, Any] = {"id": message.tool_call_id} if message.role == "tool" else {}
+    images = [CanonicalMessagePart("image", image.base64, metadata=of_call) for image in message.images]
     if message.role == "tool":
-        about = {"id": message.tool_call_id, "is_error": message.is_error}
-        return CanonicalMessage("request", [CanonicalMessagePart("tool_result", message.content, metadata=about)])
-    parts = [CanonicalMessagePart("text", message.content)]
+        result = CanonicalMessagePart("tool_result", message.content, metadata=of_call | {"is_error": message.is_error})
+        return CanonicalMessage("request", [result, *images])
+    parts = [CanonicalMessagePart("text", message.content), *images]
     for call in message.tool_calls:
         about = {"id": call.id, "name": call.name, "input": to_jsonable_python(call.input, fallback=str)}
         parts.append(CanonicalMessagePart("tool_call", metadata=about))
@@ -124,6 +138,11 @@ def _messages_of(stored: CanonicalMessage) -> list[Message]:
     def parts(kind: str) -> list[CanonicalMessagePart]:
         return [part for part in stored.parts if part.type == kind]
 
+    def images(call_id: str | None) -> list[Image]:
+        return [
+            Image(base64.b64decode(part.content or "")) for part in parts("image") if part.metadata.get("id") == call_id
+        ]
+
     texts = [part.content or "" for part in parts("text")]
     if stored.kind == "response":
         calls = [
@@ -133,8 +152,13 @@ def _messages_of(stored: CanonicalMessage) -> list[Message]:
         return [Message("assistant", "\n".join(texts), tool_calls=calls, vendor_data=vendor_data)]
     results = [
         Message(
-            "tool", part.content or "", tool_call_id=part.metadata["id"], is_error=bool(part.metadata.get("is_error"))
+            "tool",
+            part.content or "",
+            images=images(part.metadata["id"]),
+            tool_call_id=part.metadata["id"] or part.id,  # a store of the first release may hold a result with no id
+            is_error=bool(part.metadata.get("is_error")),
         )
         for part in parts("tool_result")
     ]
-    return [*results, Message("user", "\n".join(texts))] if texts else results
+    said = Message("user", "\n".join(texts), images=images(None))
+    return [*results, said] if texts or said.images else results

@@ -33,7 +33,7 @@ class StoredConversation:
 @dataclass(frozen=True)
 class CanonicalMessagePart:
     type: str
-    """Ours are `text`, `tool_call`, `tool_result` and `vendor_data`."""
+    """Ours are `text`, `image` (in base64), `tool_call`, `tool_result` and `vendor_data`."""
     content: str | None = None
     _: KW_ONLY
     metadata: dict[str, Any] = field(default_factory=dict)

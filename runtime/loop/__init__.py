@@ -1,7 +1,7 @@
 """The tool loop, its events and its gates."""
 
 from pinfold.runtime.loop.bus import AgentEventBus, EventBus, EventProfile, subscribe_profile
-from pinfold.runtime.loop.front import Delegate, Memory, Runtime, create_runtime
+from pinfold.runtime.loop.front import Delegate, Memory, Runtime, TaskOptions, create_runtime
 from pinfold.runtime.loop.gates import (
     AuditGate,
     Gate,
@@ -38,6 +38,7 @@ __all__ = [
     "SafetyGate",
     "Skill",
     "StaticRetriever",
+    "TaskOptions",
     "compose_skills",
     "create_runtime",
     "planner",

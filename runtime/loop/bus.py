@@ -1,12 +1,12 @@
 """Delivers events to their subscribers, and tool calls to the gates."""
 
+import difflib
 import logging
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Any
+from typing import Any, get_args
 
-from pinfold.contract.events import EVENT_CLASSES
 from pinfold.contract.model import suggest
 from pinfold.runtime.checks import require_function
 from pinfold.runtime.errors import ConfigError
@@ -19,7 +19,7 @@ Handler = Callable[[Any], object]
 Unsubscribe = Callable[[], None]
 
 _log = logging.getLogger("pinfold.runtime")
-_KNOWN_TYPES = {*EVENT_CLASSES, *AGENT_EVENTS}
+_A_TYPO_APART = 0.9
 
 
 class EventProfile(StrEnum):
@@ -164,6 +164,15 @@ def _checked_type(name: object) -> str:
         raise ConfigError(f"an event's type is text, such as 'agent.tool.end', not {name!r}")
     if "*" in name and name != "*":
         raise ConfigError(f"{name!r} is not a type, and `*` works only alone; give a list of types or a profile")
-    if name.startswith("agent.") and name not in _KNOWN_TYPES:
-        raise ConfigError(f"no event has the type {name!r}; {suggest(name, _KNOWN_TYPES)}")
+    if name == "*" or name in (known := _types_under(Event)):
+        return name
+    # Any other name may be that of a program's own event, unless it is all but one of ours.
+    dotted = name.replace(":", ".")
+    shortened = [each for each in known if each.partition(".")[2] == dotted and "." in dotted]
+    if name.startswith("agent.") or shortened or difflib.get_close_matches(dotted, known, cutoff=_A_TYPO_APART):
+        raise ConfigError(f"no event has the type {name!r}; {suggest(name, shortened or known)}")
     return name
+
+
+def _types_under(cls: type[Event]) -> set[str]:
+    return set(get_args(cls.model_fields["type"].annotation)).union(*map(_types_under, cls.__subclasses__()))

@@ -3,17 +3,19 @@
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
-from typing import Any, Protocol, TypeVar
+from typing import Any, Generic, Literal, Protocol, TypedDict, TypeVar, Unpack
 
 import anyio
 
 from pinfold.contract.model import suggest
 from pinfold.contract.usage import Usage
 from pinfold.runtime.agents import Agent
-from pinfold.runtime.checks import require_count, require_function, require_temperature
+from pinfold.runtime.checks import require_count, require_function, require_known, require_temperature
 from pinfold.runtime.errors import ConfigError, RunError
-from pinfold.runtime.events import Event
+from pinfold.runtime.events import MemoryEvent
+from pinfold.runtime.images import Image
 from pinfold.runtime.llm import LLM, Message
+from pinfold.runtime.loop.blocking import blocking
 from pinfold.runtime.loop.bus import EventBus, Handler
 from pinfold.runtime.loop.calling import unblocked, until_signal
 from pinfold.runtime.loop.model import Model
@@ -21,9 +23,9 @@ from pinfold.runtime.loop.reporter import bus_or_new
 from pinfold.runtime.loop.retrieval import Retriever, as_prompt, checked
 from pinfold.runtime.loop.runner import MAX_ITERATIONS, Run
 from pinfold.runtime.loop.skills import Skill, activate
-from pinfold.runtime.loop.toolbox import Confirm
+from pinfold.runtime.loop.toolbox import Confirm, require_deps
 from pinfold.runtime.loop.trace import trace
-from pinfold.runtime.run import RunOptions, RunResult
+from pinfold.runtime.run import OutputSchema, OutputT, RunOptions, RunResult
 from pinfold.runtime.tools import Tool, by_name, tool
 
 T = TypeVar("T")
@@ -51,7 +53,7 @@ class Delegate:
     def __post_init__(self) -> None:
         if not isinstance(self.skill, Skill):
             raise ConfigError(f"a delegate needs a Skill, not {self.skill!r}")
-        by_name(self.tools)
+        by_name(self.tools, owner=f"the delegate {self.skill.name}")
         require_count(self.max_steps, "max_steps")
         if self.adapter is not None:
             Model(self.adapter)
@@ -60,11 +62,26 @@ class Delegate:
 Delegates = Mapping[str, Delegate | Skill]
 
 
+class TaskOptions(TypedDict, Generic[OutputT], total=False):
+    """The keywords of a runtime's `run`. Tools and delegates add to the runtime's, and the rest replace."""
+
+    skill: Skill | None
+    tools: Sequence[Tool]
+    system_prompt: str | None
+    max_steps: int | None
+    delegates: Delegates | None
+    output_schema: OutputSchema[OutputT] | None
+    images: Sequence[Image]
+    deps: Any
+    signal: anyio.Event | None
+
+
 @dataclass
 class _Task:
     """What a run shares with all its delegates."""
 
     delegates: dict[str, Delegate]
+    deps: Any = None
     usage: Usage = field(default_factory=Usage)
 
 
@@ -84,6 +101,7 @@ class Runtime:
         confirm: Confirm | None = None,
         observers: Sequence[Handler] = (),
         bus: EventBus | None = None,
+        deps: Any = None,
     ) -> None:
         """`observers` get this runtime's events, its delegates' too. A `bus` brings gates, and may be shared."""
         require_count(max_steps, "max_steps")
@@ -102,7 +120,7 @@ class Runtime:
         self.bus = bus_or_new(bus)
         self._model, self._system_prompt, self._temperature = Model(adapter), system_prompt, temperature
         self._max_steps, self._max_depth = max_steps, max_delegation_depth
-        self._memory, self._retriever, self._confirm = memory, retriever, confirm
+        self._memory, self._retriever, self._confirm, self._deps = memory, retriever, confirm, deps
         self._tools = by_name(tools, owner="the runtime")
         self._delegates = self._with_delegates({}, delegates)
         self._observers = EventBus()
@@ -110,43 +128,40 @@ class Runtime:
         for observer in observers:
             self._observers.subscribe("*", observer)
 
-    async def run(
-        self,
-        task: str,
-        *,
-        skill: Skill | None = None,
-        tools: Sequence[Tool] = (),
-        system_prompt: str | None = None,
-        max_steps: int | None = None,
-        delegates: Delegates | None = None,
-        output_schema: Any = None,
-        signal: anyio.Event | None = None,
-    ) -> RunResult:
+    async def run(self, task: str, **options: Unpack[TaskOptions[OutputT]]) -> RunResult[OutputT]:
         """A skill's prompt replaces the system prompt. The result's usage includes the delegates'."""
         if not isinstance(task, str):
             raise ConfigError(f"the task must be text, not {type(task).__name__}")
-        if not isinstance(skill, Skill | None):
+        require_known(options, TaskOptions.__annotations__, "a run")
+        given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
+        skill = given.get("skill", Skill("runtime", "", given.get("system_prompt", self._system_prompt)))
+        if not isinstance(skill, Skill):
             raise ConfigError(f"skill must be a Skill, not {skill!r}; join several with compose_skills")
-        began, shared = time.perf_counter(), _Task(self._with_delegates(self._delegates, delegates))
-        chosen = skill or Skill("runtime", "", self._system_prompt if system_prompt is None else system_prompt)
-        offered = _named(self._tools | by_name(tools), chosen.tools, chosen, "tool")
+        began = time.perf_counter()
+        shared = _Task(self._with_delegates(self._delegates, given.get("delegates")), given.get("deps", self._deps))
+        for delegate in shared.delegates.values():
+            require_deps(self._tools_of(delegate).values(), shared.deps)
+        offered = _named(self._tools | by_name(given.get("tools", ()), owner="the run"), skill.tools, skill, "tool")
 
-        async def prepare() -> tuple[Agent, Sequence[Message]]:
+        async def prepare() -> Run:
             history = await self._load(trace_id)
             found = await unblocked(self._retriever.retrieve, task, history) if self._retriever else ()
-            return await self._agent(chosen.name, chosen, offered, shared, 0, as_prompt(checked(found))), history
+            agent = await self._agent(skill.name, skill, offered, shared, 0, as_prompt(checked(found)))
+            passed: Any = {name: given[name] for name in given.keys() & {"output_schema", "images", "signal"}}
+            passed |= {"history": history, "max_iterations": given.get("max_steps", self._max_steps)}
+            return self._prepare(self._model, agent, task, passed, shared)
 
         with trace() as trace_id:
-            agent, history = await until_signal(signal, prepare)
-            steps = self._max_steps if max_steps is None else max_steps
-            options = RunOptions(history=history, max_iterations=steps, output_schema=output_schema)
-            if signal is not None:
-                options["signal"] = signal
-            result = await self._execute(self._model, agent, task, options, shared)
-            if self._memory is not None and result.succeeded:
-                await self._memory.save(result.messages)
-                await self._announce("memory.save", trace_id, result.messages)
+            run = await until_signal(given.get("signal"), prepare)
+            try:
+                result = await self._execute(run, shared)
+            finally:
+                await self._remember(run.result(), trace_id)
         return replace(result, usage=shared.usage, duration=time.perf_counter() - began)
+
+    def run_sync(self, task: str, **options: Unpack[TaskOptions[OutputT]]) -> RunResult[OutputT]:
+        """`run` without `await`."""
+        return blocking(lambda: self.run(task, **options))
 
     async def _load(self, trace_id: str) -> Sequence[Message]:
         if self._memory is None:
@@ -155,8 +170,17 @@ class Runtime:
         await self._announce("memory.load", trace_id, history)
         return history
 
-    async def _announce(self, event_type: str, trace_id: str, messages: Sequence[Message]) -> None:
-        event = Event.model_validate({"type": event_type, "trace_id": trace_id, "message_count": len(messages)})
+    async def _remember(self, result: RunResult, trace_id: str) -> None:
+        """Also a failed run whose tools have acted, or the next run would not know, and might act again."""
+        if self._memory is not None and (result.succeeded or result.tool_calls):
+            with anyio.CancelScope(shield=True):
+                await self._memory.save(result.messages)
+            await self._announce("memory.save", trace_id, result.messages)
+
+    async def _announce(
+        self, event_type: Literal["memory.load", "memory.save"], trace_id: str, messages: Sequence[Message]
+    ) -> None:
+        event = MemoryEvent(type=event_type, trace_id=trace_id, message_count=len(messages))
         await self.bus.publish(event)
         await self._observers.publish(event)
 
@@ -168,30 +192,39 @@ class Runtime:
         return Agent(
             name,
             "\n\n".join(filter(None, [documents, skill._prompt()])),
-            tools=list(by_name([*tools.values(), *await activate(skill), *delegating]).values()),
+            tools=[*by_name([*tools.values(), *await activate(skill)]).values(), *delegating],
             temperature=self._temperature if skill.temperature is None else skill.temperature,
         )
 
-    async def _execute(self, model: Model, agent: Agent, task: str, options: RunOptions, shared: _Task) -> RunResult:
+    def _prepare(self, model: Model, agent: Agent, task: str, options: RunOptions, shared: _Task) -> Run:
         if self._confirm is not None:
             options["confirm"] = self._confirm
-        run = Run(model, self.bus, agent, task, options)
+        return Run(model, self.bus, agent, task, {**options, "deps": shared.deps})
+
+    async def _execute(self, run: Run, shared: _Task) -> RunResult:
         try:
             return await run.execute(self._listener)
         finally:
-            shared.usage += run.usage
+            shared.usage += run.result().usage
 
     def _as_tool(self, name: str, delegate: Delegate, shared: _Task, depth: int) -> Tool:
         async def hand_over(task: str) -> str:
             agent = await self._agent(name, delegate.skill, self._tools_of(delegate), shared, depth)
             model = self._model if delegate.adapter is None else Model(delegate.adapter)
-            result = await self._execute(model, agent, task, {"max_iterations": delegate.max_steps}, shared)
+            run = self._prepare(model, agent, task, {"max_iterations": delegate.max_steps}, shared)
+            result = await self._execute(run, shared)
             if not result.succeeded:
                 raise RunError(f"{name} did not finish: {result.error}")
             return result.response
 
         description = f"{delegate.skill.description} Give {name} a task with all that it must know; get its answer."
-        return tool(hand_over, name=f"delegate_{name}", description=description.strip(), kind="delegate")
+        read_only = all(map(self._only_reads, _reachable(delegate, shared.delegates)))
+        return tool(
+            hand_over, name=f"delegate_{name}", description=description.strip(), kind="delegate", read_only=read_only
+        )
+
+    def _only_reads(self, delegate: Delegate) -> bool:
+        return not delegate.skill.on_activate and all(each._only_reads for each in self._tools_of(delegate).values())
 
     def _tools_of(self, delegate: Delegate) -> dict[str, Tool]:
         own = by_name(delegate.tools)
@@ -205,11 +238,19 @@ class Runtime:
         for name, delegate in new.items():  # their faults show now, not when the model first calls one
             self._as_tool(name, delegate, _Task(delegates), 1)
             self._tools_of(delegate)
-            _named(delegates, delegate.skill.delegates, delegate.skill, "delegate")
         return delegates
 
 
 create_runtime = Runtime
+
+
+def _reachable(first: Delegate, delegates: Mapping[str, Delegate]) -> list[Delegate]:
+    """It, and all that it may hand work on to."""
+    found = [first]
+    for each in found:
+        named = _named(delegates, each.skill.delegates, each.skill, "delegate")
+        found += [other for other in named.values() if other not in found]
+    return found
 
 
 def _named(known: Mapping[str, T], names: Sequence[str] | None, skill: Skill, what: str) -> dict[str, T]:

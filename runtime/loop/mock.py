@@ -12,7 +12,7 @@ import anyio
 
 from pinfold.contract.usage import Usage
 from pinfold.runtime import events
-from pinfold.runtime.budget import charge, remaining_usd
+from pinfold.runtime.budget import charge, remaining_usd, why_spent
 from pinfold.runtime.checks import require_count
 from pinfold.runtime.errors import ConfigError, RunError
 from pinfold.runtime.llm import Message, ToolCall
@@ -20,7 +20,7 @@ from pinfold.runtime.loop.blocking import Runner
 from pinfold.runtime.loop.bus import EventBus
 from pinfold.runtime.loop.calling import describe, until_signal
 from pinfold.runtime.loop.model import json_in
-from pinfold.runtime.loop.options import check_run
+from pinfold.runtime.loop.options import check_run, opening_messages
 from pinfold.runtime.loop.reporter import Reporter, bus_or_new
 from pinfold.runtime.loop.stream import Listener, RunStream
 from pinfold.runtime.loop.turn import rejected
@@ -86,12 +86,12 @@ class MockRunner(Runner):
         return self
 
     async def run(self, agent: AgentLike, message: str, **options: Unpack[RunOptions[OutputT]]) -> RunResult[OutputT]:
-        check_run(agent, message, options)
+        check_run(agent, message, options, takes_images=True)
         return await self._run(agent, message, options)
 
     def stream(self, agent: AgentLike, message: str, **options: Unpack[RunOptions[OutputT]]) -> RunStream[OutputT]:
         """A response's `error` is the stream's last event, and is not raised."""
-        check_run(agent, message, options)
+        check_run(agent, message, options, takes_images=True)
 
         async def run(listener: Listener) -> RunResult:
             simulated = self._response_to(message).error
@@ -131,9 +131,9 @@ class MockRunner(Runner):
 
     async def _answer(self, agent: AgentLike, message: str, options: RunOptions, reporter: Reporter) -> RunResult:
         parse = None if options.get("output_schema") is None else output_schema(options["output_schema"])[1]
-        messages = [*(options.get("history") or ()), Message("user", message)]
+        messages = opening_messages(message, options)
         if remaining_usd() == 0:
-            return RunResult("", finish_reason="budget", error="the budget is spent", messages=messages)
+            return RunResult("", finish_reason="budget", error=why_spent(), messages=messages)
         self.call_history.append(MockCall(message, agent.name, agent.model, datetime.now(UTC)))
         response = self._response_to(message)
         await anyio.sleep(response.delay)

@@ -4,15 +4,16 @@ import inspect
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, get_args
 
 from pydantic_core import from_json
 
 from pinfold.runtime.errors import ConfigError, LLMError
-from pinfold.runtime.llm import LLM, LLMResponse, Message
+from pinfold.runtime.llm import LLM, LLMResponse, Message, StopReason, ToolCall
 from pinfold.runtime.schemas import asking_for
 
 _KEYWORDS = frozenset({"tools", "system", "model", "temperature", "output_schema", "on_delta"})
+_STOP_REASONS = get_args(StopReason)
 _FENCED = re.compile(r"^```\w*[ \t]*\r?\n(.*?)^```", re.DOTALL | re.MULTILINE)
 
 
@@ -47,7 +48,21 @@ class Model:
         response = await self._llm.invoke(sent, **{name: keywords[name] for name in keywords.keys() & self._takes})
         if not isinstance(response, LLMResponse):
             raise LLMError(f"{type(self._llm).__name__}.invoke must return an LLMResponse, not {response!r:.80}")
+        usage = response.usage
+        if "cost_usd" not in usage.model_fields_set and (usage.input_tokens or usage.output_tokens):
+            return replace(response, usage=usage.model_copy(update={"cost_usd": None}))  # unknown, and not free
         return response
+
+
+def check_reply(reply: LLMResponse) -> None:
+    """Refuses what would otherwise pass for a finished answer, or for a call that can be answered."""
+    if reply.stop_reason not in _STOP_REASONS:
+        raise LLMError(f"the reply's stop_reason is {reply.stop_reason!r}, not one of {', '.join(_STOP_REASONS)}")
+    if reply.stop_reason == "tool_use" and not reply.tool_calls:
+        raise LLMError("the reply stopped to use a tool, but has no tool call")
+    for call in reply.tool_calls:
+        if not isinstance(call, ToolCall) or not call.id:
+            raise LLMError(f"each of a reply's tool_calls must be a ToolCall with an id, not {call!r:.80}")
 
 
 def json_in(text: str) -> Any:

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 
 from pinfold.runtime.checks import require_count, require_function, require_known, require_signal
 from pinfold.runtime.errors import ConfigError
+from pinfold.runtime.llm import Message
 from pinfold.runtime.run import AgentLike, RunOptions
 
 
-def check_run(agent: AgentLike, message: str, options: RunOptions) -> None:
+def check_run(agent: AgentLike, message: str, options: RunOptions, *, takes_images: bool = False) -> None:
     if not callable(getattr(agent, "system_prompt", None)):
         raise ConfigError(f"a run takes an agent first, such as Agent('helper'), not {agent!r:.80}")
     if not isinstance(message, str):
@@ -24,3 +25,12 @@ def check_run(agent: AgentLike, message: str, options: RunOptions) -> None:
     history = options.get("history") or ()
     if isinstance(history, str) or not isinstance(history, Sequence):
         raise ConfigError("history must be a list of Message, such as an earlier result's `messages`")
+    for each in history:
+        if not isinstance(each, Message):
+            raise ConfigError(f"history holds {each!r:.80}, not a Message; convert_history takes stored ones")
+    if not takes_images and (options.get("images") or any(each.images for each in history)):
+        raise ConfigError("a coding agent takes no images in messages; put the file in its folder, and name it")
+
+
+def opening_messages(message: str, options: RunOptions) -> list[Message]:
+    return [*(options.get("history") or ()), Message("user", message, images=options.get("images") or ())]

@@ -27,8 +27,8 @@ class Reporter:
     def __init__(self, bus: EventBus, listener: Listener | None, trace_id: str | None) -> None:
         self._bus = bus
         self._listener = listener
-        self._run_id = new_id()
-        self.trace_id, parent_id = place_of(self._run_id, trace_id)
+        self.run_id = new_id()
+        self.trace_id, parent_id = place_of(self.run_id, trace_id)
         self.root = Span(new_id(), parent_id)
 
     @property
@@ -73,9 +73,7 @@ class Reporter:
         return decision
 
     def _make(self, cls: type[Any], span: Span, fields: dict[str, Any]) -> Any:
-        return cls(
-            trace_id=self.trace_id, run_id=self._run_id, span_id=span.id, parent_span_id=span.parent_id, **fields
-        )
+        return cls(trace_id=self.trace_id, run_id=self.run_id, span_id=span.id, parent_span_id=span.parent_id, **fields)
 
 
 def bus_or_new(bus: EventBus | None) -> EventBus:

@@ -9,20 +9,19 @@ import anyio.lowlevel
 from pinfold.contract.usage import Usage
 from pinfold.runtime import events
 from pinfold.runtime.budget import Meter, metered, require_budget
-from pinfold.runtime.errors import BudgetError, ConfigError
+from pinfold.runtime.errors import BudgetError, ConfigError, RunError
 from pinfold.runtime.llm import LLM, LLMResponse, Message
 from pinfold.runtime.loop.blocking import Runner
 from pinfold.runtime.loop.bus import EventBus
-from pinfold.runtime.loop.calling import until_signal
-from pinfold.runtime.loop.model import Model, json_in
-from pinfold.runtime.loop.options import check_run
+from pinfold.runtime.loop.calling import describe, until_signal
+from pinfold.runtime.loop.model import Model, check_reply, json_in
+from pinfold.runtime.loop.options import check_run, opening_messages
 from pinfold.runtime.loop.reporter import Reporter, Span, bus_or_new
 from pinfold.runtime.loop.stream import Listener, RunStream
-from pinfold.runtime.loop.toolbox import Toolbox
-from pinfold.runtime.loop.turn import run_tools
+from pinfold.runtime.loop.toolbox import Toolbox, report_to_caller
+from pinfold.runtime.loop.turn import Turn
 from pinfold.runtime.run import AgentLike, OutputT, RunOptions, RunResult, ToolCallRecord, result_message
 from pinfold.runtime.schemas import Parser, output_schema
-from pinfold.runtime.tools import by_name
 
 MAX_ITERATIONS = 10
 _CUT_SHORT = {"max_tokens": "the reply was cut off at the model's limit of tokens", "refusal": "the model refused"}
@@ -31,31 +30,28 @@ _CUT_SHORT = {"max_tokens": "the reply was cut off at the model's limit of token
 class AgentRunner(Runner):
     """Calls the model, runs the tools that it asks for, and repeats until it answers. One serves many runs at once."""
 
-    def __init__(self, llm: LLM, bus: EventBus | None = None) -> None:
-        self._model = Model(llm)
+    def __init__(self, llm: LLM, bus: EventBus | None = None, *, deps: Any = None) -> None:
+        """`deps` are for the runs that name none, such as a workflow's or a team's."""
+        self._model, self._deps = Model(llm), deps
         self.bus = bus_or_new(bus)
 
     async def run(self, agent: AgentLike, message: str, **options: Unpack[RunOptions[OutputT]]) -> RunResult[OutputT]:
-        return await Run(self._model, self.bus, agent, message, options).execute()
+        return await Run(self._model, self.bus, agent, message, {"deps": self._deps, **options}).execute()
 
     def stream(self, agent: AgentLike, message: str, **options: Unpack[RunOptions[OutputT]]) -> RunStream[OutputT]:
         """The events of this run alone. The bus gets them too."""
-        return RunStream(Run(self._model, self.bus, agent, message, options).execute)
+        return RunStream(Run(self._model, self.bus, agent, message, {"deps": self._deps, **options}).execute)
 
 
 class Run:
     def __init__(self, model: Model, bus: EventBus, agent: AgentLike, message: str, options: RunOptions) -> None:
-        check_run(agent, message, options)
+        check_run(agent, message, options, takes_images=True)
         self._model, self._bus, self._agent, self._options = model, bus, agent, options
         self._limit = options.get("max_iterations", MAX_ITERATIONS)
-        self._messages = [*(options.get("history") or ()), Message("user", message)]
-        for each in self._messages:
-            if not isinstance(each, Message):
-                raise ConfigError(f"history holds {each!r:.80}, not a Message; convert_history takes stored ones")
-        tools = by_name(agent.tools) | by_name(options.get("tools") or ())
-        self._box = Toolbox(tools.values(), options.get("tool_executor"), options.get("confirm"))
+        self._messages = opening_messages(message, options)
+        self._box = Toolbox.for_run(agent, options)
         keywords: dict[str, Any] = {
-            "tools": list(tools.values()),
+            "tools": list(self._box.tools.values()),
             "system": agent.system_prompt() or None,
             "model": agent.model,
             "temperature": getattr(agent, "temperature", None),
@@ -66,15 +62,16 @@ class Run:
         self._keywords = {name: value for name, value in keywords.items() if value is not None}
         self._model_name = model.name(self._keywords)
         self._records: list[ToolCallRecord] = []
-        self.usage = Usage()
+        self._usage = Usage()
         self._iterations = self._chunks = 0
         self._response = ""
         self._output: Any = None
         self._ending: tuple[str, str | None] = ("stop", None)  # the finish reason and the error, were it to end now
 
     async def execute(self, listener: Listener | None = None) -> RunResult:
-        began = time.perf_counter()
+        self._began = time.perf_counter()
         self._reporter = reporter = Reporter(self._bus, listener, self._options.get("trace_id"))
+        self._box.join(reporter.run_id, reporter.trace_id)
         config = {"model": self._model_name, "tools": list(self._box.tools), "max_iterations": self._limit}
         try:
             await reporter.emit(
@@ -82,28 +79,39 @@ class Run:
             )
             await until_signal(self._options.get("signal"), self._loop)
         except BaseException as error:
+            self._ending = ("error", describe(error))
+            if isinstance(error, RunError):
+                error.partial = self.result()
             await reporter.fail(error)
             raise
-        reason, problem = self._ending
+        finally:
+            report_to_caller(self._records)
+        if self._box.dispose_errors and self._ending[0] == "stop":
+            self._ending = ("error", "; ".join(self._box.dispose_errors))
         await reporter.emit(
             events.MessageCompleteEvent,
             reporter.root,
             agent_name=self._agent.name,
             response=self._response,
-            usage=self.usage,
+            usage=self._usage,
             model=self._model_name,
-            finish_reason=reason,
+            finish_reason=self._ending[0],
         )
+        return self.result()
+
+    def result(self) -> RunResult:
+        """Also of a run that has raised."""
+        reason, problem = self._ending
         return RunResult(
             self._response,
             finish_reason=reason,
             error=problem,
-            output=self._output,
-            usage=self.usage,
+            output=self._output if reason == "stop" else None,
+            usage=self._usage,
             iterations=self._iterations,
             tool_calls=self._records,
             messages=self._messages,
-            duration=time.perf_counter() - began,
+            duration=time.perf_counter() - self._began,
         )
 
     async def _loop(self) -> None:
@@ -144,19 +152,31 @@ class Run:
         self._messages.append(
             Message("assistant", reply.text, tool_calls=reply.tool_calls, vendor_data=reply.vendor_data)
         )
+        if (
+            reply.text and not reply.text.isspace()
+        ):  # a model may answer beside its last tool call, and then add nothing
+            self._response = reply.text
         if reply.tool_calls:
-            self._response = reply.text or self._response
-            for record in await run_tools(reply.tool_calls, self._box, self._reporter, span):
-                self._records.append(record)
-                self._messages.append(result_message(record))
+            await self._run_tools(Turn(reply.tool_calls, self._box, self._reporter), span)
             self._ending = ("max_iterations", f"the model had not finished after {self._limit} iterations")
             return True
-        self._response, self._ending = reply.text, ("stop", None)
-        return self._parse_output is not None and not self._accept_output(self._parse_output)
+        self._ending = ("stop", None)
+        if self._parse_output is not None:
+            return not self._accept_output(self._parse_output, reply.text)
+        if not self._response and not self._records:
+            self._ending = ("empty", "the model gave no answer and called no tool")
+        return False
 
-    def _accept_output(self, parse: Parser) -> bool:
+    async def _run_tools(self, turn: Turn, span: Span) -> None:
         try:
-            self._output = parse(json_in(self._response))
+            await turn.run(span)
+        finally:
+            self._records += (records := turn.records)
+            self._messages += map(result_message, records)
+
+    def _accept_output(self, parse: Parser, text: str) -> bool:
+        try:
+            self._output = parse(json_in(text))
         except ConfigError:
             raise
         except ValueError as error:
@@ -185,6 +205,7 @@ class Run:
             with metered() as meter:
                 reply = await self._model.invoke(self._messages, keywords)
                 meter.cover(reply.usage)
+            check_reply(reply)
             duration = time.perf_counter() - began
             if reply.reasoning:
                 await reporter.emit(events.ReasoningEvent, span, content=reply.reasoning)
@@ -195,7 +216,7 @@ class Run:
             await reporter.emit_last(events.LLMCallEndEvent, span, model=self._model_name, **failed)
             raise
         finally:
-            self.usage += meter.usage
+            self._usage += meter.usage
         self._model_name = reply.model or self._model_name
         reason = reply.stop_reason if reply.stop_reason in _CUT_SHORT else "tool_calls" if reply.tool_calls else "stop"
         await reporter.emit(

@@ -70,7 +70,7 @@ def compose_skills(*skills: Skill) -> Skill:
         delegates=_united([skill.delegates for skill in skills]),
         temperature=next((skill.temperature for skill in reversed(skills) if skill.temperature is not None), None),
         metadata={key: value for skill in skills for key, value in skill.metadata.items()},
-        on_activate=activate_all,
+        on_activate=activate_all if any(skill.on_activate for skill in skills) else None,
     )
 
 

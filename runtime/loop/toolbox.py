@@ -1,8 +1,9 @@
 """Serves the tools of one run."""
 
 import logging
-from collections.abc import Awaitable, Callable, Iterable
-from dataclasses import dataclass, field
+from collections.abc import Awaitable, Callable, Hashable, Iterable
+from contextvars import ContextVar
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import anyio
@@ -10,10 +11,12 @@ import anyio.to_thread
 from anyio.lowlevel import RunVar
 
 from pinfold.contract.model import suggest
+from pinfold.runtime.context import RunContext
+from pinfold.runtime.errors import ConfigError
 from pinfold.runtime.llm import ToolCall
 from pinfold.runtime.loop.calling import awaited, describe, settled, unblocked
-from pinfold.runtime.run import ToolCallRecord, ToolExecutor
-from pinfold.runtime.tools import Tool, by_name
+from pinfold.runtime.run import AgentLike, RunOptions, ToolCallRecord, ToolExecutor
+from pinfold.runtime.tools import FunctionTool, Tool, by_name
 
 Confirm = Callable[[ToolCallRecord], bool | Awaitable[bool]]
 
@@ -34,7 +37,14 @@ class _Lifetime:
     changing: anyio.Lock = field(default_factory=anyio.Lock)
 
 
-_lifetimes = RunVar[dict[int, _Lifetime]]("tool lifetimes")
+_lifetimes = RunVar[dict[Hashable, _Lifetime]]("tool lifetimes")
+_inner_calls: ContextVar[list[ToolCallRecord] | None] = ContextVar("inner calls", default=None)
+
+
+def report_to_caller(records: Iterable[ToolCallRecord]) -> None:
+    """If a tool made this run, the record of that tool's call gets the run's own."""
+    if (collected := _inner_calls.get()) is not None:
+        collected.extend(records)
 
 
 class Toolbox:
@@ -46,6 +56,20 @@ class Toolbox:
         self._confirm = confirm
         self._confirming: anyio.Lock | None = None
         self._used: dict[str, _Lifetime] = {}
+        self.context = RunContext[Any](deps=None)
+        self.dispose_errors: list[str] = []
+        """A `dispose` may be what saves a tool's work, so a run with one of these has not succeeded."""
+
+    @classmethod
+    def for_run(cls, agent: AgentLike, options: RunOptions) -> Self:
+        tools = by_name(agent.tools, owner=agent.name) | by_name(options.get("tools") or (), owner="the run")
+        box = cls(tools.values(), options.get("tool_executor"), options.get("confirm"))
+        box.context = RunContext(deps=options.get("deps"), agent_name=agent.name)
+        require_deps(tools.values(), box.context.deps)
+        return box
+
+    def join(self, run_id: str, trace_id: str) -> None:
+        self.context = replace(self.context, run_id=run_id, trace_id=trace_id)
 
     async def __aenter__(self) -> Self:
         return self
@@ -56,13 +80,17 @@ class Toolbox:
 
     async def call(self, call: ToolCall) -> ToolCallRecord:
         """Whatever goes wrong is the record's `error`. Only cancellation is raised."""
+        inner: list[ToolCallRecord] = []
+        token, result, problem = _inner_calls.set(inner), None, None
         try:
-            return ToolCallRecord(call.id, call.name, call.input, result=await self._result(call))
+            result = await self._result(call)
         except _Refused as refusal:
             problem = str(refusal)
         except (Exception, SystemExit) as error:
             problem = describe(error)
-        return ToolCallRecord(call.id, call.name, call.input, error=problem)
+        finally:
+            _inner_calls.reset(token)
+        return ToolCallRecord(call.id, call.name, call.input, result=result, error=problem, tool_calls=tuple(inner))
 
     async def _result(self, call: ToolCall) -> Any:
         if (tool := self.tools.get(call.name)) is None:
@@ -77,6 +105,8 @@ class Toolbox:
             await self._ask(call)
         if tool.init or tool.dispose:
             await self._prepare(tool)
+        if isinstance(tool, FunctionTool) and tool._context_name:
+            arguments[tool._context_name] = replace(self.context, tool_call_id=call.id)
         if tool.execute is not None:
             return await unblocked(tool.execute, **arguments)
         if self._executor is None:
@@ -94,7 +124,7 @@ class Toolbox:
     async def _prepare(self, tool: Tool) -> None:
         if tool.name not in self._used:
             _lifetimes.set(_lifetimes.get({}))
-            self._used[tool.name] = _lifetimes.get().setdefault(id(tool), _Lifetime(tool))
+            self._used[tool.name] = _lifetimes.get().setdefault(tool._identity, _Lifetime(tool))
             self._used[tool.name].users += 1
         lifetime = self._used[tool.name]
         async with lifetime.changing:
@@ -117,18 +147,24 @@ class Toolbox:
             async with lifetime.changing:
                 if lifetime.users == 1 and lifetime.ready:
                     lifetime.ready = False
-                    await _dispose(lifetime.tool)
+                    await self._dispose(lifetime.tool)
                 lifetime.users -= 1
                 if not lifetime.users:
-                    del _lifetimes.get()[id(lifetime.tool)]
+                    del _lifetimes.get()[lifetime.tool._identity]
+
+    async def _dispose(self, tool: Tool) -> None:
+        try:
+            if tool.dispose:
+                await unblocked(tool.dispose)
+        except Exception as error:
+            _log.exception("The tool %s could not be disposed of", tool.name)
+            self.dispose_errors.append(f"the tool {tool.name} could not be disposed of: {describe(error)}")
 
 
-async def _dispose(tool: Tool) -> None:
-    try:
-        if tool.dispose:
-            await unblocked(tool.dispose)
-    except Exception:
-        _log.exception("The tool %s could not be disposed of", tool.name)
+def require_deps(tools: Iterable[Tool], deps: object) -> None:
+    for tool in tools if deps is None else ():
+        if isinstance(tool, FunctionTool) and tool._needs_deps:
+            raise ConfigError(f"the tool {tool.name} takes a RunContext with deps; give them as deps=")
 
 
 async def _to_its_end(work: Callable[[], Awaitable[None]]) -> None:

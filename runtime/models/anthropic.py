@@ -127,11 +127,18 @@ def _turns(messages: Sequence[Message], body: Json) -> tuple[list[Json], str]:
 
 def _blocks(message: Message) -> Iterator[Json]:
     """The API refuses text that is empty, and a failure with no text."""
+    images = [
+        {"type": "image", "source": {"type": "base64", "media_type": image.media_type, "data": image.base64}}
+        for image in message.images
+    ]
     if message.role == "tool":
         text = message.content if message.content.strip() else "The tool failed." if message.is_error else ""
-        content = {"content": text} if text else {}
+        content: Json = {"content": text} if text else {}
+        if images:
+            content = {"content": [{"type": "text", "text": text}, *images] if text else images}
         yield {"type": "tool_result", "tool_use_id": message.tool_call_id, "is_error": message.is_error, **content}
         return
+    yield from images
     if message.content.strip():
         yield {"type": "text", "text": message.content}
     for call in message.tool_calls:

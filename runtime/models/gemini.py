@@ -7,7 +7,7 @@ from contextlib import aclosing
 from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
-from pinfold.runtime.llm import Message, ToolCall
+from pinfold.runtime.llm import Message, ToolCall, with_results_as_text
 from pinfold.runtime.models.exchange import Answer, Json, Request, object_arguments, parameters, sendable, tool_call
 from pinfold.runtime.models.vendor import VendorLLM, tls_context
 
@@ -104,7 +104,7 @@ def _contents(messages: Sequence[Message]) -> list[Json]:
     """The results of one reply's calls go in one turn, which holds nothing else."""
     names: dict[str | None, str] = {}
     parts: list[tuple[str, Json]] = []
-    for message in messages:
+    for message in with_results_as_text(messages):
         names |= {call.id: _name(call.name) for call in message.tool_calls}
         parts += [(message.role, part) for part in _parts(message, names)]
     return [
@@ -121,6 +121,8 @@ def _parts(message: Message, names: dict[str | None, str]) -> Iterator[Json]:
         yield {"function_response": {"id": message.tool_call_id, "name": name, "response": response}}
         return
     signatures = (message.vendor_data or {}).get("gemini", {})
+    for image in message.images:
+        yield {"inline_data": {"mime_type": image.media_type, "data": image.data}}
     if message.content:
         yield _signed({"text": message.content}, signatures.get(""))
     for index, call in enumerate(message.tool_calls):

@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
-from pinfold.runtime.llm import Message, OnDelta
+from pinfold.runtime.llm import Message, OnDelta, with_results_as_text
 from pinfold.runtime.models.exchange import (
     Answer,
     Json,
@@ -52,11 +52,15 @@ def _body(request: Request) -> Json:
 def _messages(request: Request) -> Iterator[Json]:
     if request.system:
         yield {"role": "system", "content": request.system}
-    for message in request.messages:
+    for message in with_results_as_text(request.messages):
         if message.role == "tool":
             yield {"role": "tool", "tool_call_id": message.tool_call_id, "content": flagged_result(message)}
         elif message.tool_calls:
             yield _calling(message)
+        elif message.images:
+            images = [{"type": "image_url", "image_url": {"url": image.data_url}} for image in message.images]
+            texts = [{"type": "text", "text": message.content}] if message.content else []
+            yield {"role": "user", "content": [*images, *texts]}
         else:
             yield {"role": message.role, "content": message.content}
 

@@ -57,17 +57,23 @@ def _body(request: Request) -> Json:
 
 def _items(message: Message) -> Iterator[Json]:
     if message.role == "tool":
-        yield {"type": "function_call_output", "call_id": message.tool_call_id, "output": flagged_result(message)}
+        output = _with_images(flagged_result(message), message)
+        yield {"type": "function_call_output", "call_id": message.tool_call_id, "output": output}
     elif received := as_received(message, (message.vendor_data or {}).get("openai_responses", []), _answer_in):
         yield from received
     else:
         if message.role == "user":
-            yield {"role": "user", "content": message.content}
+            yield {"role": "user", "content": _with_images(message.content, message)}
         elif message.content:  # llama-server needs the type here, which OpenAI would infer
             yield {"type": "message", "role": "assistant", "content": message.content}
         for call in message.tool_calls:
             arguments = json.dumps(object_arguments(call), ensure_ascii=False)
             yield {"type": "function_call", "call_id": call.id, "name": call.name, "arguments": arguments}
+
+
+def _with_images(text: str, message: Message) -> str | list[Json]:
+    images = [{"type": "input_image", "image_url": image.data_url, "detail": "auto"} for image in message.images]
+    return [*images, {"type": "input_text", "text": text}] if images and text else images or text
 
 
 async def _gather(events: Any, on_delta: OnDelta, on_begin: Callable[[], None]) -> Answer:

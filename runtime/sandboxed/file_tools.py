@@ -23,7 +23,7 @@ class Files(Protocol):
 
 
 def file_tools(files: Files) -> list[Tool]:
-    changing = anyio.Lock()  # a model's calls run concurrently, and two edits of one file must both last
+    changing = anyio.Lock()  # runs may overlap, and two edits of one file must both last
 
     async def read_file(path: str, offset: int = 0) -> str:
         data = await files.read(path, offset, MAX_OUTPUT_CHARS + 1)
@@ -50,6 +50,8 @@ def file_tools(files: Files) -> list[Tool]:
                 old, new = (text.replace("\r\n", "\n").replace("\n", "\r\n") for text in (old, new))
             if (count := data.count(old.encode())) != 1:
                 raise ValueError(f"'old' occurs {count} times in {path!r}; give text that occurs exactly once")
+            if data.find(old.encode()) != data.rfind(old.encode()):
+                raise ValueError(f"'old' occurs twice in {path!r}, overlapping; give text that occurs exactly once")
             await files.write(path, data.replace(old.encode(), new.encode()))
         return f"edited {path}"
 

@@ -1,12 +1,13 @@
 """The tools of an MCP server, through the official SDK."""
 
+import base64
 import json
 import os
 import re
 import zlib
 from collections import Counter
 from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +17,7 @@ from pinfold.common.text import shortened
 from pinfold.contract.errors import first_cause
 from pinfold.runtime.checks import require_seconds
 from pinfold.runtime.errors import ConfigError, RunError, missing_extra
+from pinfold.runtime.images import Image
 from pinfold.runtime.sandboxed.file_tools import MAX_OUTPUT_CHARS
 from pinfold.runtime.tools import Tool
 
@@ -121,16 +123,26 @@ def _model_names(names: Sequence[str]) -> list[str]:
 
 
 def _as_tool(client: "Client", listed: "types.Tool", name: str) -> Tool:
-    async def call(**arguments: Any) -> str:
+    async def call(**arguments: Any) -> str | list[str | Image]:
         result = await client.call_tool(listed.name, arguments)
-        text = "\n".join(map(_text_of, result.content))
+        parts = [_image_in(block) or _text_of(block) for block in result.content]
+        text = "\n".join(part for part in parts if isinstance(part, str))
         if not text and result.structured_content is not None:
             text = json.dumps(result.structured_content, ensure_ascii=False)
         if result.is_error:
             raise RunError(shortened(text, MAX_OUTPUT_CHARS) or "the MCP tool failed")
-        return shortened(text, _MAX_RESULT_CHARS)
+        text, images = shortened(text, _MAX_RESULT_CHARS), [part for part in parts if isinstance(part, Image)]
+        return [*filter(None, [text]), *images] if images else text
 
-    return Tool(name, listed.description or "", listed.input_schema, execute=call)
+    read_only = bool(listed.annotations and listed.annotations.read_only_hint)
+    return Tool(name, listed.description or "", listed.input_schema, execute=call, read_only=read_only)
+
+
+def _image_in(block: "types.ContentBlock") -> Image | None:
+    """None also for a format or a size that no model takes."""
+    with suppress(ValueError):
+        return Image(base64.b64decode(block.data)) if block.type == "image" else None
+    return None
 
 
 def _text_of(block: "types.ContentBlock") -> str:

@@ -1,6 +1,7 @@
 """Web search through a SearXNG server of the user's choosing."""
 
 import json
+import os
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -16,9 +17,9 @@ _MAX_ANSWER_BYTES = 4 * 1024 * 1024
 _FIELD_CHARS = {"title": 300, "url": 2000, "content": 1000}
 
 
-def web_search(address: str, *, max_results: int = 5, timeout: float = 30) -> Tool:
-    """The server at `address` must have `json` among its `search.formats`."""
-    endpoint = _endpoint(address)
+def web_search(address: str | None = None, *, max_results: int = 5, timeout: float = 30) -> Tool:
+    """The server at `address`, or else at `SEARXNG_URL`, must have `json` among its `search.formats`."""
+    endpoint = _endpoint(os.environ.get("SEARXNG_URL") if address is None else address)
     require_seconds(timeout, "timeout")
     require_count(max_results, "max_results")
 
@@ -40,7 +41,7 @@ def _endpoint(address: object) -> str:
             return parts._replace(path=f"{path}/search", fragment="").geturl()
     except ValueError:
         pass
-    raise ConfigError("web_search needs the http:// or https:// address of a SearXNG server")
+    raise ConfigError("web_search needs the http:// or https:// address of a SearXNG server, here or in SEARXNG_URL")
 
 
 async def _fetch(endpoint: str, query: str) -> bytes:

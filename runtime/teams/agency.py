@@ -13,9 +13,11 @@ from pinfold.runtime.teams.transport import Transport
 from pinfold.runtime.tools import Tool
 
 _GUIDANCE = (
-    "Teammates see only what you send with these tools, never your reply. Send at most two messages in a turn, then "
-    "end it: an answer starts your next turn. Send no thanks or acknowledgements."
+    "Send at most two messages in a turn, then end it: an answer starts your next turn. Send no thanks or "
+    "acknowledgements."
 )
+_LEADS_REPLY = "Teammates see only what you send with these tools. Your last reply is the team's answer."
+_MEMBERS_REPLY = "Your reply goes to the teammate who asked you, unless you have sent them a message in that turn."
 
 
 @dataclass(frozen=True)
@@ -76,11 +78,12 @@ class Agency:
 
 
 def member_agent(agency: Agency, spec: AgentSpec, messaging: Sequence[Tool]) -> Agent:
+    guidance = f"{_LEADS_REPLY if spec.is_coordinator else _MEMBERS_REPLY} {_GUIDANCE}"
     role = Role(
         spec.role,
         spec.persona or Persona(f"You are the {spec.role} in a team of agents."),
         judgments=[spec.judgment] if spec.judgment else [],
-        capabilities=[*spec.capabilities, Capability("Messaging", tools=messaging, guidance=_GUIDANCE)],
+        capabilities=[*spec.capabilities, Capability("Messaging", tools=messaging, guidance=guidance)],
     )
     lead = "You coordinate it." if spec.is_coordinator else f"Its coordinator is {agency.coordinator.role}."
     mission = Mission(f"Do the work of {spec.role} in the team {agency.name}. {lead} {agency.description}".strip())

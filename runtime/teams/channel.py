@@ -43,7 +43,7 @@ class Channel:
 
     def __init__(self, transport: Transport, agency: Agency, run_id: str) -> None:
         self.transport, self.agency, self.run_id = transport, agency, run_id
-        self.ledger = Ledger(agency.roles)
+        self.ledger = Ledger(agency.roles, agency.coordinator.role)
         self.here: dict[str, float] = {}
         """When each role that this process runs was started."""
         self._root = f"agency.{token(agency.name)}.run.{token(run_id)}"

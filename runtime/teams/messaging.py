@@ -18,7 +18,7 @@ class MessagingToolbox:
         self._channel = Channel.of(transport, agency, run_id)
         self._members = self._channel.ledger.members
         self._sender = AgentAddress(role=sender) if isinstance(sender, str) else sender
-        self.tools: list[Tool] = [tool(self.send_message), tool(self.broadcast), tool(self.list_team)]
+        self.tools: list[Tool] = [tool(self.send_message), tool(self.broadcast), tool(self.list_team, read_only=True)]
 
     async def send_message(self, to: str, content: str) -> str:
         """Send a message to one teammate. `to` is the teammate's role."""

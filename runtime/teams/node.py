@@ -2,6 +2,7 @@
 
 import logging
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import anyio
@@ -20,6 +21,7 @@ from pinfold.runtime.teams.events import (
     AgentBroadcastEvent,
     AgentJoinEvent,
     AgentLeaveEvent,
+    AgentMessageEvent,
     NodeLifecycleEvent,
 )
 from pinfold.runtime.teams.ledger import Letter, Status
@@ -28,6 +30,7 @@ from pinfold.runtime.teams.transport import Transport
 
 _log = logging.getLogger("pinfold.runtime")
 _SURVIVABLE = ("stop", "max_iterations", "max_tokens", "refusal")
+_NO_REPLY = "[It ended its turn with no reply.]"
 _MAX_REPLY = 50_000  # characters; even escaped, they fit in a message of NATS
 
 
@@ -121,7 +124,11 @@ class AgentNode:
         with under(letters[0].trace_id, letters[0].parent_span_id):
             await self._channel.post(self._event("node.message_received", message_ids=ids))
             result = await self._runner.run(self._agent, "\n\n".join(map(_labelled, letters)), **self._options)
+            if result.finish_reason == "empty":  # not every message calls for a reply
+                result = replace(result, finish_reason="stop", error=None)
             self.results.append(result)
+            if result.succeeded:
+                await self._answer_askers(result.response)
             if result.messages:
                 self._options["history"] = result.messages
             if result.session_id:
@@ -139,6 +146,17 @@ class AgentNode:
                 stop_reason=stop_reason if result.finish_reason in _SURVIVABLE else result.finish_reason,
             )
             await self._channel.post(response)
+
+    async def _answer_askers(self, reply: str) -> None:
+        """Models often answer in their reply, and not with `send_message`."""
+        member = self._member
+        if not reply.strip():
+            if member.told or not any(isinstance(each, AgentMessageEvent) for each in member.working_on):
+                return
+            reply = _NO_REPLY  # or the asker would take the work for still going on
+        for role in self._channel.ledger.unanswered_askers(self._address.role):
+            target = AgentAddress(role=role)
+            await self._channel.post(AgentMessageEvent(origin=self._address, target=target, content=reply))
 
     async def _leave(self, reason: str, problem: str | None) -> None:
         stopped = self._event("node.stopped", stop_reason=reason, error=problem)

@@ -3,7 +3,7 @@
 import asyncio
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import anyio
@@ -15,7 +15,7 @@ from pinfold.runtime.checks import require_seconds
 from pinfold.runtime.errors import ConfigError, DeadlineError, RunError
 from pinfold.runtime.loop.bus import EventBus
 from pinfold.runtime.loop.trace import new_id
-from pinfold.runtime.run import RunnerProtocol, RunResult, Summarised
+from pinfold.runtime.run import RunnerProtocol, RunResult, Summarised, ToolCallRecord
 from pinfold.runtime.teams.agency import Agency, member_agent
 from pinfold.runtime.teams.channel import Channel
 from pinfold.runtime.teams.events import AgentAddress, AgentMessageEvent, TeamEvent
@@ -30,11 +30,15 @@ class MemberResult:
     status: Status
     stop_reason: str | None
     response: str
-    """Its last reply."""
+    """Its last reply that has any text."""
     turns: int
     usage: Usage
     error: str | None
     unanswered: Sequence[Letter]
+    tool_calls: Sequence[ToolCallRecord] = ()
+    """Of its turns in this process."""
+    session_id: str | None = None
+    """Of a coding agent: where its files and its patch are."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,15 +55,21 @@ class TeamResult(Summarised):
         return any(each.turns for each in members) and not any(each.error or each.unanswered for each in members)
 
     def _as_run_result(self) -> RunResult:
+        calls = [call for each in self.members.values() for call in each.tool_calls]
+        sessions = {role: each.session_id for role, each in self.members.items() if each.session_id}
+        result = RunResult(self.response, usage=self.usage, tool_calls=calls)
+        if self.succeeded and len(sessions) > 1:
+            error = f"{' and '.join(sessions)} each have files of their own; take them by each member's `session_id`"
+            return replace(result, finish_reason="error", error=error)
         if self.succeeded:
-            return RunResult(self.response, usage=self.usage)
+            return replace(result, session_id=next(iter(sessions.values()), None))
         problems = "; ".join(
             f"{role}: {each.error or 'it left a message unanswered'}"
             for role, each in self.members.items()
             if each.error or each.unanswered
         )
         reason = "budget" if any(each.stop_reason == "budget" for each in self.members.values()) else "error"
-        return RunResult(self.response, finish_reason=reason, error=problems or "no turn ran", usage=self.usage)
+        return replace(result, finish_reason=reason, error=problems or "no turn ran")
 
 
 class AgencyRuntime:
@@ -205,15 +215,19 @@ class AgencyRuntime:
 
     def _result(self, role: str) -> MemberResult:
         member, node = self._members[role], self.nodes.get(role)
-        response = node.results[-1].response if node and node.results else member.response  # the latter may be cut
+        results = node.results if node else []
+        response = next((each.response for each in reversed(results) if each.response.strip()), None)
+        is_cut = response is None and member.is_response_cut and role == self._channel.agency.coordinator.role
         return MemberResult(
             status=member.status,
             stop_reason=member.stop_reason,
-            response=response,
+            response=response or member.response,
             turns=member.turns,
             usage=member.usage,
-            error=member.error,
+            error=member.error or ("only the start of its long reply reached this process" if is_cut else None),
             unanswered=[*member.inbox.values(), *member.refused.values()],
+            tool_calls=[call for each in results for call in each.tool_calls],
+            session_id=member.session_id,
         )
 
     def _require_role(self, role: str) -> None:

@@ -99,7 +99,7 @@ async def test_gates_and_confirmation_hold_for_delegates():
     assert [record.name for record in asked] == ["risky"]
 
 
-async def test_an_abort_stops_the_delegates_and_like_a_limit_saves_nothing():
+async def test_an_abort_stops_the_delegates_and_what_tools_did_is_remembered():
     signal, memory, events = anyio.Event(), Conversation("c", "a"), []
 
     class Hanging:
@@ -111,8 +111,37 @@ async def test_an_abort_stops_the_delegates_and_like_a_limit_saves_nothing():
     with pytest.raises(AbortError):
         await runtime.run("go", delegates={"child": Delegate(skill(), adapter=Hanging())}, signal=signal)
     assert [event.error_type for event in events if event.type == "agent.error"] == ["cancelled", "AbortError"]
+    assert "cancelled during this call" in (await memory.load())[-1].content
     assert (await runtime.run("go", max_steps=1)).finish_reason == "max_iterations"
+    assert [message.role for message in await memory.load()] == ["user", "assistant", "tool"] * 2
+
+
+async def test_a_failed_run_in_which_no_tool_was_called_is_not_remembered():
+    memory = Conversation("c", "a")
+    await create_runtime(ListedLLM(LLMResponse("I w", stop_reason="max_tokens")), memory=memory).run("go")
     assert await memory.load() == []
+
+
+async def test_the_result_has_what_a_delegate_s_tools_did():
+    delegate = Delegate(skill(), tools=[WRITE], adapter=ListedLLM(calls((WRITE.name, {})), "wrote"))
+    result = await create_runtime(ListedLLM(DELEGATE, "done"), delegates={"child": delegate}).run("go")
+    [handed_over] = result.tool_calls
+    assert [call.name for call in handed_over.tool_calls] == [WRITE.name]
+
+
+@pytest.mark.parametrize(
+    ("own", "passed_on", "overlaps"), [("read", "search", True), ("edit", "read", False), ("read", "edit", False)]
+)
+async def test_delegates_overlap_only_if_nothing_in_their_reach_changes_anything(own, passed_on, overlaps):
+    team = {name: Delegate(skill(), tools=[Tool("t", kind=kind)]) for name, kind in (("a", own), ("b", passed_on))}
+    await create_runtime(llm := ListedLLM("ok"), delegates=team).run("go")
+    assert llm.requests[0]["tools"][0].read_only is overlaps
+
+
+async def test_a_tool_with_a_delegate_s_name_is_refused():
+    runtime = create_runtime(ListedLLM("ok"), tools=[Tool("delegate_child")], delegates={"child": skill()})
+    with pytest.raises(ConfigError, match="two tools named 'delegate_child'"):
+        await runtime.run("go")
 
 
 async def test_documents_lead_every_request_and_are_not_remembered():

@@ -102,16 +102,18 @@ async def test_a_model_gets_only_the_keywords_that_it_takes_and_no_instruction_i
     assert llm.requests[0].items() >= {"system": "Be brief.", "model": "m", "temperature": 0.0}.items()
 
 
-async def test_blocking_tools_run_at_once_and_answer_in_the_order_of_their_calls():
+async def test_read_only_tools_run_at_once_and_answer_in_the_order_of_their_calls():
     barrier = threading.Barrier(2, timeout=20)
 
     class Executor:
         async def execute(self, name, arguments):
             return name
 
-    meet = Tool("meet", execute=lambda n: (barrier.wait(), n)[1])
+    meet = Tool("meet", execute=lambda n: (barrier.wait(), n)[1], read_only=True)
     llm = ListedLLM(calls(("meet", {"n": 1}), ("remote", {}), ("meet", {"n": 2})), "done")
-    result = await AgentRunner(llm).run(helper, "go", tools=[meet, Tool("remote")], tool_executor=Executor())
+    result = await AgentRunner(llm).run(
+        helper, "go", tools=[meet, Tool("remote", kind="fetch")], tool_executor=Executor()
+    )
     assert [message.content for message in result.messages[2:5]] == ["1", "remote", "2"]
 
 
@@ -182,7 +184,7 @@ def hanging(log, started):
         await anyio.wait_all_tasks_blocked()
         log.append("disposed")
 
-    return Agent("a", tools=[tool(hang, dispose=dispose)])
+    return Agent("a", tools=[tool(hang, dispose=dispose, read_only=True)])
 
 
 @pytest.mark.parametrize("count", [1, 2])
@@ -278,7 +280,7 @@ async def test_streams_on_one_bus_have_their_own_events_and_raise_their_own_erro
         ({"history": "hello"}, "list of Message"),
         ({"history": [{"role": "user"}]}, "not a Message"),
         ({"output_schema": "int"}, "JSON Schema or a type"),
-            ({"output_schema": AgentRunner}, "has no JSON Schema"),
+        ({"output_schema": AgentRunner}, "has no JSON Schema"),
         ({"output_schema": {"type": 3}}, "not a JSON Schema"),
         ({"tools": [print]}, "not a tool"),
         ({"tool_executor": print}, "must be a function"),

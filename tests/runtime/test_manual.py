@@ -14,6 +14,8 @@ CASES = {
         [Reply(calls=[("count_rows", {"table": "sales"})], when="table sales"), "42 rows."],
         "count_rows {'rows': 42}\n42 rows. 2\n",
     ),
+    "context": ([Reply(calls=[("my_orders", {})]), Reply("Tea.", when="tea")], r"my_orders \['tea'\]\nTea.\n"),
+    "images": ([Reply("Growth.", when="image/png")], "Growth.\n"),
     "stream": (['{"total": 5}'], '{"total": 5} stop total=5\n'),
     "create_runtime": (
         [Reply(calls=[("read_file", {"path": "notes.txt"})]), Reply("Found it.", when="Qubits last longer")],
@@ -53,6 +55,7 @@ def test_the_loop_and_its_events(blocks, model, tmp_path):
     """In one process, as each would take a second to import its SDK."""
     (tmp_path / "workspace").mkdir()
     (tmp_path / "workspace/notes.txt").write_text("Qubits last longer")
+    (tmp_path / "chart.png").write_bytes(b"\x89PNG\r\n\x1a\n")
     model.add(*OPENING)
     for replies, _ in CASES.values():
         model.add(*replies)

@@ -285,7 +285,7 @@ def test_a_key_that_no_header_can_hold_is_refused_unquoted():
 
 
 async def test_wrong_messages_are_refused_before_any_call(make, model):
-    for messages in ([], "Hello", [Message("system", "x")], [Message("tool", "x")]):
+    for messages in ([], "Hello", [{"role": "user"}]):
         with pytest.raises(ConfigError):
             await make().invoke(messages)
     assert not model.requests

@@ -27,6 +27,7 @@ from pinfold.runtime import (
     NatsTransport,
     NodeLifecycleEvent,
     RunError,
+    RunResult,
     SessionRunner,
     TaskAssignEvent,
     TaskCreateEvent,
@@ -40,6 +41,7 @@ from pinfold.runtime.teams.ledger import Ledger
 from pinfold.runtime.teams.subjects import check_subject, token
 from pinfold.testing import Reply
 from support.clock import virtual_time
+from support.listed_llm import ListedLLM, calls
 from support.manual import run_example, runs
 from support.nats import NatsServer, until
 
@@ -137,7 +139,7 @@ async def test_what_comes_during_a_turn_is_one_batch(team, transport):
         release.set()
         await runtime.wait()
     assert worker.prompts[1:] == ["Message from 'lead':\n> same\n\n" * 2 + "Broadcast from 'lead':\n> all"]
-    assert lead.prompts == []
+    assert lead.prompts == ["Message from 'worker':\n> noted"]
 
 
 async def test_status_is_true_after_idling_out(team):
@@ -160,7 +162,7 @@ async def test_nobody_idles_out_while_a_teammate_works(team):
 
 
 def test_a_message_that_overtakes_an_idle_stop_keeps_the_member():
-    ledger, worker = Ledger(["worker"]), AgentAddress(role="worker")
+    ledger, worker = Ledger(["worker"], "lead"), AgentAddress(role="worker")
     ledger.apply(AgentMessageEvent(target=worker, content="just in time"))
     assert not ledger.apply(NodeLifecycleEvent(origin=worker, node_event_type="node.stopped", stop_reason="idle"))
     assert ledger.busy_roles == ["worker"]
@@ -195,7 +197,8 @@ async def test_runs_with_awkward_names_never_hear_each_other(team):
     names = [("a", "b"), ("a", "*"), ("a", ">"), ("*", "b"), ("a.run.b", "c"), ("a", "b.run.c"), ("a", "é " * 500)]
     role, runs = "wörker.* >\r\n", []
     for number, (name, run_id) in enumerate(names):
-        lead = Script(lambda _, n=number: [send(role, f"direct {n}"), ("broadcast", {"content": f"all {n}"})])
+        sent = [send(role, f"direct {number}"), ("broadcast", {"content": f"all {number}"})]
+        lead = Script(lambda prompt, sent=sent: sent if "from 'system'" in prompt else [])
         agency = Agency(name, [AgentSpec("lead", is_coordinator=True, runner=lead.runner), AgentSpec(role)])
         runs.append((team(agency, (worker := Script()).runner, run_id), worker))
         await runs[-1][0].start()
@@ -405,3 +408,63 @@ def test_the_manual(blocks, tmp_path, server):
     example = "\n".join(blocks)
     promised = [line.partition("  # ")[2] for line in example.splitlines() if "print(" in line]
     assert run_example(example, tmp_path, {**os.environ, "NATS_URL": server.url}).splitlines() == promised
+
+
+def replying(*replies):
+    """A model whose replies are texts, or lists of tool calls."""
+    return ListedLLM(*(each if isinstance(each, str) else calls(*each) for each in replies))
+
+
+async def run_team(team, **models):
+    specs = [AgentSpec(role, is_coordinator=role == "lead", runner=AgentRunner(llm)) for role, llm in models.items()]
+    async with team(Agency("desk", specs)) as runtime:
+        await runtime.inject_coordinator("go")
+        return await runtime.wait(timeout=60)
+
+
+def read_by(llm):
+    return "\n\n".join(message.content for message in llm.requests[-1]["messages"] if message.role == "user")
+
+
+@pytest.mark.parametrize("ask", [send("worker", "Count"), ("broadcast", {"content": "Count"})])
+async def test_a_plain_reply_reaches_the_one_who_asked(team, ask):
+    lead = replying([ask], "Waiting.", "There are 12.")
+    result = await run_team(team, lead=lead, worker=replying("12 boxes"))
+    assert read_by(lead).endswith("Message from 'worker':\n> 12 boxes")
+    assert (result.succeeded, result.response, result.members["worker"].turns) == (True, "There are 12.", 1)
+    assert [call.name for call in result.members["lead"].tool_calls] == [ask[0]]
+
+
+async def test_a_reply_goes_back_along_a_chain_of_questions(team):
+    lead, middle = replying([send("middle", "Count")], "Waiting."), replying([send("last", "Count")], "", "It is 12.")
+    result = await run_team(team, lead=lead, middle=middle, last=replying("12 boxes"))
+    assert read_by(lead) == "Message from 'system':\n> go\n\nMessage from 'middle':\n> It is 12."
+    assert (result.succeeded, result.members["last"].turns) == (True, 1)
+
+
+async def test_replies_do_not_go_round_a_circle_of_questions(team):
+    asks = {"lead": "a", "a": "b", "b": "c", "c": "a"}
+    result = await run_team(team, **{role: replying([send(to, "?")], f"{role} says") for role, to in asks.items()})
+    assert result.succeeded
+    assert {each.stop_reason for each in result.members.values()} == {None}
+
+
+async def test_silence_is_reported_and_takes_no_answer_away(team):
+    lead = replying([send("worker", "Count")], "I have asked.", "")
+    result = await run_team(team, lead=lead, worker=replying(""))
+    assert "no reply" in read_by(lead)
+    assert (result.succeeded, result.response) == (True, "I have asked.")
+
+
+@pytest.mark.parametrize(("coders", "session_id"), [(["lead"], "lead"), (["lead", "worker"], None)])
+async def test_a_team_as_a_step_drops_no_member_s_files(team, coders, session_id):
+    class Coder:
+        async def run(self, agent, message, **options):
+            return RunResult("done", session_id=agent.name if agent.name in coders else None)
+
+    agency = Agency("desk", [AgentSpec("lead", is_coordinator=True), AgentSpec("worker")])
+    async with team(agency, Coder()) as runtime:
+        for role in agency.roles:
+            await runtime.inject(role, "go")
+        step = (await runtime.wait())._as_run_result()
+    assert (step.succeeded, step.session_id) == (session_id is not None, session_id)
