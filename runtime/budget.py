@@ -46,7 +46,7 @@ class Meter:
 
     def cover(self, reported: Usage) -> None:
         """Charges for a model or a runner that knows nothing of budgets, and so has charged nothing itself."""
-        if self.usage == Meter.usage:
+        if self.usage is Meter.usage or self.usage == Meter.usage:
             charge(reported)
 
 
@@ -86,4 +86,4 @@ def charge(usage: Usage) -> None:
     for budget in set(_in_force.get()):
         budget.usage += usage
     for meter in _meters.get():
-        meter.usage += usage
+        meter.usage = usage if meter.usage is Meter.usage else meter.usage + usage

@@ -84,7 +84,9 @@ class Tool:
 
     def _parse_arguments(self, arguments: dict[str, Any]) -> dict[str, Any]:
         """The keywords for `execute`, or a ValueError that says what is wrong."""
-        keywords: dict[str, Any] = self._parser(deepcopy(arguments))  # the history keeps the original
+        # The history keeps the original, so the tool gets a copy of whatever it could change.
+        copy = {name: value if isinstance(value, str | int) else deepcopy(value) for name, value in arguments.items()}
+        keywords: dict[str, Any] = self._parser(copy)
         return keywords
 
     @cached_property
