@@ -3,7 +3,7 @@
 import functools
 import inspect
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from types import SimpleNamespace
 from typing import Any, cast, get_origin, get_type_hints
@@ -11,6 +11,7 @@ from typing import Any, cast, get_origin, get_type_hints
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 from pydantic.json_schema import GenerateJsonSchema
 
+from pinfold.contract.model import suggest
 from pinfold.runtime.errors import ConfigError
 
 Parser = Callable[[Any], Any]
@@ -70,10 +71,39 @@ def output_schema(given: object) -> tuple[dict[str, Any], Parser]:
         schema = adapter.json_schema()
     except PydanticUserError as error:
         raise ConfigError(f"output_schema {given!r} has no JSON Schema: {error}") from None
-    # As JSON, in which a strict model too takes a date or an enum from text.
-    parse = _pydantic_parser(lambda value: adapter.validate_json(json.dumps(value)))
+    definitions = schema.get("$defs", {})
+
+    def validate(value: Any) -> Any:
+        # As JSON, in which a strict model too takes a date or an enum from text.
+        output = adapter.validate_json(json.dumps(value))
+        if problems := _listed(_misnamed(value, schema, definitions)):
+            raise ValueError(problems)
+        return output
+
+    parse = _pydantic_parser(validate)
     is_object = schema.get("type") == "object" or (isinstance(given, type) and "$ref" in schema)
     return (schema, parse) if is_object else _in_an_object(schema, parse)
+
+
+def _misnamed(
+    value: Any, schema: Any, definitions: dict[str, Any], path: tuple[object, ...] = ()
+) -> Iterator[tuple[Iterable[object], str]]:
+    """Unknown keys in an object that leaves a field out. pydantic would drop them, and answer with the default."""
+    if not isinstance(schema, dict):
+        return
+    if len(choices := [each for each in schema.get("anyOf", ()) if each != {"type": "null"}]) == 1:
+        schema = choices[0]
+    schema = definitions.get(schema.get("$ref", "").rpartition("/")[2], schema)
+    if isinstance(value, list):
+        for index, item in enumerate(value):
+            yield from _misnamed(item, schema.get("items"), definitions, (*path, index))
+    elif isinstance(value, dict):
+        fields, others = schema.get("properties", {}), schema.get("additionalProperties")
+        for name, item in value.items():
+            if name in fields or others:
+                yield from _misnamed(item, fields.get(name, others), definitions, (*path, name))
+            elif left_out := fields.keys() - value.keys():
+                yield (*path, name), f"there is no such field; {suggest(name, left_out)}"
 
 
 def _in_an_object(schema: dict[str, Any], parse: Parser) -> tuple[dict[str, Any], Parser]:

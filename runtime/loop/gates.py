@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Collection, Iterable
 from dataclasses import KW_ONLY, dataclass
 from enum import IntEnum
 from time import monotonic
@@ -16,6 +16,8 @@ from pinfold.runtime.events import ToolCallIntent, ToolCallRejectedEvent
 from pinfold.runtime.loop.calling import settled, unblocked
 
 Decision = ToolCallIntent | ToolCallRejectedEvent
+
+_SHORTEST_SLIP = 5  # shorter words are often a letter apart, as `lock` is from `block`
 
 
 class GateCategory(IntEnum):
@@ -63,10 +65,10 @@ class SafetyGate:
     category = GateCategory.SAFETY
 
     def __init__(self, blocked: Iterable[str | re.Pattern[str]]) -> None:
-        self._blocked = _ToolNames(blocked, "SafetyGate")
+        self._tools = _ToolNames(blocked, "SafetyGate")
 
     def check(self, intent: ToolCallIntent) -> GateResult:
-        if intent.tool_name in self._blocked:
+        if intent.tool_name in self._tools:
             return GateResult.block(f"the tool {intent.tool_name} is not allowed")
         return GateResult.allow()
 
@@ -157,7 +159,34 @@ class _ToolNames:
         for name in listed:
             if isinstance(name, str) and not re.fullmatch(r"[\w.-]+", name):
                 raise ConfigError(f"{owner} matches tools' names, and {name!r} is none; for a pattern, use re.compile")
-        self._names = listed
+        self._names, self._owner = listed, owner
 
     def __contains__(self, name: str) -> bool:
         return any(each == name if isinstance(each, str) else each.search(name) for each in self._names)
+
+    def refuse_slips(self, offered: Collection[str]) -> None:
+        """A bus may serve other agents, so a name that this one lacks is wrong only if it is all but one of its own."""
+        for name in (each for each in self._names if isinstance(each, str) and each not in offered):
+            for meant in offered:
+                if meant not in self and _is_slip(name, meant):
+                    cure = f"if another agent's tool is meant, write re.compile('^{name}$')"
+                    raise ConfigError(f"{self._owner} names {name!r}, which would let the tool {meant!r} pass; {cure}")
+
+
+def refuse_mistyped_names(gates: Iterable[Gate], offered: Collection[str]) -> None:
+    for gate in gates:
+        if isinstance(gate, SafetyGate | HumanApprovalGate) and gate._tools is not None:
+            gate._tools.refuse_slips(offered)
+
+
+def _is_slip(one: str, other: str) -> bool:
+    """They differ in case or punctuation, or by one letter left out or moved. `get_user` is no slip for `set_user`."""
+    one, other = (re.sub(r"[\W_]", "", name).casefold() for name in (one, other))
+    if min(len(one), len(other)) < _SHORTEST_SLIP:
+        return one == other
+    is_moved = sorted(one) == sorted(other) and not _shortened(one).isdisjoint(_shortened(other))
+    return is_moved or one in _shortened(other) or other in _shortened(one)
+
+
+def _shortened(name: str) -> set[str]:
+    return {name[:index] + name[index + 1 :] for index in range(len(name))}

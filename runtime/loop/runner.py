@@ -12,8 +12,9 @@ from pinfold.runtime.budget import Meter, metered, require_budget
 from pinfold.runtime.errors import BudgetError, ConfigError, RunError
 from pinfold.runtime.llm import LLM, LLMResponse, Message
 from pinfold.runtime.loop.blocking import Runner
-from pinfold.runtime.loop.bus import EventBus
+from pinfold.runtime.loop.bus import AgentEventBus, EventBus
 from pinfold.runtime.loop.calling import describe, until_signal
+from pinfold.runtime.loop.gates import refuse_mistyped_names
 from pinfold.runtime.loop.model import Model, check_reply, json_in
 from pinfold.runtime.loop.options import check_run, opening_messages
 from pinfold.runtime.loop.reporter import Reporter, Span, bus_or_new
@@ -50,6 +51,8 @@ class Run:
         self._limit = options.get("max_iterations", MAX_ITERATIONS)
         self._messages = opening_messages(message, options)
         self._box = Toolbox.for_run(agent, options)
+        if isinstance(bus, AgentEventBus):
+            refuse_mistyped_names(bus._gates, self._box.tools)
         keywords: dict[str, Any] = {
             "tools": list(self._box.tools.values()),
             "system": agent.system_prompt() or None,

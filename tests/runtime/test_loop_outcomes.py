@@ -2,6 +2,7 @@
 
 import dataclasses
 import datetime
+from contextlib import nullcontext
 from typing import Literal
 
 import anyio
@@ -9,6 +10,7 @@ import pytest
 
 from pinfold.runtime import (
     Agent,
+    AgentEventBus,
     AgentRunner,
     Budget,
     CanonicalMessage,
@@ -16,12 +18,14 @@ from pinfold.runtime import (
     ConfigError,
     Conversation,
     EventBus,
+    HumanApprovalGate,
     LLMError,
     LLMResponse,
     MemoryStore,
     Message,
     MockRunner,
     RunError,
+    SafetyGate,
     Tool,
     ToolCall,
     Usage,
@@ -138,6 +142,38 @@ async def test_output_may_be_of_any_type_and_is_asked_for_as_an_object(schema, a
     assert (result.require_output(), result.iterations) == (output, 2)
     assert llm.requests[0]["output_schema"]["type"] == "object"
     assert "$defs" not in llm.requests[0]["output_schema"].get("properties", {}).get("response", {})
+
+
+@dataclasses.dataclass
+class Review:
+    bugs: list[Bug] = dataclasses.field(default_factory=list)
+    earlier: "Review | None" = None
+
+
+@pytest.mark.parametrize(
+    ("answer", "error"),
+    [
+        (f'{{"bug": [{WRITTEN}]}}', "bug: there is no such field; did you mean 'bugs'?"),
+        (f'{{"bugs": [], "earlier": {{"issues": [{WRITTEN}]}}}}', "earlier.issues: there is no such field"),
+        ('{"bugs": [], "earlier": null, "mood": "good"}', ""),
+        ("{}", ""),
+    ],
+)
+async def test_an_answer_under_a_wrong_key_is_not_replaced_by_the_default(answer, error):
+    result = await run(answer, output_schema=Review, max_iterations=1)
+    assert (result.succeeded, error in (result.error or "")) == (not error, True)
+
+
+@pytest.mark.parametrize("gate", [SafetyGate, lambda names: HumanApprovalGate(tools=names)])
+@pytest.mark.parametrize(
+    ("names", "is_slip"),
+    [(["delte_user"], True), (["deleteUser"], True), (["deleet_user"], True), (["set_user", "block", "rm"], False)],
+)
+async def test_a_gate_with_a_mistyped_name_stops_the_run(gate, names, is_slip):
+    (bus := AgentEventBus()).add_gate(gate(names))
+    agent = Agent("a", tools=[Tool("delete_user"), Tool("get_user"), Tool("lock")])
+    with pytest.raises(ConfigError, match="'delete_user' pass") if is_slip else nullcontext():
+        assert (await AgentRunner(ListedLLM("ok"), bus).run(agent, "go")).succeeded
 
 
 def test_run_sync_keeps_the_budget_around_it_and_raises_as_run_does():
