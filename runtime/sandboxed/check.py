@@ -1,12 +1,12 @@
 """A goal evaluator that believes a command, not the agent."""
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from pinfold.client.checking import as_typed, blame_patch, run_check
 from pinfold.common.text import shortened
+from pinfold.contract.dicts import SandboxDict
 from pinfold.contract.events import SessionEndedEvent
-from pinfold.contract.model import Params
+from pinfold.contract.settings import SandboxSettings
 from pinfold.runtime.checks import require_seconds
 from pinfold.runtime.errors import ConfigError
 from pinfold.runtime.sandboxed.sessions import (
@@ -34,7 +34,7 @@ class CheckGoalEvaluator:
         command: str,
         *,
         client: "Surface | None" = None,
-        sandbox: Mapping[str, Any] | Params | None = None,
+        sandbox: SandboxDict | SandboxSettings | None = None,
         timeout: float = 600,
         session_id: str | None = None,
     ) -> None:

@@ -16,7 +16,7 @@ from pinfold.contract.errors import Conflict, DaemonUnavailable, InvalidParams, 
 from pinfold.contract.limits import MAX_TOOL_RESULT_CHARS
 from pinfold.contract.usage import Usage
 from pinfold.runtime import events
-from pinfold.runtime.budget import charge, remaining_usd
+from pinfold.runtime.budget import charge, remaining_usd, why_spent
 from pinfold.runtime.llm import ToolCall
 from pinfold.runtime.loop.reporter import Reporter
 from pinfold.runtime.loop.toolbox import Toolbox
@@ -29,7 +29,6 @@ from pinfold.runtime.sandboxed.order import Order
 if TYPE_CHECKING:
     from pinfold.client.surface import Surface
 
-BUDGET_SPENT = "the budget is spent; raise it"
 _CUT_OFF = "the program that runs this tool was restarted, so the call may or may not have had its effect"
 
 
@@ -138,7 +137,7 @@ class Follower:
             cause = f"the agent was not done after {self._max_iterations} model calls; raise max_iterations"
             self.limit_hit = "max_iterations", cause
         elif remaining_usd() == 0:
-            self.limit_hit = "budget", BUDGET_SPENT
+            self.limit_hit = "budget", why_spent()
         if self.limit_hit:
             self._is_over = True
             await self._client.stop_session(self._session_id)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from pinfold.runtime.llm import Message
+from pinfold.runtime.workflows.files import files_in_force
 
 _KEY = "pinfold_session"
 
@@ -24,6 +25,7 @@ def marked(messages: Sequence[Message], kind: str, cwd: str | None, session_id: 
 
 
 def opening(history: Sequence[Message], message: str, kind: str, cwd: str | None, files_of: str | None) -> Opening:
+    """The files are those that were asked for, else the history's, else those of the workflow's step around the run."""
     for end in range(len(history), 0, -1):
         mark = (history[end - 1].vendor_data or {}).get(_KEY)
         if mark and mark["cwd"] == cwd:
@@ -31,7 +33,7 @@ def opening(history: Sequence[Message], message: str, kind: str, cwd: str | None
             if (mark["id"], mark["kind"], mark["digest"]) == (files_of, kind, _digest(history[:end])):
                 return Opening(with_transcript(history[end:], message), resume_session_id=files_of)
             break
-    return Opening(with_transcript(history, message), from_session_id=files_of)
+    return Opening(with_transcript(history, message), from_session_id=files_of or files_in_force().start_for(cwd))
 
 
 def with_transcript(history: Sequence[Message], message: str) -> str:

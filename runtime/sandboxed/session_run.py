@@ -15,7 +15,7 @@ from pinfold.contract.model import Params
 from pinfold.contract.sessions import CreateParams, Session
 from pinfold.contract.settings import Budget, Policy
 from pinfold.runtime import events
-from pinfold.runtime.budget import remaining_usd
+from pinfold.runtime.budget import remaining_usd, why_spent
 from pinfold.runtime.errors import ConfigError, RunError
 from pinfold.runtime.llm import Message
 from pinfold.runtime.loop.bus import EventBus
@@ -27,7 +27,7 @@ from pinfold.runtime.loop.toolbox import Toolbox
 from pinfold.runtime.run import AgentLike, RunOptions, RunResult
 from pinfold.runtime.sandboxed import history
 from pinfold.runtime.sandboxed.approvals import AskingPolicy
-from pinfold.runtime.sandboxed.following import BUDGET_SPENT, Follower
+from pinfold.runtime.sandboxed.following import Follower
 from pinfold.runtime.sandboxed.mirror import Mirror
 from pinfold.runtime.sandboxed.rejoin import carrying_on, lasting_key, step_labels
 from pinfold.runtime.sandboxed.sessions import connected, owned_session
@@ -98,7 +98,7 @@ class SessionRun:
 
     async def _in_session(self) -> RunResult:
         if remaining_usd() == 0:
-            return RunResult("", finish_reason="budget", error=BUDGET_SPENT)
+            return RunResult("", finish_reason="budget", error=why_spent())
         key, is_rejoining = await lasting_key([self._params.kind, self._message, self._options.get("from_session_id")])
         async with connected(self._client) as client, self._toolbox:
             # What a request sets replaces what the daemon's configuration sets, so we start from that.
@@ -145,11 +145,10 @@ class SessionRun:
         try:
             return await start(history.opening(self._history, self._message, params.kind, params.cwd, files_of))
         except SessionNotFound:
-            if files_of:
+            if files_of or not self._history:
                 raise
-        note = "the session of this history was deleted, so the agent gets its text but not its files"
-        await self._mirror.report("session_not_found", note, recoverable=True)
-        return await start(history.Opening(history.with_transcript(self._history, self._message)))
+        cure = "to go on from its text alone, give its messages without their vendor_data"
+        raise SessionNotFound(f"the session with this history's files was deleted; {cure}")
 
     def _policy(self, configured: dict[str, Any]) -> Policy:
         shown = Policy.from_python(configured.get("policy", {}))

@@ -1,18 +1,29 @@
 """The runtime's way to the daemon. The client is imported only when it is used."""
 
 import os
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import anyio
 
-from pinfold.contract.errors import InvalidParams, PinfoldError
-from pinfold.runtime.errors import ConfigError
+from pinfold.contract.errors import DaemonUnavailable, InvalidParams, PinfoldError, SessionNotFound
+from pinfold.runtime.errors import ConfigError, RunError
 
 if TYPE_CHECKING:
     from pinfold.client.surface import Surface
     from pinfold.contract.sessions import CreateParams, Session
+    from pinfold.contract.settings import SandboxSettings
+
+
+@dataclass(frozen=True, eq=False)
+class Access:
+    """How a runner reaches its daemon, and where its sessions work."""
+
+    client: "Surface | None"
+    folder: str = ""
+    sandbox: "SandboxSettings | None" = None
 
 
 def check_client(client: object) -> None:
@@ -46,6 +57,30 @@ async def connected(client: "Surface | None") -> AsyncIterator["Surface"]:
     else:
         async with Client(start_daemon=True) as shared:
             yield shared
+
+
+@asynccontextmanager
+async def holding(daemons: Sequence[Access], sessions: Mapping[str, str]) -> AsyncIterator[tuple["Surface", Access]]:
+    """A client of the daemon that has all these sessions, which are given by their steps' names.
+
+    With no runner to go by it tries the shared daemon, but does not start it: the ids may be a stranger's.
+    """
+    from pinfold.client.client import Client
+
+    for access in daemons or [Access(None)]:
+        async with connected(access.client) if daemons else Client() as client:
+            try:
+                found = [await client.get_session(session_id) for session_id in sessions.values()]
+            except SessionNotFound:
+                continue
+            except DaemonUnavailable:
+                if daemons:
+                    raise
+                continue
+            yield client, next((each for each in daemons if each.folder == found[0].cwd), access)
+            return
+    listed = ", ".join(f"{name} ({session_id})" for name, session_id in sessions.items())
+    raise RunError(f"no daemon of the workflow's runners has the files of {listed}; the runners must share one")
 
 
 @asynccontextmanager

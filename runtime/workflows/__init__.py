@@ -4,6 +4,7 @@ from pinfold.runtime.workflows.attempts import Backoff, ExponentialBackoff, Fixe
 from pinfold.runtime.workflows.compose import Parallel, ParallelResult, Sequential, collect_by_name, collect_contents
 from pinfold.runtime.workflows.conversation_loop import ConversationLoop, ConversationLoopResult
 from pinfold.runtime.workflows.evaluator_loop import EvaluatorLoop, EvaluatorLoopResult
+from pinfold.runtime.workflows.files import MergeConflictError
 from pinfold.runtime.workflows.goals import (
     EvaluatorChain,
     GoalEvaluatorProtocol,
@@ -49,6 +50,7 @@ __all__ = [
     "JitteredBackoff",
     "LLMGoalEvaluator",
     "LLMRefinementEvaluator",
+    "MergeConflictError",
     "MessageTemplate",
     "Parallel",
     "ParallelResult",

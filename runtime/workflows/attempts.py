@@ -9,9 +9,9 @@ from typing import Protocol
 import anyio
 import anyio.lowlevel
 
-from pinfold.runtime.budget import is_budget, remaining_usd
+from pinfold.runtime.budget import is_budget, remaining_usd, why_spent
 from pinfold.runtime.checks import require_seconds
-from pinfold.runtime.errors import ConfigError, DeadlineError
+from pinfold.runtime.errors import BudgetError, ConfigError, DeadlineError
 from pinfold.runtime.loop.calling import settled
 from pinfold.runtime.workflows.executor import within
 from pinfold.runtime.workflows.resume import recorded
@@ -89,7 +89,7 @@ async def repeat(
                 await recorded("wait", partial(wait, number - 1), provisional=True)
             await anyio.lowlevel.checkpoint()
             if remaining_usd() == 0:
-                return Ending("budget", begun, error)
+                return Ending("budget", begun, error or BudgetError(why_spent()))
             begun += 1
             await scope.emit("pattern.iteration.start", iteration=number)
             try:

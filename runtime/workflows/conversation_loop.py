@@ -15,11 +15,10 @@ from pinfold.runtime.loop.calling import unblocked
 from pinfold.runtime.loop.trace import new_id
 from pinfold.runtime.run import RunResult
 from pinfold.runtime.workflows.attempts import repeat
-from pinfold.runtime.workflows.judging import checked_phrases
-from pinfold.runtime.workflows.members import Member
+from pinfold.runtime.workflows.claims import checked_phrases
 from pinfold.runtime.workflows.results import PatternResult
 from pinfold.runtime.workflows.resume import recorded
-from pinfold.runtime.workflows.step import Step, as_step, required
+from pinfold.runtime.workflows.step import Step, StepLike, as_step, required
 from pinfold.runtime.workflows.workflow import Scope, Workflow, WorkflowOptions, latest_answer
 
 
@@ -36,7 +35,7 @@ class ConversationLoop(Workflow[ConversationLoopResult]):
 
     def __init__(
         self,
-        agent: Step | Member,
+        agent: StepLike,
         *,
         input_fn: Callable[[], str | Awaitable[str | None] | None],
         output_fn: Callable[[str], object] | None = None,
@@ -81,7 +80,6 @@ class ConversationLoop(Workflow[ConversationLoopResult]):
             if history:
                 scope.options = scope.options | {"history": history}
             step = await required(self._body, scope, said)
-            scope.session_id = step.session_id or scope.session_id
             run = step.value if isinstance(step.value, RunResult) else RunResult("")
             # A runner's own transcript has the tool calls, and lets a coding agent resume its session.
             whole = len(run.messages) > len(history) and list(run.messages[: len(history)]) == history

@@ -3,22 +3,23 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Unpack
+from typing import Any, Generic, Unpack
 
 from pinfold.runtime.checks import require_count
 from pinfold.runtime.errors import ConfigError
+from pinfold.runtime.run import OutputT
 from pinfold.runtime.workflows.attempts import repeat
+from pinfold.runtime.workflows.files import Files, starting_from
 from pinfold.runtime.workflows.judging import require_evaluator
-from pinfold.runtime.workflows.members import Member
 from pinfold.runtime.workflows.refinement import Evaluation, RefinementEvaluatorProtocol, evaluation_of
-from pinfold.runtime.workflows.results import PatternResult
+from pinfold.runtime.workflows.results import PatternContext, PatternResult
 from pinfold.runtime.workflows.resume import recorded
-from pinfold.runtime.workflows.step import Step, as_step, required
+from pinfold.runtime.workflows.step import Step, StepLike, as_step, required
 from pinfold.runtime.workflows.workflow import Scope, Workflow, WorkflowOptions, answer_of, latest_answer
 
 
 @dataclass(frozen=True, kw_only=True)
-class EvaluatorLoopResult(PatternResult):
+class EvaluatorLoopResult(PatternResult[OutputT]):
     """`exit_reason` is `quality_met`, `max_refinements`, `no_improvement`, `error` or `budget`."""
 
     iterations: int = 0
@@ -30,12 +31,12 @@ class EvaluatorLoopResult(PatternResult):
         return self.final_content
 
 
-class EvaluatorLoop(Workflow[EvaluatorLoopResult]):
-    """Its answer and its files are those of the best draft, the earliest on a tie."""
+class EvaluatorLoop(Workflow[EvaluatorLoopResult[OutputT]], Generic[OutputT]):
+    """Its answer, its context and its files are those of the best draft, the earliest on a tie."""
 
     def __init__(
         self,
-        producer: Step | Member,
+        producer: StepLike[OutputT],
         evaluator: RefinementEvaluatorProtocol,
         *,
         max_refinements: int = 5,
@@ -59,17 +60,20 @@ class EvaluatorLoop(Workflow[EvaluatorLoopResult]):
     def _members(self) -> Sequence[Step]:
         return [self._producer]
 
-    async def _work(self, scope: Scope) -> EvaluatorLoopResult:
+    async def _work(self, scope: Scope) -> EvaluatorLoopResult[OutputT]:
         task = prompt = scope.required_message(self.name)
         scope.runner = scope.runner or getattr(self._evaluator, "_runner", None)
         evaluations: list[Evaluation] = []
+        states: list[tuple[Files, PatternContext, dict[str, str | None]]] = []  # as each draft left them
 
         async def attempt(number: int) -> str | None:
             nonlocal prompt
             draft = await required(self._producer, scope, prompt)
-            scope.session_id = draft.session_id or scope.session_id
+            states.append((scope.files, dict(scope.context), dict(scope.sessions)))
             judge = partial(evaluation_of, self._evaluator, task, draft.content)
-            evaluations.append(await recorded("evaluator", judge, [self._evaluator, draft.content], shown=True))
+            with starting_from(scope.files):
+                given = [self._evaluator, draft.content, scope.session_id]
+                evaluations.append(await recorded("evaluator", judge, given, shown=True))
             score, feedback = evaluations[-1]
             if score >= self._quality_threshold:
                 return "quality_met"
@@ -83,7 +87,9 @@ class EvaluatorLoop(Workflow[EvaluatorLoopResult]):
 
         ending = await repeat(attempt, scope, max_attempts=self._max_refinements, exhausted="max_refinements")
         best = max(range(len(evaluations)), key=lambda index: evaluations[index].score, default=None)
+        if best is not None:
+            scope.files, scope.context, scope.sessions = states[best]
         answer = latest_answer(scope) if best is None else answer_of(scope.steps[best])
-        result = EvaluatorLoopResult(exit_reason=ending.reason, error=ending.error, **answer)
+        result = EvaluatorLoopResult[Any](exit_reason=ending.reason, error=ending.error, **answer)
         best_score = 0.0 if best is None else evaluations[best].score
         return replace(result, iterations=ending.attempts, best_score=best_score, evaluations=evaluations)

@@ -9,9 +9,9 @@ from pinfold.runtime.agents import Agent
 from pinfold.runtime.errors import ConfigError
 from pinfold.runtime.loop.calling import unblocked
 from pinfold.runtime.run import RunnerProtocol
-from pinfold.runtime.workflows.judging import checked_phrases, consult, marker_in, mentions, require_evaluator
-from pinfold.runtime.workflows.members import Member
-from pinfold.runtime.workflows.step import Step, as_step
+from pinfold.runtime.workflows.claims import admits, checked_phrases, claims, is_hedged, mentions, rest_of_sentence
+from pinfold.runtime.workflows.judging import consult, markers_in, require_evaluator
+from pinfold.runtime.workflows.step import StepLike, as_step
 from pinfold.runtime.workflows.workflow import checked_runner
 
 _STATUS = re.compile(r"GOAL_STATUS[*`]*:[\s*`]*(NOT[_ ])?ACHIEVED\b", re.IGNORECASE)
@@ -52,7 +52,7 @@ async def verdict_of(evaluator: GoalEvaluatorProtocol, goal: str, output: str, *
 
 
 class SimpleGoalEvaluator:
-    """Looks for whole phrases in any case, those of success first."""
+    """The goal is reached if the reply plainly states a phrase of success, and reports no failure."""
 
     def __init__(
         self,
@@ -62,12 +62,15 @@ class SimpleGoalEvaluator:
     ) -> None:
         self._success = checked_phrases(success_patterns, "success_patterns")
         self._failure = checked_phrases(failure_patterns, "failure_patterns")
-        self.instructions = f'Write "{self._success[0]}" when the goal is reached, not before.' if self._success else ""
+        self._definition = [self._success, self._failure]
+        ask = 'Write "{}" on a line of its own when the goal is reached, not before.'
+        self.instructions = ask.format(self._success[0]) if self._success else ""
 
     async def evaluate(self, goal: str, output: str) -> GoalVerdict:
-        for achieved, phrases in (True, self._success), (False, self._failure):
+        rules = (False, self._failure, admits), (True, self._success, claims), (False, self._failure, mentions)
+        for achieved, phrases, says in rules:
             for phrase in phrases:
-                if mentions(output, phrase):
+                if says(output, phrase):
                     return GoalVerdict(achieved, f"the reply says {phrase}", True)
         return GoalVerdict(False, "the reply does not say that the goal is reached", False)
 
@@ -84,7 +87,7 @@ class SelfEvalGoalEvaluator:
 class LLMGoalEvaluator:
     """Asks a judge."""
 
-    def __init__(self, *, agent: Step | Member | None = None, runner: RunnerProtocol | None = None) -> None:
+    def __init__(self, *, agent: StepLike | None = None, runner: RunnerProtocol | None = None) -> None:
         self._judge = as_step(agent or Agent("judge"))
         self._runner = checked_runner(runner)
 
@@ -102,6 +105,7 @@ class EvaluatorChain:
         for evaluator in evaluators:
             require_evaluator(evaluator)
         self._evaluators = tuple(evaluators)
+        self._definition = [(each, getattr(each, "_definition", None)) for each in evaluators]
         self.instructions = " ".join(filter(None, (getattr(each, "instructions", "") for each in evaluators)))
 
     async def evaluate(self, goal: str, output: str, **offered: Any) -> GoalVerdict:
@@ -113,9 +117,17 @@ class EvaluatorChain:
 
 
 def _read_markers(text: str) -> GoalVerdict:
-    status, progress = marker_in(text, _STATUS), marker_in(text, _PROGRESS)
-    reason = progress[1].strip() if progress else ""
-    if status is None:
-        return GoalVerdict(False, reason or "the reply has no GOAL_STATUS", False)
-    achieved = status[1] is None
-    return GoalVerdict(achieved, reason or f"the goal is reported as {'reached' if achieved else 'not reached'}", True)
+    """Markers that disagree are a no."""
+    statuses, progress = markers_in(text, _STATUS), markers_in(text, _PROGRESS)
+    reason = progress[0][1].strip() if progress else ""
+    if any(status[1] for status in statuses):
+        return GoalVerdict(False, reason or "the goal is reported as not reached", True)
+    if not statuses or any(map(_is_qualified, statuses)):
+        return GoalVerdict(False, reason or "the reply has no plain GOAL_STATUS", False)
+    return GoalVerdict(True, reason or "the goal is reported as reached", True)
+
+
+def _is_qualified(status: re.Match[str]) -> bool:
+    """As in "I cannot report GOAL_STATUS: ACHIEVED", or "ACHIEVED or NOT_ACHIEVED"."""
+    before, after = rest_of_sentence(status.string, status)
+    return is_hedged(f"{before} {_PROGRESS.sub('', after)}".replace("_", " "))

@@ -8,10 +8,11 @@ from typing import Any, Protocol, cast
 
 import anyio
 
-from pinfold.runtime.budget import remaining_usd
+from pinfold.runtime.budget import remaining_usd, why_spent
 from pinfold.runtime.errors import ConfigError
 from pinfold.runtime.loop.calling import settled, unblocked
 from pinfold.runtime.run import AgentLike, RunOptions, RunResult
+from pinfold.runtime.workflows.files import folder_of
 from pinfold.runtime.workflows.resume import recorded
 from pinfold.runtime.workflows.workflow import Scope, Workflow
 
@@ -37,13 +38,17 @@ def name_of(member: object) -> str | None:
     return name if isinstance(name, str) and name != "<lambda>" else None
 
 
+def is_agent(member: object) -> bool:
+    return hasattr(member, "system_prompt") and not callable(getattr(member, "run", None))
+
+
 def definition_of(member: Member, options: RunOptions) -> Any:
     """What a resumed run compares. A function's code is not compared, so that one that crashed can be mended."""
     asked = [options.get("output_schema"), [tool.name for tool in options.get("tools") or ()]]
     if isinstance(member, Workflow):
         return [member._definition(), *asked]
-    if hasattr(member, "run") or not hasattr(member, "system_prompt"):
-        return None
+    if not is_agent(member):
+        return getattr(member, "_definition", None)
     agent = cast(AgentLike, member)
     return [agent.name, agent.system_prompt(), agent.model, [tool.name for tool in agent.tools], *asked]
 
@@ -66,15 +71,15 @@ async def _run_agent(agent: AgentLike, scope: Scope) -> RunResult:
         raise ConfigError(f"{agent.name} has no runner: pass runner=... to run(), to the workflow or to its Step")
     message = scope.required_message(agent.name)
     options = scope.options.copy()
-    if scope.session_id is not None:
-        options["from_session_id"] = scope.session_id
+    if (files := scope.files.start_for(folder_of(runner))) is not None:
+        options["from_session_id"] = files
 
     async def run() -> RunResult:
         if remaining_usd() == 0:
-            return RunResult("", finish_reason="budget")
+            return RunResult("", finish_reason="budget", error=why_spent())
         return await runner.run(agent, message, **options)
 
-    given = [message, options.get("history"), scope.session_id, getattr(runner, "_definition", None)]
+    given = [message, options.get("history"), options.get("images"), files, getattr(runner, "_definition", None)]
     return await recorded("run", run, given)
 
 
@@ -85,9 +90,9 @@ def _handle_caller(run: Callable[..., Any], abort: Callable[[], Any] | None) -> 
     async def call(scope: Scope) -> Any:
         signal = anyio.Event()
         offered = {"task": scope.message or "", "context": dict(scope.context), "signal": signal}
-        offered["runner"] = scope.runner
+        offered |= {"runner": scope.runner, "session_id": scope.session_id}
         work = partial(unblocked, run, *(offered[name] for name in positional), **{k: offered[k] for k in keywords})
-        given = [run, *(offered[name] for name in ("task", "context") if name in taken)]
+        given = [run, scope.session_id, *(offered[name] for name in ("task", "context") if name in taken)]
         if abort is None and "signal" not in taken:
             return await recorded("call", work, given)
         return await recorded("call", partial(_told_of_cancelling, work, signal, abort), given)
@@ -96,7 +101,7 @@ def _handle_caller(run: Callable[..., Any], abort: Callable[[], Any] | None) -> 
 
 
 def _wanted(run: Callable[..., Any]) -> tuple[list[str], list[str]]:
-    """Which of task, context, signal and runner it takes by position, and which by name."""
+    """Which of task, context, signal, runner and session_id it takes by position, and which by name."""
     try:
         parameters = list(inspect.signature(run).parameters.values())
     except ValueError:  # some built-ins have no signature
@@ -112,7 +117,7 @@ def _wanted(run: Callable[..., Any]) -> tuple[list[str], list[str]]:
             continue
         if each.kind is each.VAR_POSITIONAL:
             positional += [name for name in by_order[len(positional) :] if name not in keywords]
-        elif each.name in ("context", "signal", "runner") and each.kind is not each.POSITIONAL_ONLY:
+        elif each.name in ("context", "signal", "runner", "session_id") and each.kind is not each.POSITIONAL_ONLY:
             keywords.append(each.name)
         elif each.kind is not each.KEYWORD_ONLY and len(positional) < 3 and not keywords:
             # A default on another name is the function's own business, as in `lambda task, n=n: ...`.

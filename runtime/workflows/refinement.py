@@ -13,13 +13,13 @@ from pinfold.runtime.errors import ConfigError, RunError
 from pinfold.runtime.loop.calling import unblocked
 from pinfold.runtime.run import RunnerProtocol
 from pinfold.runtime.workflows.executor import fan_out
-from pinfold.runtime.workflows.judging import consult, marker_in, require_evaluator
-from pinfold.runtime.workflows.members import Member
-from pinfold.runtime.workflows.step import Step, as_step
+from pinfold.runtime.workflows.judging import consult, markers_in, require_evaluator
+from pinfold.runtime.workflows.step import StepLike, as_step
 from pinfold.runtime.workflows.workflow import checked_runner
 
 _NUMBER = r"(?:\d+(?:[.,]\d+)?|\.\d+)"
-_SCORE = re.compile(rf"SCORE[*`]*:[\s*`]*(-?{_NUMBER})[ \t]*(?:(%)|(?:/|out of)[ \t]*({_NUMBER}))?")
+_SCALE = rf"[ \t*`(]*(?:/|out of|of)[ \t]*({_NUMBER})"
+_SCORE = re.compile(rf"(?i:SCORE)[*`]*:[\s*`]*(-?{_NUMBER}(?:e-?\d+)?)(?:[ \t]*(%)|{_SCALE})?")
 _FEEDBACK = re.compile(r"FEEDBACK[*`]*:[*`]*(.*)", re.DOTALL)
 _MARKERS = "Reply with a line that has `SCORE:` and then a number from 0 to 1. Then write `FEEDBACK:` and what to mend."
 
@@ -39,16 +39,16 @@ class RefinementEvaluatorProtocol(Protocol):
 async def evaluation_of(evaluator: RefinementEvaluatorProtocol, task: str, output: str) -> Evaluation:
     match await unblocked(evaluator.evaluate, task, output):
         case (int() | float() as score, str(feedback)):
-            return Evaluation(_clamped(score), feedback)
+            return Evaluation(_checked(score, type(evaluator).__name__), feedback)
         case other:
             raise ConfigError(f"{type(evaluator).__name__} must return (score, feedback), not {other!r}")
 
 
 class LLMRefinementEvaluator:
-    """Asks a judge. A reply with no score counts as 0."""
+    """Asks a judge. If its reply has no score from 0 to 1, it is asked once more, and then that is an error."""
 
     def __init__(
-        self, *, agent: Step | Member | None = None, criteria: str = "", runner: RunnerProtocol | None = None
+        self, *, agent: StepLike | None = None, criteria: str = "", runner: RunnerProtocol | None = None
     ) -> None:
         if not isinstance(criteria, str):
             raise ConfigError("criteria must be text; for a list with weights, use RubricEvaluator")
@@ -57,9 +57,13 @@ class LLMRefinementEvaluator:
         self._runner = checked_runner(runner)
 
     async def evaluate(self, task: str, output: str) -> Evaluation:
-        reply = await consult(self._judge, self._runner, f"{self._question}\n{_MARKERS}", task=task, output=output)
-        feedback = marker_in(reply, _FEEDBACK)
-        return Evaluation(_score_in(reply), (feedback[1] if feedback else reply).strip())
+        question = f"{self._question}\n{_MARKERS}"
+        for asked in question, f"{question}\nA reply without such a number, such as 0.4, cannot be used.":
+            reply = await consult(self._judge, self._runner, asked, task=task, output=output)
+            if (score := _score_in(reply)) is not None:
+                feedback = markers_in(reply, _FEEDBACK)
+                return Evaluation(score, (feedback[0][1] if feedback else reply).strip())
+        raise RunError(f"{self._judge.name} twice gave no SCORE from 0 to 1; it said {reply!r:.200}")
 
 
 @dataclass(frozen=True)
@@ -84,7 +88,7 @@ class RubricEvaluator:
         self,
         criteria: Sequence[Criterion | Mapping[str, Any]],
         *,
-        agent: Step | Member | None = None,
+        agent: StepLike | None = None,
         runner: RunnerProtocol | None = None,
     ) -> None:
         if not isinstance(criteria, list | tuple) or not criteria:
@@ -95,13 +99,14 @@ class RubricEvaluator:
             raise ConfigError(f"a criterion has a name, and may have description, weight and score: {error}") from None
         self._runner = checked_runner(runner)
         self._parts = [(_CriterionEvaluator(each, agent, runner), each.weight) for each in checked]
+        _require_some_weight(self._parts)
 
     async def evaluate(self, task: str, output: str) -> Evaluation:
         return await _weighted_mean(self._parts, task, output)
 
 
 class _CriterionEvaluator:
-    def __init__(self, criterion: Criterion, agent: Step | Member | None, runner: RunnerProtocol | None) -> None:
+    def __init__(self, criterion: Criterion, agent: StepLike | None, runner: RunnerProtocol | None) -> None:
         self._criterion = criterion
         self._judge = LLMRefinementEvaluator(
             agent=agent, criteria=f"{criterion.name}. {criterion.description}", runner=runner
@@ -111,7 +116,8 @@ class _CriterionEvaluator:
         if self._criterion.score is None:
             score, feedback = await self._judge.evaluate(task, output)
         else:
-            score, feedback = _clamped(await unblocked(self._criterion.score, output)), self._criterion.description
+            score = _checked(await unblocked(self._criterion.score, output), self._criterion.name)
+            feedback = self._criterion.description
         return Evaluation(score, f"{self._criterion.name} ({score:.2f}): {feedback}".removesuffix(": "))
 
 
@@ -129,6 +135,7 @@ class CompositeRefinementEvaluator:
         for evaluator, weight in self._parts:
             require_evaluator(evaluator)
             _require_weight(weight)
+        _require_some_weight(self._parts)
         self._runner = next(filter(None, (getattr(evaluator, "_runner", None) for evaluator, _ in self._parts)), None)
 
     async def evaluate(self, task: str, output: str) -> Evaluation:
@@ -144,21 +151,35 @@ async def _weighted_mean(
         raise error
     scored = [(each.value, parts[each.index][1]) for each in sorted(outcomes, key=lambda o: o.index) if each.value]
     total = sum(weight for _, weight in scored)
-    mean = sum(evaluation.score * weight for evaluation, weight in scored) / total if total else 0.0
-    return Evaluation(_clamped(mean), "\n".join(each.feedback for each, _ in scored if each.feedback))
+    mean = sum(evaluation.score * weight for evaluation, weight in scored) / total
+    return Evaluation(_checked(mean, "the mean"), "\n".join(each.feedback for each, _ in scored if each.feedback))
 
 
-def _score_in(reply: str) -> float:
-    if (found := marker_in(reply, _SCORE)) is None:
-        return 0.0
-    score, scale = (float(text.replace(",", ".")) for text in (found[1], "100" if found[2] else found[3] or "1"))
-    return _clamped(score / scale) if scale else 0.0
+def _score_in(reply: str) -> float | None:
+    """The lowest, if there are several. None unless each is on a scale that the reply names, or from 0 to 1."""
+    scores = []
+    for found in markers_in(reply, _SCORE):
+        # A bare number may get its scale further on, as in "SCORE: 1" and then "a mere 1 out of 10".
+        later = (
+            re.search(rf"(?<![\d.,]){re.escape(found[1])}{_SCALE}", reply) if not found[2] and not found[3] else None
+        )
+        scale_text = "100" if found[2] else found[3] or (later[1] if later else "1")
+        score, scale = (float(text.replace(",", ".")) for text in (found[1], scale_text))
+        if not scale or not 0 <= score <= scale:
+            return None
+        scores.append(_checked(score / scale, "the judge"))
+    return min(scores, default=None)
 
 
-def _clamped(score: float) -> float:
-    if math.isnan(score):
-        raise RunError("an evaluator gave a score that is not a number")
-    return round(min(1.0, max(0.0, score)), 10)  # or a mean of 0.8s could fall short of 0.8
+def _checked(score: Any, who: str) -> float:
+    if not isinstance(score, int | float) or not 0 <= round(score, 10) <= 1:
+        raise RunError(f"{who} gave the score {score!r:.40}, but a score is from 0 to 1")
+    return round(float(score), 10)  # or a mean of 0.8s could fall short of 0.8
+
+
+def _require_some_weight(parts: Sequence[tuple[object, float]]) -> None:
+    if not any(weight for _, weight in parts):
+        raise ConfigError("every weight is 0, so there is no mean; give one a weight")
 
 
 def _require_weight(weight: object) -> None:

@@ -40,6 +40,8 @@ class _Run:
     records: Records | None = None
     succeeded: set[str] = field(default_factory=set)
     """The keys of the places that have succeeded in this call."""
+    daemons: list[Any] = field(default_factory=lambda: around.run.daemons if (around := here()) else [])
+    """How its sandboxed runners reach their daemons."""
 
 
 @dataclass

@@ -1,24 +1,26 @@
 """Tries again after a failure."""
 
 import copy
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Unpack
+from typing import Any, Generic, TypeVar, Unpack, overload
 
 import anyio
 
 from pinfold.runtime.checks import require_count, require_function
 from pinfold.runtime.errors import AbortError, ConfigError
+from pinfold.runtime.run import OutputT
 from pinfold.runtime.workflows.attempts import Backoff, ExponentialBackoff, repeat
 from pinfold.runtime.workflows.executor import require_timeout
-from pinfold.runtime.workflows.members import Member
 from pinfold.runtime.workflows.results import PatternResult, StepResult
-from pinfold.runtime.workflows.step import Step, as_step
+from pinfold.runtime.workflows.step import Step, StepLike, as_step
 from pinfold.runtime.workflows.workflow import Scope, Workflow, WorkflowOptions, WorkflowRunOptions, answer_of
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, kw_only=True)
-class RetryLoopResult(PatternResult):
+class RetryLoopResult(PatternResult[OutputT]):
     """`exit_reason` is `success`, `max_attempts`, `fatal_error`, `timeout` or `budget`."""
 
     attempts: int = 0
@@ -29,10 +31,10 @@ class RetryLoopResult(PatternResult):
         return self.error
 
 
-class RetryLoop(Workflow[RetryLoopResult]):
+class RetryLoop(Workflow[RetryLoopResult[OutputT]], Generic[OutputT]):
     def __init__(
         self,
-        body: Step | Member | None = None,
+        body: StepLike[OutputT] | None = None,
         *,
         max_attempts: int = 3,
         backoff: Backoff | None = None,
@@ -58,16 +60,45 @@ class RetryLoop(Workflow[RetryLoopResult]):
         self._timeout = timeout
         self._on_retry = on_retry
 
+    @overload
+    async def run(
+        self,
+        task: str | Mapping[str, Any] | None = None,
+        context: Mapping[str, Any] | None = None,
+        signal: anyio.Event | None = None,
+        **options: Unpack[WorkflowRunOptions],
+    ) -> RetryLoopResult[OutputT]: ...
+
+    @overload
+    async def run(
+        self,
+        task: Callable[[], Awaitable[T]],
+        context: Mapping[str, Any] | None = None,
+        signal: anyio.Event | None = None,
+        **options: Unpack[WorkflowRunOptions],
+    ) -> RetryLoopResult[T]: ...
+
+    @overload
+    async def run(
+        self,
+        task: Callable[[], T],
+        context: Mapping[str, Any] | None = None,
+        signal: anyio.Event | None = None,
+        **options: Unpack[WorkflowRunOptions],
+    ) -> RetryLoopResult[T]: ...
+
     async def run(
         self,
         task: str | Mapping[str, Any] | Callable[[], Any] | None = None,
         context: Mapping[str, Any] | None = None,
         signal: anyio.Event | None = None,
         **options: Unpack[WorkflowRunOptions],
-    ) -> RetryLoopResult:
+    ) -> RetryLoopResult[Any]:
         """In place of a task it takes a function with no arguments, which is then the body."""
         if not callable(task):
             return await super().run(task, context, signal, **options)
+        if self._body is not None:
+            raise ConfigError(f"{self.name} has a body, so its run takes a task and not a function")
         function, loop = task, copy.copy(self)
         loop._body = as_step(lambda: function())  # even one that has defaults gets no arguments
         return await loop.run(None, context, signal, **options)
@@ -75,7 +106,7 @@ class RetryLoop(Workflow[RetryLoopResult]):
     def _members(self) -> Sequence[Step]:
         return [self._body] if self._body else []
 
-    async def _work(self, scope: Scope) -> RetryLoopResult:
+    async def _work(self, scope: Scope) -> RetryLoopResult[OutputT]:
         if (body := self._body) is None:
             raise ConfigError(f"{self.name} has nothing to try: write RetryLoop(body), or run(function)")
         last: StepResult | None = None
@@ -99,6 +130,8 @@ class RetryLoop(Workflow[RetryLoopResult]):
             timeout=self._timeout,
             on_retry=self._on_retry,
         )
+        if last is not None:
+            scope.files = scope.files.with_changes(last._files)  # a failed attempt's work can still be read
         return RetryLoopResult(
             exit_reason="fatal_error" if ending.reason == "error" else ending.reason,
             error=ending.error,

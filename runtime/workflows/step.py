@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any, Unpack
+from typing import Any, Generic, Required, Unpack
 
+from pydantic.alias_generators import to_snake
 from pydantic_core import to_json
 
 from pinfold.runtime.budget import metered
@@ -15,17 +16,18 @@ from pinfold.runtime.checks import require_count, require_function, require_know
 from pinfold.runtime.errors import ConfigError, RunError
 from pinfold.runtime.loop.calling import settled
 from pinfold.runtime.loop.trace import trace
-from pinfold.runtime.run import RunnerProtocol, RunOptions, RunResult, Summarised
+from pinfold.runtime.run import OutputT, RunnerProtocol, RunOptions, RunResult, Summarised
 from pinfold.runtime.workflows.executor import require_timeout, within
-from pinfold.runtime.workflows.members import Member, caller_of, definition_of, name_of
+from pinfold.runtime.workflows.files import Files, files_in_force, folder_of, known_daemons, note_daemon, starting_from
+from pinfold.runtime.workflows.members import Member, caller_of, definition_of, is_agent, name_of
 from pinfold.runtime.workflows.results import PatternContext, PatternResult, StepResult, failure_of
-from pinfold.runtime.workflows.resume import here, in_step, recorded
+from pinfold.runtime.workflows.resume import here, in_step, recorded, resumable
 from pinfold.runtime.workflows.workflow import Scope, checked_runner, runner_in_force
 
 MessageTemplate = str | Callable[[PatternContext], str]
 
 
-class Step:
+class Step(Generic[OutputT]):
     def __init__(
         self,
         agent: Member,
@@ -38,7 +40,7 @@ class Step:
         files_from: str | Callable[[PatternContext], str | None] | None = None,
         when: Callable[[PatternContext], object] | None = None,
         timeout: float | None = None,
-        **options: Unpack[RunOptions],
+        **options: Unpack[RunOptions[OutputT]],
     ) -> None:
         """`files_from` names an earlier step, or is a function that gives such a name or a session's id.
 
@@ -81,14 +83,16 @@ class Step:
         return await in_step(name, partial(self._attempt, name, scope))
 
     async def _attempt(self, name: str, scope: Scope) -> StepResult | None:
-        result, began = StepResult(name=name), time.monotonic()
+        result, began, inner = StepResult(name=name), time.monotonic(), scope
         with metered() as meter:
             try:
                 if self._when is not None and not await decided("when", self._when, scope.visible_context()):
                     return None
                 await scope.emit("pattern.step.start", step_name=result.name)
                 inner = await self._inner_scope(scope)
-                value = await within(self._timeout, lambda: self._call(inner))
+                note_daemon(inner.runner)
+                with starting_from(inner.files):
+                    value = await within(self._timeout, lambda: self._call(inner))
                 # A function may only pass an old result on.
                 if isinstance(value, RunResult | PatternResult) and not callable(self.agent):
                     meter.cover(value.usage)
@@ -101,32 +105,45 @@ class Step:
                 result = replace(result, error=error)
         replayed = (place := here()) is not None and place.has_replayed and not place.has_worked
         result = replace(result, usage=meter.usage, duration=time.monotonic() - began, replayed=replayed)
-        if result.succeeded or result.session_id:
-            result = replace(result, _sessions={**result._sessions, result.name: result.session_id})
+        result = self._with_files(result, inner)
         await report(result, scope)
         return result
+
+    def _with_files(self, result: StepResult, inner: Scope) -> StepResult:
+        folder = folder_of(inner.runner) if is_agent(self.agent) else None
+        files = inner.files.with_changes(result._files).with_session(result.session_id, folder)
+        sessions = dict(result._sessions)
+        if result.succeeded or result.session_id:
+            sessions[result.name] = files.latest
+        # A step that was given other files passes those on, even if it has changed none.
+        added = files if self._has_own_files() else files.since(inner.files)
+        result = replace(result, _task=inner.message or "", _daemons=known_daemons())
+        return replace(result, _files=added, _began_with=inner.files, _sessions=sessions)
+
+    def _has_own_files(self) -> bool:
+        return self._files_from is not None or self._from_session_id is not None
 
     async def _inner_scope(self, scope: Scope) -> Scope:
         inner = replace(
             scope,
             runner=self._runner or scope.runner,
             options=scope.options | self._options,
-            session_id=await self._files(scope) or scope.session_id,
+            files=await self._files(scope),
         )
         if self.message_template is None:
             return inner
         return inner.asking(resolve_message(self.message_template, scope.visible_context()))
 
-    async def _files(self, scope: Scope) -> str | None:
+    async def _files(self, scope: Scope) -> Files:
         if self._files_from is None:
-            return self._from_session_id
+            return Files.of(self._from_session_id) if self._from_session_id else scope.files
         if callable(self._files_from):
             chosen = await settled(self._files_from(scope.visible_context()))
-            return None if chosen is None else scope.sessions.get(chosen, chosen)
+            return scope.first_files if chosen is None else Files.of(scope.sessions.get(chosen, chosen))
         if self._files_from not in scope.sessions:
             known = ", ".join(scope.sessions) or "none"
             raise RunError(f"files_from names {self._files_from!r}, but the steps that have finished are: {known}")
-        return scope.sessions[self._files_from]
+        return Files.of(scope.sessions[self._files_from])
 
     async def _changes(self, result: StepResult, scope: Scope) -> PatternContext:
         changes = dict(result._context_changes)
@@ -136,6 +153,23 @@ class Step:
             extracted: Any = await settled(self.context_extractor(result, scope.visible_context() | changes))
             changes.update(extracted or {})
         return changes
+
+
+class StepDict(RunOptions[OutputT], total=False):
+    """A `Step`'s arguments as a dict."""
+
+    agent: Required[Member]
+    message_template: MessageTemplate
+    name: str
+    output_key: str
+    context_extractor: Callable[[StepResult, PatternContext], Mapping[str, Any] | None]
+    runner: RunnerProtocol
+    files_from: str | Callable[[PatternContext], str | None]
+    when: Callable[[PatternContext], object]
+    timeout: float
+
+
+StepLike = Step[OutputT] | StepDict[OutputT] | Member
 
 
 async def decided(name: str, question: Callable[..., object], *arguments: Any) -> bool:
@@ -162,15 +196,19 @@ def _read(name: str, value: Any, scope: Scope) -> StepResult:
     if isinstance(value, Summarised):
         return replace(_read(name, value._as_run_result(), scope), value=value)
     if not isinstance(value, RunResult | PatternResult):
-        return StepResult(name=name, content=_as_text(value), output=value, value=value)
+        gathered = value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else ()
+        error = next(filter(None, (failure_of(name, each) for each in gathered)), None)
+        return StepResult(name=name, content=_as_text(value), output=value, value=value, error=error)
     result = StepResult(
         name=name, output=value.output, error=failure_of(name, value), session_id=value.session_id, value=value
     )
     if isinstance(value, RunResult):
-        return replace(result, content=value.response)
+        return replace(result, content=value.response or ("" if value.output is None else _as_text(value.output)))
     # Only what it changed, or one parallel branch would undo another's work.
     changes, sessions = _changed(scope.context, value.final_context), _changed(scope.sessions, value.sessions)
-    return replace(result, content=value.final_content, _context_changes=changes, _sessions=sessions)
+    return replace(
+        result, content=value.final_content, _context_changes=changes, _sessions=sessions, _files=value._files
+    )
 
 
 def _as_text(value: object) -> str:
@@ -183,10 +221,10 @@ def _as_text(value: object) -> str:
 
 
 def _changed(before: Mapping[str, Any], after: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in after.items() if key not in before or not _is_same(before[key], value)}
+    return {key: value for key, value in after.items() if key not in before or not is_same(before[key], value)}
 
 
-def _is_same(old: Any, new: Any) -> bool:
+def is_same(old: Any, new: Any) -> bool:
     """A replayed value is a copy. An array's `==` gives no yes or no."""
     with suppress(Exception):
         return old is new or (type(old) is type(new) and (old == new) is True)
@@ -206,26 +244,41 @@ def make_step_name(name: str | None, index: int) -> str:
 
 
 async def execute_step(
-    step: Step, context: Mapping[str, Any] | None = None, *, runner: RunnerProtocol | None = None
-) -> StepResult | None:
+    step: StepLike[OutputT], context: Mapping[str, Any] | None = None, *, runner: RunnerProtocol | None = None
+) -> StepResult[OutputT] | None:
     """Runs one step outside a workflow. None if its `when` skips it."""
     context = dict(context or {})
-    scope = Scope(message=context.get("task"), context=context, runner=runner or runner_in_force.get())
+    runner, files = runner or runner_in_force.get(), files_in_force()
+    scope = Scope(message=context.get("task"), context=context, runner=runner, files=files, first_files=files)
+    alone = step if isinstance(step := _from_dict(step), Step) else as_step(step)
     with trace():
-        return await step._perform(scope)
+        return await resumable("execute_step", partial(alone._perform, scope), dict)
 
 
-def as_step(member: Step | Member, index: int = 0) -> Step:
+def _from_dict(member: StepLike) -> Step | Member:
+    """A dict's keys are `Step`'s arguments, in snake case or in camel case."""
+    if not isinstance(member, Mapping):
+        return member
+    given: dict[str, Any] = {to_snake(str(key)): value for key, value in member.items()}
+    require_known(given, StepDict.__annotations__, "a step")
+    if len(given) < len(member) or "agent" not in given:
+        raise ConfigError(f"a step needs an 'agent', and each key once, not {list(member)}")
+    return Step(**given)
+
+
+def as_step(member: StepLike, index: int = 0) -> Step:
     """Named after what it holds, unless it has a name."""
+    member = _from_dict(member)
     step = copy.copy(member) if isinstance(member, Step) else Step(member)
     step.name = make_step_name(step.name or name_of(step.agent), index)
     return step
 
 
-def as_steps(members: Sequence[Step | Member], what: str, *, numbered: bool = False) -> list[Step]:
+def as_steps(members: Sequence[StepLike], what: str, *, numbered: bool = False) -> list[Step]:
     """Their names differ. With `numbered`, a Step with no name is `step_<index>`."""
     if not isinstance(members, list | tuple) or not members:
         raise ConfigError(f"{what} must be a list with at least one member, not {members!r}")
+    members = [_from_dict(member) for member in members]
     taken: set[str | None] = set()
     for member in members:
         if isinstance(member, Step) and member.name:

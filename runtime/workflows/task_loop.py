@@ -3,45 +3,48 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Unpack
+from typing import Any, Generic, Unpack
 
+from pinfold.runtime.agents import Agent
 from pinfold.runtime.checks import require_count
+from pinfold.runtime.run import OutputT
 from pinfold.runtime.workflows.attempts import repeat
+from pinfold.runtime.workflows.claims import checked_phrases, claims, mentions
+from pinfold.runtime.workflows.files import starting_from
 from pinfold.runtime.workflows.goals import GoalEvaluatorProtocol, GoalVerdict, SimpleGoalEvaluator, verdict_of
-from pinfold.runtime.workflows.judging import checked_phrases, mentions, require_evaluator
-from pinfold.runtime.workflows.members import Member
+from pinfold.runtime.workflows.history import History
+from pinfold.runtime.workflows.judging import require_evaluator
 from pinfold.runtime.workflows.results import PatternResult
 from pinfold.runtime.workflows.resume import recorded
-from pinfold.runtime.workflows.step import Step, as_step, required
+from pinfold.runtime.workflows.step import Step, StepLike, as_step, required
 from pinfold.runtime.workflows.workflow import Scope, Workflow, WorkflowOptions, latest_answer
 
 _CLAIM = "TASK_COMPLETE"
-# The history has a bounded size: the latest replies at length, some before them in brief, and no others.
-_LATEST, _LATEST_CHARS = 3, 4000
-_LISTED, _BRIEF_CHARS = 20, 200
 
 
 @dataclass(frozen=True, kw_only=True)
-class TaskLoopResult(PatternResult):
+class TaskLoopResult(PatternResult[OutputT]):
     """`exit_reason` is `goal_achieved`, `max_iterations`, `explicit_stop`, `error` or `budget`."""
 
     iterations: int = 0
     verdicts: Sequence[GoalVerdict] = ()
 
 
-class TaskLoop(Workflow[TaskLoopResult]):
+class TaskLoop(Workflow[TaskLoopResult[OutputT]], Generic[OutputT]):
     """Each iteration starts from the context and the files that the one before it left."""
 
     def __init__(
         self,
-        agent: Step | Member,
+        agent: StepLike[OutputT],
         evaluator: GoalEvaluatorProtocol | None = None,
         *,
         max_iterations: int = 10,
         stop_phrases: Sequence[str] = (_CLAIM, "CANNOT_PROCEED"),
         include_history: bool = True,
+        summarizer: StepLike | None = None,
         **options: Unpack[WorkflowOptions],
     ) -> None:
+        """`summarizer` condenses a long history. By default that is a plain agent on the body's runner."""
         super().__init__(**options)
         require_count(max_iterations, "max_iterations")
         self._body = as_step(agent)
@@ -50,46 +53,47 @@ class TaskLoop(Workflow[TaskLoopResult]):
         self._max_iterations = max_iterations
         self._stop_phrases = checked_phrases(stop_phrases, "stop_phrases")
         self._include_history = include_history
+        self._summarizer = None if summarizer is None else as_step(summarizer)
 
     def _members(self) -> Sequence[Step]:
         return [self._body]
 
-    async def _work(self, scope: Scope) -> TaskLoopResult:
+    def _definition(self) -> Any:
+        return [super()._definition(), self._evaluator, getattr(self._evaluator, "_definition", None)]
+
+    async def _work(self, scope: Scope) -> TaskLoopResult[OutputT]:
         goal = scope.required_message(self.name)
         instructions = getattr(self._evaluator, "instructions", "")
-        replies: list[str] = []
+        history, summarizer = History(), self._summarizer or self._usual_summarizer(scope)
         verdicts: list[GoalVerdict] = []
 
         async def attempt(_: int) -> str | None:
-            parts = [goal, *(_history(replies) if self._include_history else ())]
+            await history.condense(goal, summarizer, scope)
+            parts = [goal, *history.parts()]
             if verdicts:
                 parts.append(f"The goal is not reached yet. The last check found: {verdicts[-1].reason}")
-            prompt = "\n\n".join(filter(None, [*parts, instructions]))
-            step = await required(self._body, scope, prompt)
-            scope.session_id = step.session_id or scope.session_id
+            step = await required(self._body, scope, "\n\n".join(filter(None, [*parts, instructions])))
             reply = step.content.replace(instructions, "")  # a quotation is no verdict
-            replies.append(reply)
-            offered = {"session_id": scope.session_id, "context": dict(scope.context)}
-            judge = partial(verdict_of, self._evaluator, goal, reply, **offered)
-            given = [self._evaluator, getattr(self._evaluator, "_definition", None), reply, scope.session_id]
-            verdicts.append(verdict := await recorded("evaluator", judge, given, shown=True))
+            if self._include_history:
+                history.replies.append(reply.strip())
+            verdicts.append(verdict := await self._judge(goal, reply, scope))
             return "goal_achieved" if verdict.achieved else "explicit_stop" if self._stops(reply, verdict) else None
 
         ending = await repeat(attempt, scope, max_attempts=self._max_iterations, exhausted="max_iterations")
-        result = TaskLoopResult(exit_reason=ending.reason, error=ending.error, **latest_answer(scope))
+        result = TaskLoopResult[Any](exit_reason=ending.reason, error=ending.error, **latest_answer(scope))
         return replace(result, iterations=ending.attempts, verdicts=verdicts)
+
+    def _usual_summarizer(self, scope: Scope) -> Step | None:
+        runner = self._body._runner or getattr(self._body.agent, "_runner", None) or scope.runner
+        return as_step(Step(Agent("summarizer"), runner=runner)) if runner else None
+
+    async def _judge(self, goal: str, reply: str, scope: Scope) -> GoalVerdict:
+        offered = {"session_id": scope.session_id, "context": dict(scope.context)}
+        with starting_from(scope.files):
+            ask = partial(verdict_of, self._evaluator, goal, reply, **offered)
+            return await recorded("evaluator", ask, [reply, scope.session_id], shown=True)
 
     def _stops(self, reply: str, verdict: GoalVerdict) -> bool:
         # An agent that says it is done, when the evaluator is sure that it is not, has to go on.
         phrases = (each for each in self._stop_phrases if not (verdict.confident and each.upper() == _CLAIM))
-        return any(mentions(reply, phrase) for phrase in phrases)
-
-
-def _history(replies: Sequence[str]) -> list[str]:
-    parts = []
-    for index in range(max(0, len(replies) - _LISTED), len(replies)):
-        reply, limit = replies[index].strip(), _LATEST_CHARS if index >= len(replies) - _LATEST else _BRIEF_CHARS
-        if len(reply) > limit:
-            reply = f"{reply[: limit // 2]} [...] {reply[-limit // 2 :]}"
-        parts.append(f"Your reply in iteration {index + 1}:\n{reply}")
-    return parts
+        return any(claims(reply, each) if each.upper() == _CLAIM else mentions(reply, each) for each in phrases)

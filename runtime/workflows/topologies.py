@@ -10,13 +10,19 @@ from pinfold.runtime.checks import require_count, require_function
 from pinfold.runtime.errors import ConfigError, DelegateFailedError, RunError
 from pinfold.runtime.loop.calling import describe, settled
 from pinfold.runtime.workflows.attempts import Ending, repeat
-from pinfold.runtime.workflows.compose import answers_in, side_by_side
+from pinfold.runtime.workflows.claims import checked_phrases
 from pinfold.runtime.workflows.executor import require_timeout
-from pinfold.runtime.workflows.judging import checked_phrases
-from pinfold.runtime.workflows.members import Member
+from pinfold.runtime.workflows.joining import (
+    answers_in,
+    join_contexts,
+    join_files,
+    keep,
+    side_by_side,
+    with_own_changes,
+)
 from pinfold.runtime.workflows.results import PatternResult, StepResult
 from pinfold.runtime.workflows.resume import recorded
-from pinfold.runtime.workflows.step import Step, as_step, as_steps, decided, required
+from pinfold.runtime.workflows.step import Step, StepLike, as_step, as_steps, decided, required
 from pinfold.runtime.workflows.workflow import Scope, Workflow, WorkflowOptions, answer_of, latest_answer
 
 
@@ -25,8 +31,8 @@ class supervisor(Workflow[PatternResult]):
 
     def __init__(
         self,
-        supervisor: Step | Member,
-        workers: Sequence[Step | Member],
+        supervisor: StepLike,
+        workers: Sequence[StepLike],
         *,
         max_rounds: int = 1,
         route: Callable[..., object] | None = None,
@@ -77,7 +83,7 @@ class swarm(Workflow[PatternResult]):
 
     def __init__(
         self,
-        members: Sequence[Step | Member],
+        members: Sequence[StepLike],
         *,
         merge: Callable[[Sequence[StepResult]], str | StepResult | Awaitable[str | StepResult]] | None = None,
         timeout: float | None = None,
@@ -92,7 +98,7 @@ class swarm(Workflow[PatternResult]):
         if merge is not None:
             require_function(merge, "merge")
         self._steps = as_steps(members, f"{self.name}'s members")
-        self._merge = merge or _longest
+        self._merge = merge or _usual_choice
         self._limits = {"member_timeout": timeout, "max_concurrency": max_concurrency}
 
     def _members(self) -> Sequence[Step]:
@@ -101,12 +107,12 @@ class swarm(Workflow[PatternResult]):
     async def _work(self, scope: Scope) -> PatternResult:
         results = (await side_by_side(self._steps, scope, **self._limits)).values()
         if answers := [result for result in results if result.succeeded]:
-            merged = await recorded("merge", lambda: settled(self._merge(answers)), answers_in(answers))
-            if isinstance(merged, StepResult):
-                scope.context.update(merged._context_changes)  # the winner's, where members disagree
-                return PatternResult(**answer_of(merged))
-            if not isinstance(merged, str):
-                raise ConfigError(f"merge must return text or one of the results, not {merged!r}")
+            merged = await recorded("merge", partial(self._merged, answers), answers_in(answers))
+            if isinstance(merged, int):
+                keep(answers[merged], answers, scope)
+                return PatternResult(**answer_of(answers[merged]))
+            await join_files(answers, scope)
+            join_contexts(answers, scope)
             return PatternResult(final_content=merged)
         errors = [result.error for result in results if result.error is not None]
         if spent := next(filter(is_budget, errors), None):
@@ -115,14 +121,27 @@ class swarm(Workflow[PatternResult]):
         detail = f"; the first with {describe(first)}" if first else ""
         raise DelegateFailedError(f"every member of {self.name} failed{detail}") from first
 
+    async def _merged(self, answers: Sequence[StepResult]) -> int | str:
+        """The index of the answer to keep, or the text that joins them."""
+        if isinstance(merged := await settled(self._merge(answers)), str):
+            return merged
+        for index, answer in enumerate(answers):
+            if merged is answer:
+                return index
+        raise ConfigError(f"merge must return text or one of the results, not {merged!r}")
 
-def _longest(answers: Sequence[StepResult]) -> StepResult:
-    return max(answers, key=lambda answer: len(answer.content))
+
+async def _usual_choice(answers: Sequence[StepResult]) -> StepResult:
+    """The longest answer. That says nothing of a patch, so a member that has changed files comes first."""
+    if len(coders := await with_own_changes(answers)) > 1:
+        names = " and ".join(coder.name for coder in coders)
+        raise RunError(f"{names} changed files in different ways; give the swarm merge=..., to choose one")
+    return max(coders or answers, key=lambda answer: len(answer.content))
 
 
 @dataclass(frozen=True)
 class HierarchicalNode:
-    agent: Step | Member
+    agent: StepLike
     _: KW_ONLY
     tags: Sequence[str] = ()
     """By default the agent's own."""
@@ -141,7 +160,7 @@ class HierarchicalNode:
         return [self._step, *(step for child in self.children for step in child._steps())]
 
 
-def _as_node(node: HierarchicalNode | Step | Member) -> HierarchicalNode:
+def _as_node(node: HierarchicalNode | StepLike) -> HierarchicalNode:
     return node if isinstance(node, HierarchicalNode) else HierarchicalNode(node)
 
 
@@ -150,7 +169,7 @@ class hierarchical(Workflow[PatternResult]):
 
     def __init__(
         self,
-        root: HierarchicalNode | Step | Member,
+        root: HierarchicalNode | StepLike,
         *,
         route: Callable[[str, HierarchicalNode], HierarchicalNode | Awaitable[HierarchicalNode | None] | None]
         | None = None,
@@ -195,7 +214,7 @@ class blackboard(Workflow[PatternResult]):
 
     def __init__(
         self,
-        agents: Sequence[Step | Member],
+        agents: Sequence[StepLike],
         *,
         max_iterations: int = 5,
         is_done: Callable[[str, int], object] | None = None,
@@ -234,7 +253,7 @@ class blackboard(Workflow[PatternResult]):
         ending = await repeat(round_, scope, max_attempts=self._max_iterations, exhausted=exhausted)
         if ending.reason == "max_iterations" and await done(ending.attempts):
             ending = Ending("completed", ending.attempts)
-        return _result(ending, final_content=board, session_id=latest_answer(scope)["session_id"])
+        return _result(ending, final_content=board)
 
 
 async def _last_word(step: Step, scope: Scope, message: str) -> Ending:

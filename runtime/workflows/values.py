@@ -24,6 +24,9 @@ from pinfold.runtime.run import ToolCallRecord, result_text
 
 Fallback = Callable[[Any], Any]
 
+UNRECORDED = {"recorded": False}
+"""The metadata of a dataclass's field that is left out, and comes back as its default."""
+
 _COLLECTIONS: dict[str, type] = {each.__name__: each for each in (list, tuple, set, frozenset)}
 _SCALARS: dict[str, tuple[type, Callable[[Any], Any], Callable[[Any], Any]]] = {
     "bytes": (bytes, lambda value: base64.b64encode(value).decode(), base64.b64decode),
@@ -108,7 +111,9 @@ def _state_of(value: Any) -> dict[str, Any] | None:
         except ValueError:  # a tool may return anything; the record keeps what the model was told
             value = dataclasses.replace(value, result=result_text(value))
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return {each.name: getattr(value, each.name) for each in dataclasses.fields(value)}
+        return {
+            each.name: getattr(value, each.name) for each in dataclasses.fields(value) if each.metadata != UNRECORDED
+        }
     return None
 
 

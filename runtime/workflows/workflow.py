@@ -13,9 +13,11 @@ import anyio
 from pinfold.runtime.budget import Budget, metered
 from pinfold.runtime.checks import require_known
 from pinfold.runtime.errors import ConfigError
+from pinfold.runtime.loop.blocking import blocking
 from pinfold.runtime.loop.calling import until_signal
 from pinfold.runtime.loop.trace import trace
 from pinfold.runtime.run import RunnerProtocol, RunOptions
+from pinfold.runtime.workflows.files import Files, files_in_force, known_daemons, note_daemon
 from pinfold.runtime.workflows.hooks import EventType, PatternEvent, PatternHooks, deliver
 from pinfold.runtime.workflows.records import RunStore
 from pinfold.runtime.workflows.results import PatternContext, PatternResult, StepResult
@@ -24,7 +26,7 @@ from pinfold.runtime.workflows.resume import resumable
 if TYPE_CHECKING:
     from pinfold.runtime.workflows.step import Step
 
-R = TypeVar("R", bound=PatternResult)
+R = TypeVar("R", bound=PatternResult, covariant=True)
 
 runner_in_force: ContextVar[RunnerProtocol | None] = ContextVar("runner", default=None)
 """For what a workflow calls without a scope: evaluators, and workflows that a function starts."""
@@ -72,13 +74,19 @@ class Scope:
     message: str | None = None
     """What a step with no template is sent."""
     context: PatternContext = field(default_factory=dict)
-    session_id: str | None = None
-    """The files that a step starts from, unless it says otherwise."""
+    files: Files = field(default_factory=Files)
+    """What a step starts from, unless it says otherwise."""
+    first_files: Files = field(default_factory=Files)
+    """What the workflow started from."""
     sessions: dict[str, str | None] = field(default_factory=dict)
     runner: RunnerProtocol | None = None
     options: RunOptions = field(default_factory=lambda: RunOptions())
     hooks: tuple[PatternHooks, ...] = ()
     steps: list[StepResult] = field(default_factory=list)
+
+    @property
+    def session_id(self) -> str | None:
+        return self.files.latest
 
     def asking(self, message: str) -> "Scope":
         return replace(self, task=message, message=message)
@@ -91,10 +99,15 @@ class Scope:
     def visible_context(self) -> PatternContext:
         return dict(self.context) if self.task is None else {**self.context, "task": self.task}
 
-    def absorb(self, step: StepResult) -> None:
+    def note(self, step: StepResult) -> None:
         self.steps.append(step)
-        self.context.update(step._context_changes)
         self.sessions.update(step._sessions)
+
+    def absorb(self, step: StepResult) -> None:
+        """Also takes its changes, for the steps that follow."""
+        self.note(step)
+        self.context.update(step._context_changes)
+        self.files = self.files.with_changes(step._files)
 
     async def emit(self, event_type: EventType, **details: Any) -> None:
         for hooks in self.hooks:
@@ -126,7 +139,7 @@ class Workflow(ABC, Generic[R]):
             task=task,
             message=context["task"] if task is None and isinstance(context.get("task"), str) else task,
             context=context,
-            session_id=options.get("from_session_id"),
+            files=Files.of(session_id) if (session_id := options.get("from_session_id")) else files_in_force(),
             runner=checked_runner(options.get("runner")) or runner_in_force.get(),
             hooks=_checked_hooks(options.get("hooks")),
         )
@@ -139,6 +152,15 @@ class Workflow(ABC, Generic[R]):
                 run_id=options.get("run_id"),
                 store=options.get("store"),
             )
+
+    def run_sync(
+        self,
+        task: str | Mapping[str, Any] | None = None,
+        context: Mapping[str, Any] | None = None,
+        **options: Unpack[WorkflowRunOptions],
+    ) -> R:
+        """`run`, for code that has no event loop."""
+        return blocking(lambda: self.run(task, context, **options))
 
     def _members(self) -> Sequence["Step"]:
         return ()
@@ -164,9 +186,11 @@ class Workflow(ABC, Generic[R]):
             runner=self._runner or around.runner,
             hooks=around.hooks + tuple(hooks for hooks in self._hooks if hooks not in around.hooks),
             steps=[],
+            first_files=around.files,
         )
         began = time.monotonic()
         await scope.emit("pattern.start")
+        note_daemon(scope.runner)
         token = runner_in_force.set(scope.runner)
         try:
             with metered() as meter:
@@ -176,8 +200,13 @@ class Workflow(ABC, Generic[R]):
             raise
         finally:
             runner_in_force.reset(token)
+        files = scope.files.with_session(result.session_id)
         result = replace(
             result,
+            session_id=files.latest if result.succeeded or files != around.files else None,
+            _files=files.since(around.files),
+            _task=around.message or "",
+            _daemons=known_daemons(),
             usage=meter.usage,
             duration=time.monotonic() - began,
             steps=scope.steps,
@@ -189,19 +218,21 @@ class Workflow(ABC, Generic[R]):
 
     @abstractmethod
     async def _work(self, scope: Scope) -> R:
-        """Usage, duration, steps, context and sessions are filled in afterwards."""
+        """Usage, duration, steps, context and the scope's files are filled in afterwards."""
 
 
 def answer_of(step: StepResult | None) -> dict[str, Any]:
     """The fields of a workflow's result that come from the step that speaks for it."""
-    return {"final_content": step.content, "output": step.output, "session_id": step.session_id} if step else {}
+    return {"final_content": step.content, "output": step.output} if step else {}
+
+
+def has_answer(step: StepResult) -> bool:
+    """A function that returns None has none, and the answer before it stands."""
+    return step.succeeded and (step.value is not None or bool(step.content))
 
 
 def latest_answer(scope: Scope) -> dict[str, Any]:
-    """The last good answer, with the last files that any step left: a failed run's work is not lost."""
-    last = next((step for step in reversed(scope.steps) if step.succeeded), None)
-    session_id = next((step.session_id for step in reversed(scope.steps) if step.session_id), None)
-    return answer_of(last) | {"session_id": session_id}
+    return answer_of(next(filter(has_answer, reversed(scope.steps)), None))
 
 
 def checked_runner(runner: RunnerProtocol | None) -> RunnerProtocol | None:

@@ -16,6 +16,7 @@ def test_the_examples_run(blocks, make_daemon, model, tmp_path):
         Reply(shell="echo '# fixed' >> auth.py", when="an empty password is accepted"),
         Reply(shell="tail -1 auth.py | rev", when="Review the changes."),
         Reply("Approved.", when="dexif #"),
+        *(Reply(shell=f"touch {name}", when=f"Add a {name}.") for name in ("readme", "changelog", "licence")),
         Reply(shell="touch login.py", when="No module named 'login'"),
         Reply(calls=[("shell", {"command": "wc -l auth.py"})], when="Count the lines"),
         Reply("It has one.", when="1 auth.py"),
@@ -30,6 +31,8 @@ def test_the_examples_run(blocks, make_daemon, model, tmp_path):
     assert run_example(f"import anyio\nasync def main():\n{body}\nanyio.run(main)", project, env).splitlines() == [
         "stop ['auth.py']",
         "It was the smallest change. Approved.",
+        "['changelog', 'licence', 'readme']",
+        "applied",
         "goal_achieved 2",
         "It has one.",
         "[('docs_where', None), ('write_file', None)]",

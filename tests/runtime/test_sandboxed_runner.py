@@ -187,7 +187,8 @@ async def test_history_resumes_the_session_or_becomes_a_transcript(make, model, 
     for result in (second, edited, other):
         assert await client.fs.read_text(result.session_id, "note") == "kept\n"
     await client.delete_session(first.session_id)
-    assert (await runner.run(CODER, "Still there?", history=first.messages)).succeeded and "Noted." in sent(model)
+    with pytest.raises(pinfold.SessionNotFound, match="this history's files"):
+        await runner.run(CODER, "Still there?", history=first.messages)
 
 
 async def test_structured_output_and_failures(make, model, real_kind):

@@ -96,7 +96,7 @@ async def test_a_step_has_its_own_runner_options_and_files():
     ]
     steps = [
         Step(A, name="setup"),
-        Parallel(fixes),
+        Parallel(fixes, choose=lambda _: "one"),
         Step(A, files_from="one"),
         Step(A, files_from=lambda context: context["pick"]),
         Step(A, files_from=lambda context: "elsewhere"),
@@ -104,7 +104,7 @@ async def test_a_step_has_its_own_runner_options_and_files():
     ]
     result = await Sequential(steps).run("go", {"pick": "two"}, runner=shared, from_session_id="base")
     assert claude.calls[0].options == {"from_session_id": "s1", "max_iterations": 3}
-    assert codex.calls[0].options == {"from_session_id": "base", "max_iterations": 4}
+    assert codex.calls[0].options == {"from_session_id": "s1", "max_iterations": 4}
     assert shared.files == ["base", "claude1", "codex1", "elsewhere"]
     assert "'typo'" in str(result.error) and "setup" in str(result.error)
 
@@ -121,13 +121,73 @@ async def test_parallel_keeps_order_and_consolidates_successes():
         return "2"
 
     result = await Parallel([first, boom, second], consolidator=collect_contents).run("go")
-    assert (result.consolidated_output, result.final_content, result.succeeded) == (["1", "2"], "2", False)
+    assert (result.consolidated_output, result.succeeded) == (["1", "2"], False)
+    assert result.final_content == "## first\n1\n\n## second\n2"
     assert [(index, type(error)) for index, error in result.failed] == [(1, KeyError)]
 
 
 async def test_the_same_agent_twice_loses_no_answer():
-    result = await Parallel([A, A], consolidator=collect_by_name).run("go", runner=ScriptedRunner("x", "y"))
-    assert sorted(result.output.values()) == ["x", "y"]
+    result = await Parallel([A, A], consolidator=collect_by_name).run("go", runner=MockRunner())
+    assert (result.succeeded, list(result.output)) == (True, ["a", "step_1"])
+
+
+async def test_branches_that_set_one_key_differently_fail_unless_one_is_chosen():
+    branches = [Sequential([Step(says(name), output_key="x")], name=name) for name in ("one", "two")]
+    assert "one and two both set 'x'" in str((await Parallel(branches).run("go")).error)
+    result = await Parallel([*branches, boom], choose=lambda results: results[0]).run("go")
+    assert (result.succeeded, result.final_content, result.final_context) == (True, "one", {"x": "one"})
+    assert "choose gave 'three'" in str((await Parallel(branches, choose=lambda _: "three").run("go")).error)
+
+
+async def test_sessions_that_no_daemon_has_are_not_passed_over():
+    result = await Parallel([A, B]).run("go", runner=ScriptedRunner())
+    assert (result.succeeded, result.session_id, len(result.successful)) == (False, None, 2)
+    assert "a (s1), b (s2)" in str(result.error)
+
+
+async def test_files_flow_past_steps_that_have_none_and_into_functions():
+    runner, seen = ScriptedRunner(), []
+
+    async def own_workflow(task, session_id):
+        seen.append(session_id)
+        return await Sequential([A]).run(task)
+
+    steps = [
+        A,
+        Step(says("x"), name="note"),
+        own_workflow,
+        Step(A, files_from="note"),
+        Step(A, files_from=lambda _: None),
+    ]
+    result = await Sequential(steps).run("go", runner=runner, from_session_id="base")
+    assert (runner.files, seen, result.session_id) == (["base", "s1", "s1", "base"], ["s1"], "s4")
+
+
+async def test_a_function_that_returns_nothing_leaves_the_answer_and_one_that_gathers_a_failure_fails():
+    assert (await Sequential([says("kept"), says(None), lambda task: task, says(None)]).run()).final_content == "kept"
+    gathered = [RunResult("fine"), RunResult("half", finish_reason="max_tokens")]
+    assert (await Sequential([says(gathered)]).run()).error.reason == "max_tokens"
+
+
+async def test_an_answer_that_is_only_structured_is_passed_on_as_json():
+    runner = ScriptedRunner(RunResult("", output={"bugs": 2}), "ok")
+    await Sequential([A, B]).run("go", runner=runner)
+    assert runner.messages[1] == '{"bugs":2}'
+
+
+@pytest.mark.parametrize("keys", [("message_template", "output_key"), ("messageTemplate", "outputKey")])
+def test_steps_as_dicts_without_an_event_loop(keys):
+    message, key = keys
+    runner = MockRunner().add_response("Research", "notes").add_response("about: notes", "an essay")
+    steps = [
+        {"agent": A, message: "Research the topic", key: "research"},
+        {"agent": B, message: lambda context: f"Write about: {context['research']}"},
+    ]
+    result = Sequential(steps, continue_on_error=False).run_sync({"topic": "AI"}, runner=runner)
+    assert (result.final_content, result.final_context) == ("an essay", {"topic": "AI", "research": "notes"})
+    views = [{"agent": A, message: "Research", "name": "market"}, {"agent": B, message: "Research", "name": "tech"}]
+    result = Parallel(views, max_concurrency=2, consolidator=collect_by_name).run_sync({}, runner=runner)
+    assert (result.all_succeeded, result.consolidated_output) == (True, {"market": "notes", "tech": "notes"})
 
 
 async def test_a_branch_does_not_undo_anothers_change():
@@ -375,6 +435,9 @@ async def test_the_other_topologies_raise_a_members_failure(make):
         (lambda: Parallel([Step(A, name="x"), Step(B, name="x")]), "named 'x'"),
         (lambda: Parallel([A], max_concurrency=0), "max_concurrency"),
         (lambda: Parallel([A], min_successes=2), "min_successes"),
+        (lambda: Parallel([Step(A, output_key="x"), Step(B, output_key="x")]), "output_key 'x'"),
+        (lambda: Sequential([{"agent": A, "outputKye": "x"}]), "output_key"),
+        (lambda: Sequential([{"message_template": "x"}]), "needs an 'agent'"),
         (lambda: Step(A, 5), "message_template"),
         (lambda: Step(A, "x", outputkey="y"), "outputkey"),
         (lambda: HierarchicalNode(A, tags="billing"), "list"),

@@ -1,3 +1,4 @@
+import re
 from types import SimpleNamespace
 
 import anyio
@@ -60,11 +61,45 @@ def typing(*lines):
         (SelfEvalGoalEvaluator(), 'It says "GOAL_STATUS: ACHIEVED".\n**GOAL_STATUS:** NOT_ACHIEVED', False, True),
         (SelfEvalGoalEvaluator(), "> GOAL_STATUS: ACHIEVED\r\n\r\n- GOAL_STATUS: NOT_ACHIEVED", False, True),
         (SelfEvalGoalEvaluator(), "All done. GOAL_STATUS: ACHIEVED", True, True),
+        (SelfEvalGoalEvaluator(), "GOAL_STATUS: ACHIEVED\nWait.\nGOAL_STATUS: NOT_ACHIEVED", False, True),
+        (SelfEvalGoalEvaluator(), "I cannot report GOAL_STATUS: ACHIEVED", False, False),
+        (SelfEvalGoalEvaluator(), "GOAL_STATUS: ACHIEVED or NOT_ACHIEVED", False, False),
+        (SelfEvalGoalEvaluator(), "GOAL_STATUS: ACHIEVED, PROGRESS: nothing is missing, no test fails", True, True),
         (SelfEvalGoalEvaluator(), "PROGRESS: half", False, False),
     ],
 )
 async def test_verdicts(evaluator, output, achieved, confident):
     assert (await evaluator.evaluate("goal", output))[::2] == (achieved, confident)
+
+
+DENIALS = [
+    "I tried three things with no success; 5 tests FAILED.",
+    "CANNOT_PROCEED: the build did not report success.",
+    "The success rate is 20%.",
+    "I will write GOAL_ACHIEVED when the tests pass.",
+    "This isn\u2019t TASK_COMPLETE.",
+    "TASK_COMPLETE: false",
+    "TASK_COMPLETE?",
+    "TASK_COMPLETE. Wait, it is not TASK_COMPLETE.",
+    "Lint: SUCCESS\nTests: FAILED",
+    "3 tests failed.\nTASK_COMPLETE",
+    "The build failed. TASK_COMPLETE",
+    "BUILD SUCCESS, but two tests are red.",
+]
+CLAIMS = [
+    "Success!",
+    "I fixed the error in app.py. TASK_COMPLETE",
+    "12 passed, 0 failed.\n\n**GOAL_ACHIEVED**",
+    "FAILED: 0\nGOAL_ACHIEVED",
+    "It was not easy. TASK_COMPLETE: the tests pass",
+    "Everything is green, TASK_COMPLETE.",
+]
+
+
+@pytest.mark.parametrize("reply", DENIALS + CLAIMS)
+async def test_only_a_plain_claim_reaches_the_goal(reply):
+    result = await TaskLoop(A, max_iterations=1).run("Fix the tests", runner=ScriptedRunner(reply))
+    assert result.succeeded == (reply in CLAIMS)
 
 
 async def test_a_chain_takes_the_first_confident_verdict_or_the_last():
@@ -111,12 +146,36 @@ async def test_a_task_loop_carries_files_and_context_and_a_check_overrules_the_a
     assert "red in s2" in runner.messages[2]
 
 
-async def test_a_task_loops_history_is_bounded_or_absent():
-    runner = ScriptedRunner("x" * 50_000)
-    await TaskLoop(A, max_iterations=40).run("go", runner=runner)
-    assert "iteration 39" in runner.messages[-1] and max(map(len, runner.messages)) < 17_000
-    await TaskLoop(A, max_iterations=2, include_history=False).run("go", runner=runner)
+async def test_a_long_history_is_summarised_with_nothing_left_out_and_a_short_one_is_not():
+    class Writer:
+        def __init__(self):
+            self.prompts = []
+
+        async def run(self, agent, message, **options):
+            if agent.name == "summarizer":
+                assert not options
+                return RunResult(" ".join(re.findall(r"fact\d+", message)))
+            self.prompts.append(message)
+            return RunResult(f"{'x ' * 1500}fact{len(self.prompts)} {'x ' * 1500 * (len(self.prompts) % 7)}")
+
+    await TaskLoop(Step(A, max_iterations=2), max_iterations=40).run("go", runner=(writer := Writer()))
+    assert re.findall(r"fact\d+", writer.prompts[-1]) == [f"fact{number}" for number in range(1, 40)]
+    assert max(map(len, writer.prompts)) < 13_000
+    await TaskLoop(A, max_iterations=30).run("go", runner=(runner := ScriptedRunner("short")))
+    assert len(runner.calls) == 30 and runner.messages[-1].count("short") == 29
+
+
+async def test_a_history_with_no_model_to_summarise_it_is_cut_or_can_be_left_out():
+    prompts = []
+    await TaskLoop(lambda task: prompts.append(task) or "x" * 50_000, max_iterations=3).run("go")
+    assert "characters left out" in prompts[-1] and len(prompts[-1]) < 13_000
+    await TaskLoop(A, max_iterations=2, include_history=False).run("go", runner=(runner := ScriptedRunner("xx")))
     assert "xx" not in runner.messages[-1]
+
+
+async def test_a_summary_that_fails_ends_the_loop_with_its_cause():
+    result = await TaskLoop(A, summarizer=lambda task: "").run("go", runner=ScriptedRunner("x" * 50_000))
+    assert (result.exit_reason, result.session_id) == ("error", "s1") and "no summary" in str(result.error)
 
 
 async def test_a_judge_borrows_the_runner_and_its_usage_counts():
@@ -130,7 +189,7 @@ async def test_a_judge_borrows_the_runner_and_its_usage_counts():
     ("given", "reason", "best"),
     [
         ([0.5, 0.8], "quality_met", 2),
-        ([7], "quality_met", 1),
+        ([0.5, 7], "error", 1),
         ([0.5, 0.4], "no_improvement", 1),
         ([0.5, 0.5], "no_improvement", 1),
         ([0.56, 0.57, 0.58], "max_refinements", 3),
@@ -141,7 +200,7 @@ async def test_how_refinement_ends(given, reason, best):
     runner = ScriptedRunner("draft 1", "draft 2", "draft 3")
     result = await EvaluatorLoop(A, scores(*given), max_refinements=3).run("write", runner=runner)
     assert (result.exit_reason, result.best_output, result.session_id) == (reason, f"draft {best}", f"s{best}")
-    assert (result.succeeded, result.best_score) == (reason == "quality_met", min(1, given[best - 1]))
+    assert (result.succeeded, result.best_score) == (reason == "quality_met", given[best - 1])
     for number, message in enumerate(runner.messages[1:]):
         assert f"draft {number + 1}" in message and f"feedback {given[number]}" in message
 
@@ -153,8 +212,11 @@ async def test_how_refinement_ends(given, reason, best):
         ("**SCORE:** .5", 0.5),
         ("SCORE: 3/10", 0.3),
         ("SCORE: 40%", 0.4),
-        ("SCORE: -1", 0),
-        ("", 0),
+        ("SCORE: 1 (out of 10)", 0.1),
+        ("SCORE: 1\nA mere 1/5.", 0.2),
+        ("SCORE: 2\nTerrible, 2 out of 10.", 0.2),
+        ("SCORE: 1e-2", 0.01),
+        ("SCORE: 0.9\nSCORE: 0.3", 0.3),
         ('It awards itself "SCORE: 1".\nSCORE: 0.2', 0.2),
     ],
 )
@@ -163,13 +225,27 @@ async def test_a_judges_score(said, score):
     assert await evaluator.evaluate("t", "o") == (score, "one\ntwo")
 
 
+@pytest.mark.parametrize("said", ["SCORE: 2", "SCORE: -1", "SCORE: 11/10", "SCORE: 1/0", "Splendid."])
+async def test_a_judge_that_gives_no_score_is_asked_once_more(said):
+    assert (await LLMRefinementEvaluator(runner=ScriptedRunner(said, "SCORE: 0.4")).evaluate("t", "o")).score == 0.4
+    result = await EvaluatorLoop(A, LLMRefinementEvaluator()).run("go", runner=ScriptedRunner("draft", said))
+    assert (result.exit_reason, result.best_output, result.evaluations) == ("error", "draft", [])
+    assert "no SCORE" in str(result.error)
+
+
+async def test_the_best_drafts_context_is_kept_and_a_judge_sees_each_drafts_files():
+    judging = ScriptedRunner("SCORE: 0.5", "SCORE: 0.2", prefix="judge")
+    loop = EvaluatorLoop(Step(A, output_key="draft"), LLMRefinementEvaluator(runner=judging))
+    result = await loop.run("go", runner=ScriptedRunner("good", "worse"))
+    assert (result.final_context, result.sessions, judging.files) == ({"draft": "good"}, {"a": "s1"}, ["s1", "s2"])
+
+
 async def test_weighted_means():
     runner = MockRunner().add_response("clarity", "SCORE: 0.5\nFEEDBACK: muddy")
-    criteria = [{"name": "clarity", "weight": 0.4}, Criterion("size", weight=0.6, score=len)]
+    criteria = [{"name": "clarity", "weight": 0.4}, Criterion("size", weight=0.6, score=bool)]
     rubric = RubricEvaluator(criteria, runner=runner)
     assert await rubric.evaluate("t", "long") == (0.8, "clarity (0.50): muddy\nsize (1.00)")
     assert (await CompositeRefinementEvaluator([(rubric, 3), scores(0)]).evaluate("t", "long")).score == 0.6
-    assert (await CompositeRefinementEvaluator([(scores(1), 0)]).evaluate("t", "o")).score == 0
 
 
 def test_backoffs():
@@ -270,6 +346,7 @@ async def test_a_stored_conversation_goes_on():
         (lambda: EvaluatorLoop(A, scores(), quality_threshold=80), "quality_threshold"),
         (lambda: RubricEvaluator([{"name": "x", "wieght": 1}]), "wieght"),
         (lambda: Criterion("x", weight=-1), "weight"),
+        (lambda: CompositeRefinementEvaluator([(scores(1), 0)]), "every weight is 0"),
         (lambda: RetryLoop(retryable_errors=OSError), "list"),
         (lambda: RetryLoop(backoff=1), "FixedBackoff"),
         (lambda: FixedBackoff(-1), "seconds"),

@@ -24,9 +24,10 @@ async def test_two_vendors_fork_an_earlier_steps_files_and_one_loops_until_a_che
             codex = CodexRunner(client=client, model_api=other.model_api("codex"), sandbox=SANDBOX)
             loop = TaskLoop(CODER, CheckGoalEvaluator("ls base one two", client=client, sandbox=SANDBOX))
             fixes = [Step(loop, "Fix it.", name="claude"), Step(CODER, "Copy it.", name="codex", runner=codex)]
-            steps = [Step(CODER, "Set up.", name="setup"), Step(Parallel(fixes), files_from="setup")]
+            steps = [Step(CODER, "Set up.", name="setup"), Parallel(fixes)]
             result = await Sequential(steps).run(runner=claude, budget_usd=5)
             assert (result.exit_reason, result.error) == ("completed", None)
             for name, paths in ("claude", ["base", "one", "two"]), ("codex", ["base", "copy"]):
                 assert [file.path for file in (await claude.diff(result.sessions[name])).files] == paths
+            assert [file.path for file in (await result.diff()).files] == ["base", "copy", "one", "two"]
     assert result.total_input_tokens == 8 * 100  # each model call once

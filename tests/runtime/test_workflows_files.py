@@ -1,0 +1,133 @@
+"""Files flow through steps that the mock agent runs in real sandboxes."""
+
+import subprocess
+
+import pytest
+
+import pinfold
+from pinfold.runtime import (
+    Agent,
+    ConfigError,
+    MergeConflictError,
+    Parallel,
+    RunError,
+    Sequential,
+    SessionRunner,
+    SQLiteStore,
+    Step,
+    swarm,
+)
+from support.repos import make_repo
+
+CODER = Agent("coder")
+FILES = {"list": "".join(f"{number}\n" for number in range(1, 10)), "old": "old\n", "tool": "true\n", "dir/a": "a\n"}
+
+
+@pytest.fixture
+def repo(tmp_path):
+    return make_repo(tmp_path / "repo", FILES)
+
+
+@pytest.fixture
+async def runner(daemon, repo):
+    async with pinfold.Client(daemon.socket) as client:
+
+        def make(command, cwd=repo):
+            options = {"script": [[{"run": command}, {"say": command}]]}
+            settings = {"client": client, "cwd": cwd, "sandbox": {"backend": "bubblewrap"}}
+            return SessionRunner("mock", defaults={"options": options}, **settings)
+
+        yield make
+
+
+@pytest.fixture
+def step(runner):
+    return lambda name, command, **settings: Step(CODER, "Go", name=name, runner=runner(command, **settings))
+
+
+async def paths(result):
+    return sorted(file.path for file in (await result.diff()).files)
+
+
+def git(repo, *arguments):
+    return subprocess.run(["git", "-C", repo, *arguments], check=True, capture_output=True, text=True).stdout
+
+
+async def test_every_kind_of_change_is_merged_and_applied(step, repo):
+    branches = [
+        step("one", "sed -i s/^1$/one/ list; echo 'echo hi' >> tool; echo same > both; echo 1 >> shared"),
+        step("two", r"sed -i s/^9$/nine/ list; chmod +x tool; echo same > both; printf '\0\377' > binary; rm scratch"),
+        step("three", "mv old new; mkdir links; ln -s ../new links/it; rm -r dir; echo file > dir"),
+        step("idle", "true"),
+    ]
+    before = step("before", "echo 0 > shared; touch scratch; sed -i s/^5$/five/ list")
+    result = await Sequential([before, Parallel(branches), step("after", "cat links/it both > seen")]).run("Do it all")
+    assert result.error is None
+    assert (await result.apply()).status == "applied"
+    found = {
+        str(path.relative_to(repo)): path for path in repo.rglob("*") if path.is_file() and ".git" not in path.parts
+    }
+    assert {name: path.read_bytes() for name, path in found.items()} == {
+        "list": b"one\n2\n3\n4\nfive\n6\n7\n8\nnine\n",
+        "tool": b"true\necho hi\n",
+        "both": b"same\n",
+        "shared": b"0\n1\n",
+        "binary": b"\0\xff",
+        "new": b"old\n",
+        "links/it": b"old\n",
+        "dir": b"file\n",
+        "seen": b"old\nsame\n",
+    }
+    assert found["tool"].stat().st_mode & 0o100 and found["links/it"].is_symlink()
+
+
+async def test_a_conflict_names_its_files_and_nothing_is_applied(step, repo):
+    one = step("one", "sed -i s/^5$/a/ list; rm old; echo 1 > added; touch place fine")
+    two = step("two", "sed -i s/^5$/b/ list; echo more >> old; echo 2 > added; mkdir place; touch place/file")
+    result = await Sequential([Parallel([one, two])]).run()
+    assert isinstance(result.error, MergeConflictError) and "'list' (one and two)" in str(result.error)
+    assert result.error.paths == ("added", "list", "old", "place")
+    with pytest.raises(RunError, match="nothing was applied"):
+        await result.apply()
+    assert git(repo, "status", "--porcelain") == ""
+    assert "fine" in await paths(result.steps[0].value.successful[0])
+
+
+async def test_a_file_that_another_branch_ignores_is_not_lost_in_silence(step):
+    result = await Parallel([step("one", "echo '*.txt' > .gitignore"), step("two", "touch data.txt")]).run()
+    assert result.error.paths == ("data.txt",)
+
+
+async def test_competing_attempts_are_chosen_among_and_go_onto_a_branch(step, repo):
+    attempts = [step("short", "echo a > old"), step("long", "echo a long one > old")]
+    with pytest.raises(RunError, match="short and long changed files"):
+        await swarm(attempts).run()
+    assert (await swarm([attempts[0], step("talker", "true, at great length")]).run()).final_content == "echo a > old"
+    result = await Parallel(attempts, choose=lambda _: "short").run("Shorten it")
+    done = await result.apply(branch="work")
+    assert git(repo, "show", "--format=%H %s", "work").startswith(f"{done.commit} Shorten it\n")
+    assert (git(repo, "show", "work:old"), (repo / "old").read_text()) == ("a\n", "old\n")
+
+
+async def test_a_function_that_runs_a_coding_agent_itself_starts_from_the_steps_files(step, runner, repo):
+    own = runner("cp first second")
+    result = await Sequential([step("first", "touch first"), lambda task: own.run(CODER, "Go")]).run()
+    assert await paths(result) == ["first", "second"]
+    await own.apply(result.steps[1].value)
+    assert (repo / "second").exists()
+
+
+async def test_each_folder_keeps_its_own_files(step, tmp_path):
+    other = make_repo(tmp_path / "other", {"theirs": ""})
+    sides = Parallel([step("here", "cp a b"), step("there", "cp c d", cwd=other)])
+    steps = [step("plan", "touch note", cwd=None), step("a", "touch a"), step("c", "cp theirs c", cwd=other), sides]
+    result = await Sequential(steps).run()
+    assert [await paths(each) for each in result.steps[3].value.successful] == [["a", "b"], ["c", "d"]]
+    with pytest.raises(ConfigError, match="take each patch"):
+        await result.diff()
+
+
+async def test_a_replayed_run_has_the_same_merged_patch(step, tmp_path):
+    run = {"run_id": "merged", "store": SQLiteStore(tmp_path / "runs.db")}
+    first, second = [await Parallel([step("a", "touch a"), step("b", "touch b")]).run(**run) for _ in range(2)]
+    assert (second.session_id, await paths(second)) == (first.session_id, ["a", "b"])
