@@ -9,7 +9,9 @@ if TYPE_CHECKING:
     from pinfold.client.jobs.running import Job, run_job
     from pinfold.client.private import embedded
     from pinfold.client.protocol import AgentRuntime
-    from pinfold.client.sync import SyncClient
+    from pinfold.client.sandbox import SandboxHandle
+    from pinfold.client.started import ProcessHandle
+    from pinfold.client.sync import SyncClient, SyncProcessHandle, SyncSandboxHandle
     from pinfold.contract.dicts import (
         BudgetDict,
         ClientToolDict,
@@ -66,9 +68,13 @@ _HOMES = {
     "Event": "contract.events",
     "Job": "client.jobs.running",
     "JobResult": "client.jobs.result",
+    "ProcessHandle": "client.started",
+    "SandboxHandle": "client.sandbox",
     "Session": "contract.sessions",
     "SessionEvent": "contract.events",
     "SyncClient": "client.sync",
+    "SyncProcessHandle": "client.sync",
+    "SyncSandboxHandle": "client.sync",
     "Usage": "contract.usage",
     "embedded": "client.private",
     "run_job": "client.jobs.running",
@@ -99,15 +105,19 @@ __all__ = [
     "PinfoldError",
     "PolicyDict",
     "PoolDict",
+    "ProcessHandle",
     "ProviderUnavailable",
     "RuleDict",
     "SandboxDict",
+    "SandboxHandle",
     "SandboxUnavailable",
     "Session",
     "SessionEnded",
     "SessionEvent",
     "SessionNotFound",
     "SyncClient",
+    "SyncProcessHandle",
+    "SyncSandboxHandle",
     "TooLarge",
     "Unsupported",
     "Usage",

@@ -1,28 +1,31 @@
-"""A client's `processes`, `fs`, `workspace`, `approvals` and `tools`."""
+"""A client's `processes`, `fs`, `ports`, `workspace`, `approvals` and `tools`."""
 
 import base64
 import builtins
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import AsyncGenerator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
-from pinfold.client.paths import AnyPath, path_bytes
+from pinfold.client.paths import AnyPath, host_path, path_bytes
 from pinfold.client.started import ProcessHandle, Request
 from pinfold.contract import methods
 from pinfold.contract.errors import NotFound, Problem
 from pinfold.contract.files import (
     ChangedFile,
+    Copied,
     Entry,
     LeftOut,
     Original,
     Start,
+    Status,
     content_bytes,
     encode_content,
     encode_path,
 )
 from pinfold.contract.limits import MAX_CHUNK_BYTES, MAX_PAGE, MIB
+from pinfold.contract.ports import ForwardedPort
 from pinfold.contract.processes import Process, RunResult, StartedProcess, WindowSize
 from pinfold.contract.sessions import Approval
 
@@ -136,6 +139,13 @@ class Files(_Group):
             if chunk.eof or len(data) == length:
                 return bytes(data)
 
+    async def stream(self, session_id: str, path: AnyPath) -> AsyncGenerator[bytes, None]:
+        """A file of any size, part by part."""
+        offset = 0
+        while data := await self.read(session_id, path, offset=offset, length=MAX_CHUNK_BYTES):
+            yield data
+            offset += len(data)
+
     async def read_text(self, session_id: str, path: AnyPath, *, encoding: str = "utf-8") -> str:
         """Line ends are left as they are."""
         return (await self.read(session_id, path)).decode(encoding)
@@ -175,6 +185,49 @@ class Files(_Group):
 
     async def delete(self, session_id: str, path: AnyPath, *, recursive: bool = False) -> None:
         await self._request(methods.FS_DELETE, session_id=session_id, **_path_arguments(path), recursive=recursive)
+
+    async def stat(self, session_id: str, path: AnyPath, *, follow: bool = False) -> Status:
+        """With `follow`, of what a link leads to."""
+        return await self._request(methods.FS_STAT, session_id=session_id, **_path_arguments(path), follow=follow)
+
+    async def exists(self, session_id: str, path: AnyPath) -> bool:
+        try:
+            await self.stat(session_id, path)
+        except NotFound:
+            return False
+        return True
+
+    async def mkdir(self, session_id: str, path: AnyPath, *, mode: int | None = None) -> None:
+        """With its parents. A folder that exists is left as it is."""
+        await self._request(methods.FS_MKDIR, session_id=session_id, **_path_arguments(path), mode=mode)
+
+    async def move(self, session_id: str, path: AnyPath, to: AnyPath, *, overwrite: bool = False) -> None:
+        paths = _path_arguments(path) | _path_arguments(to, "to")
+        await self._request(methods.FS_MOVE, session_id=session_id, **paths, overwrite=overwrite)
+
+    async def upload(self, session_id: str, source: AnyPath, path: AnyPath) -> Copied:
+        """Streams a file or folder of this machine to `path`, with modes, times and links. Folders are merged."""
+        local = str(host_path("source", source))
+        return await self._request(methods.FS_UPLOAD, session_id=session_id, source=local, **_path_arguments(path))
+
+    async def download(self, session_id: str, path: AnyPath, target: AnyPath) -> Copied:
+        """The other way. It writes nothing outside `target`, and leaves out each `.git` inside a folder."""
+        local = str(host_path("target", target))
+        return await self._request(methods.FS_DOWNLOAD, session_id=session_id, **_path_arguments(path), target=local)
+
+
+class Ports(_Group):
+    """Ways from this machine's loopback to servers in a session's sandbox."""
+
+    async def forward(self, session_id: str, port: int, *, host_port: int | None = None) -> ForwardedPort:
+        """From any free port, by default. Forwarding a port again gives the same answer."""
+        return await self._request(methods.PORTS_FORWARD, session_id=session_id, port=port, host_port=host_port)
+
+    async def list(self, session_id: str) -> builtins.list[ForwardedPort]:
+        return (await self._request(methods.PORTS_LIST, session_id=session_id)).ports
+
+    async def close(self, session_id: str, port: int) -> None:
+        await self._request(methods.PORTS_CLOSE, session_id=session_id, port=port)
 
 
 @dataclass(frozen=True)
@@ -267,6 +320,6 @@ class Tools(_Group):
         )
 
 
-def _path_arguments(path: AnyPath) -> dict[str, str]:
-    text, exact = encode_path(path_bytes("path", path))
-    return {"path": text} if exact is None else {"path_base64": exact}
+def _path_arguments(path: AnyPath, name: str = "path") -> dict[str, str]:
+    text, exact = encode_path(path_bytes(name, path))
+    return {name: text} if exact is None else {f"{name}_base64": exact}

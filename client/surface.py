@@ -6,8 +6,9 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from typing import Any, Self
 
-from pinfold.client.groups import Approvals, Files, Processes, Tools, Workspace
+from pinfold.client.groups import Approvals, Files, Ports, Processes, Tools, Workspace
 from pinfold.client.paths import AnyPath, host_path
+from pinfold.client.sandbox import SandboxHandle
 from pinfold.contract import methods
 from pinfold.contract.daemon import DaemonConfig, DaemonInfo
 from pinfold.contract.dicts import (
@@ -55,6 +56,10 @@ class Surface(ABC):
     @property
     def fs(self) -> Files:
         return Files(self._request)
+
+    @property
+    def ports(self) -> Ports:
+        return Ports(self._request)
 
     @property
     def workspace(self) -> Workspace:
@@ -133,6 +138,32 @@ class Surface(ABC):
             options=options,
             idempotency_key=_or_fresh(idempotency_key),
         )
+
+    async def create_sandbox(
+        self,
+        cwd: AnyPath | None = None,
+        *,
+        from_session_id: str | None = None,
+        labels: Mapping[str, str | None] | None = None,
+        workspace: WorkspaceDict | Params | None = None,
+        sandbox: SandboxDict | Params | None = None,
+        timeout: float | None = None,
+    ) -> SandboxHandle:
+        """A session with no agent: empty, on a copy of `cwd`, or on another's files. It lasts `timeout` seconds."""
+        session = await self.create_session(
+            "none",
+            cwd=cwd,
+            from_session_id=from_session_id,
+            labels=labels,
+            workspace=workspace,
+            sandbox=sandbox,
+            budget=None if timeout is None else {"timeout": timeout},
+        )
+        return self.sandbox(session.session_id)
+
+    def sandbox(self, session_id: str) -> SandboxHandle:
+        """The commands, files and ports of any session."""
+        return SandboxHandle(self, session_id)
 
     async def get_session(self, session_id: str) -> Session:
         return await self._request(methods.SESSIONS_GET, session_id=session_id)

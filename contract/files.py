@@ -5,7 +5,7 @@ import os
 from datetime import datetime
 from typing import Annotated, ClassVar, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from pinfold.contract.errors import InvalidParams
 from pinfold.contract.limits import MAX_PAGE
@@ -46,6 +46,15 @@ def encode_path(path: bytes) -> tuple[str, str | None]:
     """A path to show, and its exact bytes as base64 where they are not UTF-8."""
     text, encoding = encode_content(path)
     return (text, None) if encoding == "utf8" else (path.decode(errors="replace"), text)
+
+
+def _check_absolute(path: str) -> str:
+    if not path.startswith("/"):
+        raise ValueError("must be an absolute path, since the daemon's folder is not yours")
+    return path
+
+
+HostPath = Annotated[OsText, AfterValidator(_check_absolute)]
 
 
 def _is_none(value: object) -> bool:
@@ -142,6 +151,65 @@ class EntryPage(Result):
 
 class DeleteParams(PathParams):
     recursive: bool = False
+
+
+class StatParams(PathParams):
+    follow: bool = False
+    """Describe what a link leads to."""
+
+
+class Status(Entry):
+    mode: int
+    link_target: str | None
+    """What a link holds."""
+
+
+class MkdirParams(PathParams):
+    mode: int | None = Field(default=None, ge=0, le=0o777)
+    """Of the last folder, if it is new."""
+
+
+class MoveParams(PathParams):
+    to: OsText | None = None
+    """Its new path, not the folder to put it in."""
+    to_base64: str | None = None
+    """In place of `to`, for a name that is not UTF-8."""
+    overwrite: bool = False
+    """Replace a file, a link or an empty folder."""
+
+    @model_validator(mode="after")
+    def _check_one_target(self) -> Self:
+        if (self.to is None) == (self.to_base64 is None):
+            raise ValueError("give one of 'to' and 'toBase64'")
+        if b"\0" in self.raw_to:
+            raise ValueError("'toBase64' must not contain a NUL byte")
+        return self
+
+    @property
+    def raw_to(self) -> bytes:
+        return (
+            os.fsencode(self.to) if self.to is not None else decode_content(self.to_base64 or "", "base64", "toBase64")
+        )
+
+
+class UploadParams(PathParams):
+    source: HostPath
+    """A file or folder of the host. `path` is what the copy is called."""
+
+
+class DownloadParams(PathParams):
+    target: HostPath
+    """What the copy is called on the host. If that is a link, it is not followed."""
+
+
+class Copied(Result):
+    files: int
+    """Links too."""
+    size: int
+    """Of all files, in bytes."""
+    skipped: list[str]
+    """The first 100 that were left out: FIFOs, sockets, devices, and in a download each `.git` inside the folder."""
+    skipped_count: int
 
 
 class DiffParams(SessionParams):

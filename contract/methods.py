@@ -3,7 +3,7 @@
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Generic, Literal, TypeVar
 
-from pinfold.contract import daemon, files, processes, sessions
+from pinfold.contract import daemon, files, ports, processes, sessions
 from pinfold.contract.limits import MAX_LOG_READ_BYTES, MAX_OUTPUT_BYTES
 from pinfold.contract.model import Params, Result
 
@@ -242,6 +242,40 @@ FS_LIST = Method(
     large_answer=True,
 )
 FS_DELETE = Method("fs.delete", files.DeleteParams, Empty, "Removes a file, a link or a folder.")
+FS_STAT = Method(
+    "fs.stat", files.StatParams, files.Status, "Describes one path. Works after the session ends.", effect="read_only"
+)
+FS_MKDIR = Method(
+    "fs.mkdir", files.MkdirParams, Empty, "Makes a folder and its parents, unless it exists.", effect="idempotent"
+)
+FS_MOVE = Method("fs.move", files.MoveParams, Empty, "Renames a file, a link or a folder. Makes parent folders.")
+FS_UPLOAD = Method(
+    "fs.upload",
+    files.UploadParams,
+    files.Copied,
+    "Streams a file or folder of the host into the workspace, with modes, times and links. Folders are merged.",
+    effect="idempotent",
+    long_running=True,
+)
+FS_DOWNLOAD = Method(
+    "fs.download",
+    files.DownloadParams,
+    files.Copied,
+    "The same, from the workspace to the host. It writes nothing outside `target`. Works after the session ends.",
+    effect="idempotent",
+    long_running=True,
+)
+
+PORTS_FORWARD = Method(
+    "ports.forward",
+    ports.ForwardParams,
+    ports.ForwardedPort,
+    "Leads a TCP port of the host's 127.0.0.1 to the sandbox's loopback, until it is closed or the session ends.",
+    effect="idempotent",
+)
+PORTS_LIST = Method("ports.list", sessions.SessionParams, ports.PortList, "The forwarded ports.", effect="read_only")
+PORTS_CLOSE = Method("ports.close", ports.PortParams, Empty, "Stops forwarding a port, and cuts its connections.")
+
 WORKSPACE_DIFF = Method(
     "workspace.diff",
     files.DiffParams,

@@ -56,6 +56,9 @@ class InMemoryAgentRuntime(Surface):
             methods.FS_LIST: lambda params: self._find(params.session_id).files.list(params),
             methods.FS_WRITE: self._write_file,
             methods.FS_DELETE: self._delete_file,
+            methods.FS_STAT: lambda params: self._find(params.session_id).files.stat(params),
+            methods.FS_MKDIR: self._make_folder,
+            methods.FS_MOVE: self._move,
         }
 
     async def aclose(self) -> None:
@@ -204,6 +207,14 @@ class InMemoryAgentRuntime(Surface):
         data = files.decode_content(params.content, params.encoding)
         self._live(params.session_id).files.write(params.raw_path, data, append=params.append)
         return files.Written(bytes_written=len(data))
+
+    def _make_folder(self, params: files.MkdirParams) -> Empty:
+        self._live(params.session_id).files.make_folder(params.raw_path)
+        return Empty()
+
+    def _move(self, params: files.MoveParams) -> Empty:
+        self._live(params.session_id).files.move(params)
+        return Empty()
 
     def _delete_file(self, params: files.DeleteParams) -> Empty:
         self._live(params.session_id).files.delete(params)

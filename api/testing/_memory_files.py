@@ -36,11 +36,30 @@ class MemoryFiles:
             raise InvalidParams(f"{_shown(raw_path)} names a folder; give the path of a file")
         if (before := self.nodes.get(path, Node(b"")).content) is None:
             raise Conflict(f"{_shown(path)} is a folder; name a file")
-        parts = path.split(b"/")
-        for parent in (b"/".join(parts[:depth]) for depth in range(1, len(parts))):
-            if self.nodes.setdefault(parent, Node(None)).content is not None:
-                raise Conflict(f"{_shown(parent)} is a file, not a folder")
+        self.make_folder(posixpath.dirname(path))
         self.nodes[path] = Node(before + data if append else data)
+
+    def make_folder(self, raw_path: bytes) -> None:
+        parts = _relative(raw_path).split(b"/")
+        for folder in (b"/".join(parts[: depth + 1]) for depth in range(len(parts))):
+            if self.nodes.setdefault(folder, Node(None)).content is not None:
+                raise Conflict(f"{_shown(folder)} is a file, not a folder")
+
+    def stat(self, params: files.StatParams) -> files.Status:
+        entry = self._entry(self._existing(params.raw_path))
+        return files.Status(**dict(entry), mode=0o644 if entry.entry_type == "file" else 0o755, link_target=None)
+
+    def move(self, params: files.MoveParams) -> None:
+        path, new_path = self._existing(params.raw_path), _relative(params.raw_to)
+        if new_path.startswith(posixpath.join(path, b"")):
+            raise InvalidParams(f"{_shown(path)} cannot move into itself")
+        if new_path in self.nodes:
+            is_alike = (self.nodes[path].content is None) == (self.nodes[new_path].content is None)
+            if not params.overwrite or not is_alike or self._under(new_path):
+                raise Conflict(f"{_shown(new_path)} exists; delete it first")
+        self.make_folder(posixpath.dirname(new_path))
+        for moved in (path, *self._under(path)):
+            self.nodes[new_path + moved[len(path) :]] = self.nodes.pop(moved)
 
     def list(self, params: files.ListFilesParams) -> files.EntryPage:
         folder = self._existing(params.raw_path)

@@ -17,6 +17,7 @@ from pinfold.contract.sessions import Limit
 from pinfold.daemon.context import DaemonContext
 from pinfold.daemon.sandboxes.claims import SandboxClaims
 from pinfold.daemon.sandboxes.overlays import Overlays
+from pinfold.daemon.sandboxes.ports import Ports
 from pinfold.daemon.sandboxes.viewer import Viewer
 from pinfold.daemon.sandboxes.volumes import Mounting
 from pinfold.daemon.state.records import Plan
@@ -56,6 +57,7 @@ class SessionSandbox:
         self.is_direct = plan.workspace.mode == "direct"
         self.backend = context.backends[plan.backend]
         self.guest: GuestClient | None = None  # of the session's own sandbox, while that is in use
+        self.ports = Ports(context.tasks, self._folder / "ports")
         provider = PROVIDERS.get(plan.kind)
         self.workspace = Workspace(
             self._folder / "files",
@@ -81,7 +83,7 @@ class SessionSandbox:
         """Takes over from an earlier daemon. The guest's link finds out whether the sandbox is still there."""
         self._claims.claim(self._name)
         if is_live:
-            self.attach()
+            self.ports.reopen(self.attach())
 
     async def overlay_marks(self) -> Marks | None:
         """None where the session's own sandbox can have no overlays."""
@@ -110,6 +112,7 @@ class SessionSandbox:
     async def destroy(self) -> None:
         self.guest = None
         async with self._destroying:
+            await self.ports.close_all()
             await self._claims.destroy(self.backend, self._name)
 
     async def tidy(self, is_saved: bool = False, was_used: bool = True) -> None:

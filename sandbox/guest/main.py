@@ -6,9 +6,9 @@ import os
 import sys
 
 from pinfold.sandbox.guest import loop
-from pinfold.sandbox.guest.files import beneath, calls, renames
+from pinfold.sandbox.guest.files import beneath, calls, renames, transfers
 from pinfold.sandbox.guest.harden import forbid_setuid, harden
-from pinfold.sandbox.guest.link import frames, relay, sockets
+from pinfold.sandbox.guest.link import frames, inbound, relay, sockets
 from pinfold.sandbox.guest.link.channels import Link
 from pinfold.sandbox.guest.processes import agent, children, commands, limits, listing, started
 from pinfold.sandbox.guest.snapshots import jobs, setup_watch
@@ -53,12 +53,6 @@ def main() -> None:
                 children.environment[name] = value
         return {}
 
-    async def write(channel: Channel, request: Json) -> Json:
-        try:
-            return await calls.write(channel, request)
-        finally:
-            children.activity.set()
-
     async def list_processes(_: Channel, request: Json) -> Json:
         return {"processes": listing.describe_all(), "started": started.describe_all()}
 
@@ -91,9 +85,16 @@ def main() -> None:
         "processes.kill": listing.kill,
         "processes.killAll": listing.kill_everything,
         "fs.read": calls.read,
-        "fs.write": write,
+        "fs.write": _filling_the_disk(calls.write),
         "fs.list": calls.list_entries,
         "fs.delete": calls.delete,
+        "fs.stat": calls.describe_entry,
+        "fs.mkdir": _filling_the_disk(calls.make_folder),
+        "fs.move": _filling_the_disk(calls.move),
+        "fs.upload": _filling_the_disk(transfers.upload),
+        "fs.download": transfers.download,
+        "ports.check": inbound.check,
+        "ports.connect": inbound.connect,
     }
     if len(sys.argv) > 3:
         from pinfold.sandbox.guest import pod
@@ -106,6 +107,18 @@ def main() -> None:
     # The kubelet adds the API server's address, whatever the pod asks for.
     image_environment = {name: value for name, value in os.environ.items() if not name.startswith("KUBERNETES_")}
     loop.run_forever()
+
+
+def _filling_the_disk(handler: Handler) -> Handler:
+    """Has the disk measured afterwards."""
+
+    async def handle(channel: Channel, request: Json) -> Json:
+        try:
+            return await handler(channel, request)
+        finally:
+            children.activity.set()
+
+    return handle
 
 
 async def _serve_daemons(link: Link, fd: int) -> None:

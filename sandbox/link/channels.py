@@ -55,6 +55,18 @@ class Channel(ByteStream):
         self._changed = Signal()
         self.result: Json = {}
 
+    @property
+    def is_closed(self) -> bool:
+        return self._closed
+
+    def carry_connection(self) -> None:
+        """Makes a call act as a relayed connection: each direction ends by itself, and a refusal only breaks it."""
+        self._is_call = False
+
+    async def wait_closed(self) -> None:
+        while not self._closed:
+            await self._changed.wait()
+
     async def receive(self, max_bytes: int = frames.WINDOW) -> bytes:
         if data := await self.read(max_bytes):
             return data

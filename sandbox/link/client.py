@@ -225,6 +225,19 @@ class GuestClient(GuestConnection):
         request = {"path": params.raw_path.decode("latin-1"), "recursive": params.recursive}
         await self._exchange("fs.delete", request, None, 0)
 
+    async def stat(self, params: files.StatParams) -> files.Status:
+        result, _ = await self._on_path("fs.stat", params, {"follow": params.follow})
+        with self.checking():
+            return files.Status(**dict(_entry(*result["entry"])), mode=result["mode"], link_target=result["linkTarget"])
+
+    async def make_folder(self, params: files.MkdirParams) -> None:
+        await self._on_path("fs.mkdir", params, {"mode": params.mode})
+
+    async def move(self, params: files.MoveParams) -> None:
+        # No deadline: on an overlay, a folder may have to be copied.
+        request: Json = {"path": params.raw_path.decode("latin-1"), "to": params.raw_to.decode("latin-1")}
+        await self._exchange("fs.move", request | {"overwrite": params.overwrite}, None, 0)
+
     async def _on_path(
         self, call: str, params: files.PathParams, request: Json, data: bytes | None = None, limit: int = 0
     ) -> tuple[Json, bytes]:

@@ -4,6 +4,7 @@ import base64
 import os
 import stat
 from argparse import Namespace
+from collections.abc import Iterator
 
 from pinfold.cli import exits
 from pinfold.cli.commands.connecting import with_client
@@ -11,11 +12,11 @@ from pinfold.cli.commands.sessions.lookup import live, resolve
 from pinfold.cli.render import output
 from pinfold.cli.render.tables import local_time, print_table
 from pinfold.client.client import Client
-from pinfold.contract.errors import InvalidParams, TooLarge
+from pinfold.contract.errors import InvalidParams
 from pinfold.contract.files import Entry, encode_content
-from pinfold.contract.limits import MAX_CHUNK_BYTES, MIB
+from pinfold.contract.limits import MIB
 
-_MAX_PUT_BYTES = 1024 * MIB  # The whole file is held in memory.
+_PART_BYTES = 16 * MIB  # Up to this size, a file is written all at once.
 
 
 @with_client
@@ -36,20 +37,19 @@ async def print_file(client: Client, args: Namespace) -> int:
         content, encoding = encode_content(data)
         output.print_json({"content": content, "encoding": encoding, "size": len(data)})
         return exits.DONE
-    offset = 0
-    while True:
-        data = await client.fs.read(session_id, args.path, offset=offset, length=MAX_CHUNK_BYTES)
-        if not output.print_bytes(data) or len(data) < MAX_CHUNK_BYTES:
-            return exits.DONE
-        offset += len(data)
+    async for data in client.fs.stream(session_id, args.path):
+        if not output.print_bytes(data):
+            break
+    return exits.DONE
 
 
 @with_client
 async def put(client: Client, args: Namespace) -> int:
+    written = 0
     async with live(client, args.session) as session_id:
-        data, is_executable = read_local(args.file, _MAX_PUT_BYTES)
-        mode = 0o755 if is_executable and not args.append else None
-        written = await client.fs.write(session_id, args.path, data, append=args.append, mode=mode)
+        for data, is_executable in _read_parts(args.file):
+            mode = 0o755 if is_executable and not args.append else None
+            written += await client.fs.write(session_id, args.path, data, append=args.append or written > 0, mode=mode)
     output.print_result(args.json, {"bytesWritten": written})
     return exits.DONE
 
@@ -62,22 +62,18 @@ async def remove(client: Client, args: Namespace) -> int:
     return exits.DONE
 
 
-def read_local(file: str, limit: int) -> tuple[bytes, bool]:
-    """The bytes of a file or of stdin, and whether it is a named, executable file."""
-    name = "stdin" if file == "-" else file
-    data = bytearray()
+def _read_parts(file: str) -> Iterator[tuple[bytes, bool]]:
+    """At least one part of a file or of stdin, each with whether that is a named, executable file."""
     try:
         with open(0 if file == "-" else os.path.expanduser(file), "rb", closefd=file != "-") as stream:
-            while part := stream.read1(MIB):
-                data += part
-                if len(data) > limit:
-                    raise TooLarge(
-                        f"{name} holds more than {limit // MIB} MiB; send it in parts with `fs put --append`"
-                    )
             mode = os.fstat(stream.fileno()).st_mode
+            is_executable = file != "-" and stat.S_ISREG(mode) and bool(mode & stat.S_IXUSR)
+            while len(part := stream.read(_PART_BYTES)) == _PART_BYTES:
+                yield part, is_executable
+            yield part, is_executable
     except OSError as error:
-        raise InvalidParams(f"cannot read {name}: {error.strerror}") from None
-    return bytes(data), file != "-" and stat.S_ISREG(mode) and bool(mode & stat.S_IXUSR)
+        cure = "; `pinfold cp` copies a folder" if isinstance(error, IsADirectoryError) else ""
+        raise InvalidParams(f"cannot read {'stdin' if file == '-' else file}: {error.strerror}{cure}") from None
 
 
 def _row(entry: Entry) -> tuple[object, ...]:

@@ -15,6 +15,10 @@ _MAX_LINKS = 40
 _FOLDER = os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW
 
 
+def draft_name() -> bytes:
+    return DRAFT_PREFIX + os.urandom(8).hex().encode()
+
+
 def shown(path: bytes) -> str:
     return repr(path[:300].decode(errors="replace"))
 
@@ -36,6 +40,11 @@ class Place:
             raise
         self.folder = self._folders[-1]
         self.real_path = b"" if self.name == b"." else b"/".join([*self._names, self.name])
+
+    @property
+    def pinned_path(self) -> bytes:
+        """A path to it through the open folder, for a call that takes no descriptor."""
+        return b"/proc/self/fd/%d/%b" % (self.folder, self.name)
 
     def __enter__(self) -> Place:
         return self

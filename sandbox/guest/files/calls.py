@@ -1,4 +1,4 @@
-"""Reads, writes, lists and deletes in the workspace. Paths travel as Latin-1 text, which keeps every byte."""
+"""The calls on single paths of the workspace. Paths travel as Latin-1 text, which keeps every byte."""
 
 from __future__ import annotations
 
@@ -7,8 +7,8 @@ import stat
 
 from pinfold.sandbox.guest import loop
 from pinfold.sandbox.guest.errors import Refusal
-from pinfold.sandbox.guest.files.beneath import DRAFT_PREFIX, Place, shown
-from pinfold.sandbox.guest.files.renames import rename
+from pinfold.sandbox.guest.files.beneath import Place, draft_name, shown
+from pinfold.sandbox.guest.files.renames import move_anything, rename
 from pinfold.sandbox.guest.files.walk import remove_tree
 from pinfold.sandbox.guest.link.channels import describe
 
@@ -25,18 +25,22 @@ _PAGE_BYTES = 512 * 1024
 _STEPS_AT_A_TIME = 500
 
 
+def explain(error: OSError, path: bytes, is_writing: bool) -> Refusal:
+    if isinstance(error, FileNotFoundError):
+        return Refusal("not_found", f"the workspace has no {shown(path)}", "fs.list")
+    if isinstance(error, NotADirectoryError):
+        error_type = "conflict" if is_writing else "not_found"
+        return Refusal(error_type, f"{shown(path)} leads through something that is not a folder")
+    return Refusal(describe(error)["error"], f"{shown(path)}: {error.strerror or error}")
+
+
 def _on_path(operation: Callable[[Channel, bytes, Json], Awaitable[Json]]) -> Handler:
     async def handle(channel: Channel, request: Json) -> Json:
         path = request["path"].encode("latin-1")
         try:
             return await operation(channel, path, request)
-        except FileNotFoundError:
-            raise Refusal("not_found", f"the workspace has no {shown(path)}", "fs.list") from None
-        except NotADirectoryError:
-            error_type = "conflict" if operation.__name__ == "write" else "not_found"
-            raise Refusal(error_type, f"{shown(path)} leads through something that is not a folder") from None
         except OSError as error:
-            raise Refusal(describe(error)["error"], f"{shown(path)}: {error.strerror or error}") from None
+            raise explain(error, path, operation.__name__ in ("write", "make_folder", "move")) from None
 
     return handle
 
@@ -69,7 +73,7 @@ async def write(channel: Channel, path: bytes, request: Json) -> Json:
         if request["append"]:
             await _fill(channel, place.folder, place.name, os.O_APPEND, mode)
             return {}
-        temporary = DRAFT_PREFIX + os.urandom(8).hex().encode()
+        temporary = draft_name()
         try:
             await _fill(channel, place.folder, temporary, os.O_EXCL, old_mode if mode is None else mode)
             rename(temporary, place.name, place.folder)
@@ -91,8 +95,7 @@ async def list_entries(_: Channel, path: bytes, request: Json) -> Json:
     for entry_path, status in _in_order(top, request["after"].encode("latin-1"), request["recursive"]):
         if len(entries) == request["limit"] or room <= 0:
             return {"entries": entries, "more": True}
-        entry_type = _TYPES.get(stat.S_IFMT(status.st_mode), "other")
-        entries.append((entry_path.decode("latin-1"), entry_type, status.st_size, status.st_mtime))
+        entries.append(_row(entry_path, status))
         room -= len(entry_path)
         if len(entries) % _STEPS_AT_A_TIME == 0:
             await loop.sleep(0)
@@ -115,6 +118,50 @@ async def delete(_: Channel, path: bytes, request: Json) -> Json:
                 if count % _STEPS_AT_A_TIME == 0:
                     await loop.sleep(0)
     return {}
+
+
+@_on_path
+async def describe_entry(_: Channel, path: bytes, request: Json) -> Json:
+    with Place(path, follow=request["follow"]) as place:
+        status = os.lstat(place.name, dir_fd=place.folder)
+        target = os.readlink(place.name, dir_fd=place.folder) if stat.S_ISLNK(status.st_mode) else None
+    about = {"mode": stat.S_IMODE(status.st_mode), "linkTarget": target and target.decode(errors="replace")}
+    return {"entry": _row(place.real_path or b".", status), **about}
+
+
+@_on_path
+async def make_folder(_: Channel, path: bytes, request: Json) -> Json:
+    with Place(path, make_parents=True) as place:
+        try:
+            os.mkdir(place.name, dir_fd=place.folder)
+        except FileExistsError:
+            if not stat.S_ISDIR(os.lstat(place.name, dir_fd=place.folder).st_mode):
+                raise Refusal("conflict", f"{shown(path)} exists, and is not a folder") from None
+        else:
+            if request["mode"] is not None:
+                os.chmod(place.name, request["mode"], dir_fd=place.folder)
+    return {}
+
+
+@_on_path
+async def move(_: Channel, path: bytes, request: Json) -> Json:
+    new_path = request["to"].encode("latin-1")
+    with Place(path, follow=False) as old:
+        os.lstat(old.name, dir_fd=old.folder)  # A missing source must make no parents.
+        if not old.real_path or os.path.normpath(new_path).startswith(old.real_path + b"/"):
+            raise Refusal("invalid_params", f"{shown(path)} cannot move into itself")
+        try:
+            with Place(new_path, follow=False, make_parents=True) as new:
+                if not request["overwrite"] and os.path.lexists(new.pinned_path):
+                    raise Refusal("conflict", f"{shown(new_path)} exists; delete it first, or set 'overwrite'")
+                await move_anything(old.pinned_path, new.pinned_path)
+        except OSError as error:
+            raise Refusal("conflict", f"{shown(path)} cannot move to {shown(new_path)}: {error.strerror}") from None
+    return {}
+
+
+def _row(path: bytes, status: os.stat_result) -> tuple[str, str, int, float]:
+    return path.decode("latin-1"), _TYPES.get(stat.S_IFMT(status.st_mode), "other"), status.st_size, status.st_mtime
 
 
 def _require_file(status: os.stat_result, path: bytes) -> os.stat_result:

@@ -14,7 +14,7 @@ import struct
 import time
 
 from pinfold.sandbox.guest import libc, loop, seccomp
-from pinfold.sandbox.guest.files.beneath import DRAFT_PREFIX
+from pinfold.sandbox.guest.files.beneath import draft_name
 
 _CALLS = ("rename", "renameat", "renameat2")
 _UNHELD = 0x50494E46  # as the sixth argument, which no rename has: the guest must not wait for itself
@@ -49,6 +49,17 @@ def rename(path: bytes, new_path: bytes, folder: int = _AT_FDCWD, flags: int = 0
         _call("renameat2", folder, path, folder, new_path, flags, _UNHELD)
     else:
         os.rename(path, new_path, src_dir_fd=folder, dst_dir_fd=folder)
+
+
+async def move_anything(path: bytes, new_path: bytes) -> None:
+    """Also a folder that has a part in a lower layer."""
+    try:
+        rename(path, new_path)
+    except OSError as error:
+        if error.errno != errno.EXDEV or not stat.S_ISDIR(os.lstat(path).st_mode):
+            raise
+        await _Lift().folder(path)
+        rename(path, new_path)
 
 
 def _call(name: str, *arguments: int | bytes) -> int:
@@ -115,7 +126,7 @@ class _Lift:
 
     async def folder(self, path: bytes) -> None:
         status = os.lstat(path)
-        draft = os.path.join(os.path.dirname(path), DRAFT_PREFIX + os.urandom(8).hex().encode())
+        draft = os.path.join(os.path.dirname(path), draft_name())
         os.mkdir(draft)
         try:
             os.chmod(path, status.st_mode | stat.S_IRWXU)

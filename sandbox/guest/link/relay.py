@@ -11,11 +11,14 @@ if TYPE_CHECKING:
 
 _AGREED = b"HTTP/1.1 200 "
 
+ports: set[int] = set()  # on which the guest itself listens
+
 
 async def serve(link: Link, listener: sockets.Socket | None, port: int | Json) -> None:
     """`port` is one of the gateway's; or it stands for a port of the host, to which the proxy at `via` leads."""
     if listener is None:
         return
+    ports.add(port if isinstance(port, int) else port["port"])
     if not isinstance(port, int):
         own_servers.forwarded.add((port["address"], port["port"]))
     while True:

@@ -13,7 +13,8 @@ from pinfold.sandbox.guest.processes import children
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, NoReturn
+    from collections.abc import Callable
+    from typing import Any, BinaryIO, NoReturn
 
     from pinfold.sandbox.guest.link.channels import Channel, Json
 
@@ -31,6 +32,11 @@ def load(name: str = "snapshot") -> Any:
 
 async def run(channel: Channel, request: Json) -> Json:
     job = load(request["name"])
+    return await in_fork(channel, request["name"], lambda reader, writer: job(request["request"], reader, writer))
+
+
+async def in_fork(channel: Channel, name: str, job: Callable[[BinaryIO, BinaryIO], object], kills: bool = True) -> Json:
+    """The job reads what the caller sends, and writes to it. With `kills`, a caller that leaves has it killed."""
     source, feed = os.pipe()
     output, sink = os.pipe()
     verdict, report = os.pipe()
@@ -44,11 +50,11 @@ async def run(channel: Channel, request: Json) -> Json:
                 os.closerange(low + 1, high)
             outcome: Json = {}
             try:
-                with open(source, "rb", 1 << 16) as reader, open(sink, "wb") as writer:
-                    job(request["request"], reader, writer)
+                with open(source, "rb", 1 << 16) as reader, open(sink, "wb", 1 << 16) as writer:
+                    job(reader, writer)
             except Exception as error:
                 outcome = describe(error)
-                outcome["message"] = outcome["message"][:300]
+                outcome["message"] = outcome["message"][:600]
             os.write(report, json.dumps(outcome).encode())
         finally:
             os._exit(0)
@@ -71,11 +77,12 @@ async def run(channel: Channel, request: Json) -> Json:
                 outcome = json.loads(await loop.read(verdict) or b"null")
                 await child.wait()
         finally:
-            child.kill()
+            if kills:
+                child.kill()
     finally:
         children.close(*ours)
     if outcome is None:
-        raise Refusal("overloaded", f"the guest's {request['name']} was killed, perhaps for lack of memory")
+        raise Refusal("overloaded", f"the guest's {name} was killed, perhaps for lack of memory")
     if outcome:
         raise Refusal(outcome["error"], outcome["message"])
     return {}
