@@ -12,6 +12,7 @@ from chart import chart
 from events import events, more_events
 from harness import daemon
 from jobs import checked_job
+from live import folders, forwarded_port, keystrokes, sync_streams
 from loop_step import loop_step
 from many_sessions import idle_sessions, more_sessions
 from sessions import commands, reads, session_start
@@ -26,6 +27,10 @@ GROUPS = (
     session_start,
     commands,
     reads,
+    folders,
+    keystrokes,
+    forwarded_port,
+    sync_streams,
     agent_turn,
     events,
     gateway,
