@@ -41,13 +41,13 @@ class ScriptedModel:
     """Speaks the APIs of Anthropic, OpenAI and Gemini, so that one script drives the real agents and the models.
 
     Each model call takes the first unused reply that fits it; when none does, the answer is "ok".
-    With `api_key`, any other key gets a 401. It serves inside a `with` block.
+    With `api_key`, any other key gets a 401. It serves inside a `with` block, on `port` or else on a free one.
     """
 
-    def __init__(self, replies: Iterable[Reply | str] = (), *, api_key: str | None = None) -> None:
+    def __init__(self, replies: Iterable[Reply | str] = (), *, api_key: str | None = None, port: int = 0) -> None:
         self.requests: list[Request] = []
         """Every request so far, each with `path`, `headers` (names in lower case) and the parsed `body`."""
-        self._api_key = api_key
+        self._api_key, self._port = api_key, port
         self._replies: list[Reply] = []
         self._lock = threading.Lock()
         self._server: _Server | None = None
@@ -106,7 +106,7 @@ class _Server(ThreadingHTTPServer):
     request_queue_size = 512
 
     def __init__(self, model: ScriptedModel) -> None:
-        super().__init__(("127.0.0.1", 0), _Handler)
+        super().__init__(("127.0.0.1", model._port), _Handler)
         self.model = model
         self.stopped = False
         self._connections: set[socket.socket] = set()
