@@ -95,6 +95,14 @@ def work_of(command: Command) -> Callable[[Namespace], int]:
             from pinfold.cli.commands.live import shell
 
             return shell.attach
+        case Command.CP:
+            from pinfold.cli.commands.live import copy
+
+            return copy.run
+        case Command.PORT:
+            from pinfold.cli.commands.live import port
+
+            return port.run
         case Command.FS_LS:
             from pinfold.cli.commands.sessions import files as session_files
 

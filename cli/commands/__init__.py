@@ -42,6 +42,8 @@ class Command(Enum):
     SHELL = auto()
     EXEC = auto()
     ATTACH = auto()
+    CP = auto()
+    PORT = auto()
     FS_LS = auto()
     FS_CAT = auto()
     FS_PUT = auto()

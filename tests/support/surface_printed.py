@@ -34,6 +34,8 @@ FIELDS = {
     "kill": "killed",
     "exec": "exitCode",
     "exec -d": "processId",
+    "cp": "files",
+    "port": "ports.hostPort | hostPort | ",
     "fs ls": "entries.path",
     "fs cat": "content encoding size",
     "fs put": "bytesWritten",

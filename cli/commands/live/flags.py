@@ -10,7 +10,7 @@ _ID_HELP = "its id, or a unique start of it"
 
 
 def add_parser(commands: Subparsers) -> None:
-    for add in (_add_shell, _add_exec, _add_attach):
+    for add in (_add_shell, _add_exec, _add_attach, _add_copy, _add_port):
         add(commands)
 
 
@@ -83,3 +83,43 @@ def _add_attach(commands: Subparsers) -> None:
     ).add_argument
     flag("session", metavar="SESSION", help=_ID_HELP)
     flag("process", nargs="?", metavar="PROCESS", help=f"{_ID_HELP} (default: the latest)")
+
+
+def _add_copy(commands: Subparsers) -> None:
+    parser = _command(
+        commands,
+        "cp",
+        Command.CP,
+        "copy a file or folder into a session, or out of one",
+        "Keeps modes, times and links. A TARGET that is a folder gets the copy inside; SOURCE/. copies the contents.",
+        "pinfold cp fixtures 3f2a:tests",
+        "pinfold cp 3f2a:dist/. public",
+    )
+    _add_json(parser)
+    parser.add_argument("source", type=values.path, metavar="SOURCE", help="a path of yours, or SESSION:PATH")
+    parser.add_argument("target", type=values.path, metavar="TARGET", help="SESSION:PATH, or a path of yours")
+
+
+def _add_port(commands: Subparsers) -> None:
+    parser = _command(
+        commands,
+        "port",
+        Command.PORT,
+        "reach a server in a session's sandbox",
+        "Prints an address on 127.0.0.1, which works until the session ends. With no PORT, lists those in use.",
+        "pinfold port 3f2a 5173",
+        "pinfold port 3f2a 8080:5173",
+        "pinfold port --close 3f2a 5173",
+    )
+    _add_json(parser)
+    flag = parser.add_argument
+    flag("session", metavar="SESSION", help=_ID_HELP)
+    flag("port", nargs="?", type=_ports, metavar="[HOST_PORT:]PORT", help="by default any free port leads to PORT")
+    flag("--close", action="store_true", help="stop forwarding PORT")
+
+
+def _ports(text: str) -> tuple[int | None, int]:
+    *host_port, port = numbers = [int(each) if each.isascii() and each.isdigit() else 0 for each in text.split(":")]
+    if len(numbers) > 2 or not all(0 < number < 65536 for number in numbers):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a port; write it like 5173 or 8080:5173")
+    return host_port[0] if host_port else None, port
