@@ -12,7 +12,7 @@ from pinfold.providers.common import FOREVER_SECONDS, instruction_hooks, instruc
 
 # A newer claude may choose models that our price list lacks, so that a run has no cost and can take no dollar cap.
 # These hold unless the user names others. Both are set, since the model may name an alias for a subagent.
-_PRICED_MODELS = {"opus": "claude-opus-5-5", "sonnet": "claude-sonnet-5-5"}
+_PRICED_MODELS = {"opus": "claude-opus-5-6", "sonnet": "claude-sonnet-5-6"}
 _MCP_FILE = ".pinfold/mcp.json"
 _NOTES_FOLDER = ".pinfold/notes"
 _PLUGIN_FOLDER = ".pinfold/local"  # with no setting source, skills come only from a plugin

@@ -42,7 +42,7 @@ class CodexProvider(Provider):
         npm_package="@openai/codex",
         npm_path="vendor/*/bin/codex",
     )
-    tested_version = "0.169.0"
+    tested_version = "0.173.0"
     vendor = "openai"
     option_names = frozenset({"trust_workspace", "user_instructions", "mcp_servers"})
     tool_kinds = {"Bash": "execute", "apply_patch": "edit", "view_image": "read"}
