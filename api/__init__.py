@@ -5,7 +5,6 @@ from pinfold.contract import VERSION as __version__
 TYPE_CHECKING = False  # even `typing` would slow `pinfold --help`
 if TYPE_CHECKING:
     from pinfold.client.client import Client
-    from pinfold.client.jobs.result import JobResult
     from pinfold.client.jobs.running import Job, run_job
     from pinfold.client.private import embedded
     from pinfold.client.protocol import AgentRuntime
@@ -45,6 +44,7 @@ if TYPE_CHECKING:
         Unsupported,
     )
     from pinfold.contract.events import Event, SessionEvent
+    from pinfold.contract.job_results import JobResult
     from pinfold.contract.sessions import Session
     from pinfold.contract.usage import Usage
 else:
@@ -67,7 +67,7 @@ _HOMES = {
     "Client": "client.client",
     "Event": "contract.events",
     "Job": "client.jobs.running",
-    "JobResult": "client.jobs.result",
+    "JobResult": "contract.job_results",
     "ProcessHandle": "client.started",
     "SandboxHandle": "client.sandbox",
     "Session": "contract.sessions",

@@ -19,6 +19,10 @@ def work_of(command: Command) -> Callable[[Namespace], int]:
             from pinfold.cli.commands.run import starting
 
             return starting.run
+        case Command.WAIT:
+            from pinfold.cli.commands.run import waiting
+
+            return waiting.wait
         case Command.CHECK:
             from pinfold.cli.commands.project import check
 

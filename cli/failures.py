@@ -17,7 +17,7 @@ def report(cause: BaseException, *, as_json: bool, describe: Callable[[PinfoldEr
         number = signal.Signals(cause.args[0] if cause.args else signal.SIGINT)
         error, code = error_of_type("interrupted", f"interrupted by {number.name}"), exits.SIGNALLED + number
     elif isinstance(cause, PinfoldError):
-        error = error_of_type(cause.type, explain_error(cause)) if cause.problem else cause
+        error = error_of_type(cause.type, explain_error(cause))
         code = exits.of_error(cause.type)
     elif isinstance(cause, output.Unwritable):
         error, code = InternalError(f"cannot write to stdout: {cause.strerror}"), exits.UNAVAILABLE

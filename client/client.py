@@ -130,6 +130,8 @@ class Client(Surface):
                             event = parse_event(message["params"]["event"])
                             if params.session_id is not None:
                                 params.after = event.seq
+                            elif params.job_id is not None:
+                                params.after = message["params"]["cursor"]
                             yield event
                 self._model_apis.pop(params.session_id or "", None)
                 return

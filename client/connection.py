@@ -9,6 +9,8 @@ import socket
 import struct
 import weakref
 from collections import deque
+from collections.abc import Awaitable, Callable
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any, Self
 
@@ -23,6 +25,8 @@ from pinfold.contract.methods import Method, P, R
 Json = dict[str, Any]
 
 _BACKLOG_PATIENCE = 30
+_SILENCE_SECONDS = 10  # after which we ask, on another connection, whether the daemon still answers
+_ANSWER_SECONDS = 45
 
 
 class NobodyListens(DaemonUnavailable):
@@ -64,6 +68,7 @@ class Connection:
         self._opened_by = os.getpid()
         self._lines: deque[bytes] = deque()
         self._partial: list[bytes] = []
+        self._is_probe = False
         self.daemon_pid = 0
         weakref.finalize(self, self._socket.close)  # a client need not be closed
 
@@ -126,8 +131,29 @@ class Connection:
             raise DaemonUnavailable(f"what listens on {self._path} is not a Pinfold daemon; check PINFOLD_SOCKET")
         return message
 
+    async def _until(self, is_ready: Callable[[socket.socket], Awaitable[None]]) -> None:
+        """A call or a stream may be silent for any time, but only while the daemon itself answers."""
+        while True:
+            with anyio.move_on_after(None if self._is_probe else _SILENCE_SECONDS):
+                return await is_ready(self._socket)
+            await self._require_an_answer()
+
+    async def _require_an_answer(self) -> None:
+        # Any reply will do. A daemon that has gone shows on this connection itself.
+        with anyio.move_on_after(_ANSWER_SECONDS), closing(Connection(self._path)) as probe:
+            probe._is_probe = True
+            with suppress(NobodyListens, ConnectionLost):
+                await probe._connect()
+                await probe._send(b"{}\n")
+                await probe.receive()
+            return
+        raise DaemonUnavailable(
+            f"the daemon on {self._path} (pid {self.daemon_pid}) has not answered for "
+            f"{_SILENCE_SECONDS + _ANSWER_SECONDS} s; see its log, or end that process, and the next one takes over"
+        )
+
     async def _read(self) -> bytes:
-        await anyio.wait_readable(self._socket)
+        await self._until(anyio.wait_readable)
         try:
             data = self._socket.recv(MIB // 4)
         except BlockingIOError:
@@ -147,7 +173,7 @@ class Connection:
             try:
                 rest = rest[self._socket.send(rest, socket.MSG_NOSIGNAL) :]
             except BlockingIOError:
-                await anyio.wait_writable(self._socket)
+                await self._until(anyio.wait_writable)
             except OSError:
                 return  # the daemon may have said why it hung up; reading finds out
 

@@ -7,6 +7,7 @@ from collections.abc import AsyncGenerator, Mapping, Sequence
 from typing import Any, Self
 
 from pinfold.client.groups import Approvals, Files, Ports, Processes, Tools, Workspace
+from pinfold.client.job_calls import Jobs
 from pinfold.client.paths import AnyPath, host_path
 from pinfold.client.sandbox import SandboxHandle
 from pinfold.contract import methods
@@ -20,7 +21,7 @@ from pinfold.contract.dicts import (
     SandboxDict,
     WorkspaceDict,
 )
-from pinfold.contract.events import SessionEvent, parse_event
+from pinfold.contract.events import JobEvent, SessionEvent, parse_event
 from pinfold.contract.host_tools import tool_variables
 from pinfold.contract.limits import MAX_PAGE
 from pinfold.contract.methods import Method, P, R
@@ -48,6 +49,10 @@ class Surface(ABC):
     async def _request(self, method: Method[P, R], /, **arguments: object) -> R:
         given = {name: value for name, value in arguments.items() if value is not None}
         return await self._call(method, method.params.from_python(given))
+
+    @property
+    def jobs(self) -> Jobs:
+        return Jobs(self._request)
 
     @property
     def processes(self) -> Processes:
@@ -109,6 +114,7 @@ class Surface(ABC):
         budget: BudgetDict | Params | None = None,
         client_tools: Sequence[ClientToolDict | Params] | None = None,
         options: OptionsDict | Params | None = None,
+        attached: bool | None = None,
         idempotency_key: str | None = None,
     ) -> Session:
         """Returns at once. With a prompt the session ends after that turn, unless `keep_alive`."""
@@ -136,6 +142,7 @@ class Surface(ABC):
             budget=budget,
             client_tools=client_tools,
             options=options,
+            attached=attached,
             idempotency_key=_or_fresh(idempotency_key),
         )
 
@@ -223,6 +230,13 @@ class Surface(ABC):
     ) -> AsyncGenerator[SessionEvent, None]:
         """Stored events, then live ones, until the session ends. Without an id: the live events of all sessions."""
         return self._subscribe(SubscribeParams.from_python({"session_id": session_id, "after": after, "types": types}))
+
+    def stream_job(
+        self, job_id: str, *, after: int = 0, types: Sequence[str] | None = None, hold: bool = False
+    ) -> AsyncGenerator[SessionEvent | JobEvent, None]:
+        """A job's events past a cursor, until it ends. With `hold`, an attached job does not stop meanwhile."""
+        params = SubscribeParams.from_python({"job_id": job_id, "after": after, "types": types, "hold": hold})
+        return self._subscribe(params)
 
     async def list_events(self, session_id: str, *, after: int = 0, limit: int | None = None) -> list[SessionEvent]:
         """The events stored so far."""

@@ -7,15 +7,26 @@ from pinfold.client.blocking import blocking, iterate, wrapped
 from pinfold.client.blocking import run_blocking as run_blocking
 from pinfold.client.client import Client
 from pinfold.client.groups import Approvals, Files, Ports, Processes, Tools, Workspace
+from pinfold.client.job_calls import Jobs
 from pinfold.client.paths import AnyPath
 from pinfold.client.sandbox import SandboxFiles, SandboxHandle, SandboxPorts
 from pinfold.client.started import Output, ProcessHandle
-from pinfold.contract.events import SessionEvent
+from pinfold.contract.events import JobEvent, SessionEvent
 
 
 class _Group:
     def __init__(self, inner: Any) -> None:
         self._inner = inner
+
+
+class SyncJobs(_Group):
+    create = blocking(Jobs.create)
+    get = blocking(Jobs.get)
+    list = blocking(Jobs.list)
+    events = blocking(Jobs.events)
+    stop = blocking(Jobs.stop)
+    delete = blocking(Jobs.delete)
+    set_secrets = blocking(Jobs.set_secrets)
 
 
 class SyncProcessHandle:
@@ -141,6 +152,7 @@ class SyncSandboxHandle:
 class SyncClient:
     """`Client` without `await`. Threads may share one, and `with` is optional."""
 
+    jobs: SyncJobs
     processes: SyncProcesses
     fs: SyncFiles
     ports: SyncPorts
@@ -150,6 +162,7 @@ class SyncClient:
 
     def __init__(self, socket: AnyPath | None = None, *, start_daemon: bool = False) -> None:
         self._inner = Client(socket, start_daemon=start_daemon)
+        self.jobs = SyncJobs(self._inner.jobs)
         self.processes = SyncProcesses(self._inner.processes)
         self.fs = SyncFiles(self._inner.fs)
         self.ports = SyncPorts(self._inner.ports)
@@ -186,3 +199,9 @@ class SyncClient:
     ) -> Generator[SessionEvent, None, None]:
         """Stored events, then live ones, until the session ends. Without an id: the live events of all sessions."""
         return iterate(self._inner.stream_events(session_id, after=after, types=types), ahead=1000)
+
+    def stream_job(
+        self, job_id: str, *, after: int = 0, types: Sequence[str] | None = None, hold: bool = False
+    ) -> Generator[SessionEvent | JobEvent, None, None]:
+        """A job's events past a cursor, until it ends. With `hold`, an attached job does not stop meanwhile."""
+        return iterate(self._inner.stream_job(job_id, after=after, types=types, hold=hold), ahead=1000)

@@ -14,3 +14,8 @@ def shortened(text: str, room: int) -> str:
         return text
     head = room // 4
     return f"{text[:head]}\n[{len(text) - room} characters left out]\n{text[head - room :]}"
+
+
+def headline(text: str, room: int = 200) -> str:
+    """The start of the first line that is not blank."""
+    return text.lstrip()[:room].partition("\n")[0].rstrip()

@@ -75,7 +75,7 @@ class PoolDict(TypedDict):
 
 
 class BudgetDict(TypedDict, total=False):
-    usd: float | None
+    usd: float | Literal["none"] | None
     tokens: int | None
     timeout: Duration | None
     stall: Duration | None

@@ -14,6 +14,7 @@ CURES = {
     "fromSessionId": "{cause}; a session that is created from it, with 'fromSessionId', can do that",
     "fs.list": "{cause}; fs.list shows what is there",
     "fs.read": "{cause}; fs.read reads a file",
+    "jobs.list": "{cause}; jobs.list shows those that exist",
     "model": '{cause}; say whose it is, as in {{"codex": "MODEL"}}',
     "processes.list": "{cause}; processes.list shows those that it has",
     "recursive": "{cause}; set 'recursive' to delete it all",
@@ -105,7 +106,7 @@ class SessionEnded(PinfoldError):
 
 
 class NotFound(PinfoldError):
-    """No such file, folder, process, turn, approval, tool call or subscription."""
+    """No such job, file, folder, process, turn, approval, tool call or subscription."""
 
     type, code = "not_found", -32002
 

@@ -262,6 +262,29 @@ class SessionEndedEvent(Event):
     usage: Usage
 
 
+class JobStartedEvent(Event):
+    """A job's first event. Like the other `job.*` events, it is in no session's stream."""
+
+    type: Literal["job.started"] = "job.started"
+    job_id: str
+
+
+class JobSecretsNeededEvent(Event):
+    """The daemon has restarted, and stores no secret of a request. The job waits for `jobs.setSecrets`."""
+
+    type: Literal["job.secrets.needed"] = "job.secrets.needed"
+    job_id: str
+
+
+class JobEndedEvent(Event):
+    """A job's last event. `jobs.get` has the result."""
+
+    type: Literal["job.ended"] = "job.ended"
+    job_id: str
+    reason: str
+    verdict: str | None = None
+
+
 SessionEvent = (
     SessionStartedEvent
     | SessionProgressEvent
@@ -287,8 +310,11 @@ SessionEvent = (
     | SessionEndedEvent
 )
 """Any event of a session. A type checker narrows it by `type`."""
+JobEvent = JobStartedEvent | JobSecretsNeededEvent | JobEndedEvent
 
-EVENT_CLASSES: dict[str, type[Event]] = {cls.model_fields["type"].default: cls for cls in get_args(SessionEvent)}
+EVENT_CLASSES: dict[str, type[Event]] = {
+    cls.model_fields["type"].default: cls for cls in get_args(SessionEvent | JobEvent)
+}
 
 
 def parse_event(wire: dict[str, Any]) -> SessionEvent:

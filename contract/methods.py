@@ -3,7 +3,7 @@
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Generic, Literal, TypeVar
 
-from pinfold.contract import daemon, files, ports, processes, sessions
+from pinfold.contract import daemon, files, jobs, ports, processes, sessions
 from pinfold.contract.limits import MAX_LOG_READ_BYTES, MAX_OUTPUT_BYTES
 from pinfold.contract.model import Params, Result
 
@@ -135,12 +135,51 @@ SESSIONS_STATS = Method(
     effect="read_only",
 )
 
+JOBS_CREATE = Method(
+    "jobs.create",
+    jobs.CreateJobParams,
+    jobs.JobInfo,
+    "Starts all that `pinfold run` does, but for applying. Follow it with `events.subscribe`.",
+    effect="keyed",
+    starts_session=True,
+)
+JOBS_GET = Method(
+    "jobs.get", jobs.JobParams, jobs.JobInfo, "One job, with its result.", effect="read_only", large_answer=True
+)
+JOBS_LIST = Method(
+    "jobs.list", jobs.ListJobsParams, jobs.JobPage, "A page of jobs.", effect="read_only", large_answer=True
+)
+JOBS_EVENTS = Method(
+    "jobs.events",
+    jobs.JobEventsParams,
+    jobs.JobEventPage,
+    "A page of a job's stored events.",
+    effect="read_only",
+    large_answer=True,
+)
+JOBS_STOP = Method(
+    "jobs.stop",
+    jobs.JobParams,
+    jobs.JobInfo,
+    "Answers once it and its sessions have ended. Their patches stay.",
+    effect="idempotent",
+)
+JOBS_DELETE = Method("jobs.delete", jobs.JobParams, Empty, "Stops a job, and removes it with its sessions.")
+JOBS_SET_SECRETS = Method(
+    "jobs.setSecrets",
+    jobs.SetSecretsParams,
+    Empty,
+    "Answers `job.secrets.needed`: offers a job's keys again after the daemon restarts.",
+    effect="idempotent",
+)
+
 EVENTS_SUBSCRIBE = Method(
     "events.subscribe",
     sessions.SubscribeParams,
     sessions.Subscribed,
     "After the answer come notifications `events.event {subscriptionId, event}`, stored events first, "
-    "and `events.end {subscriptionId}` once the session has ended.",
+    "and `events.end {subscriptionId}` once the session or the job has ended. "
+    "With `jobId`, each `events.event` also has a `cursor`.",
     effect="read_only",
     on_connection=True,
 )

@@ -35,6 +35,8 @@ class Session(Result):
     """`queued`, `starting`, `idle`, `running` or `ended`."""
     backend: str
     cwd: str | None = None
+    task: str | None = None
+    """The start of its first prompt's first line."""
     company_id: str | None = None
     agent_id: str | None = None
     issue_id: str | None = None
@@ -80,6 +82,8 @@ class CreateParams(Params):
     client_tools: list[ClientTool] | None = Field(default=None, max_length=MAX_CLIENT_TOOLS)
     """`claude-code`, `codex`: tools that the client runs. The agent is offered them over MCP."""
     options: Options | None = None
+    attached: bool = False
+    """It stops, and keeps its patch, 10 s after its client [is gone](#attached)."""
     idempotency_key: Tag | None = None
     """Repeating it returns the same session."""
 
@@ -157,10 +161,14 @@ class SessionStats(Result):
 
 class SubscribeParams(Params):
     session_id: str | None = None
-    """Left out: the live events of all sessions."""
+    """With neither this nor `jobId`: the live events of all sessions, and the `job.*` events that `types` names."""
+    job_id: str | None = None
+    """The events of a job's attempts, and the job's own, whose `seq` is 0."""
     after: Seq = 0
-    """An exclusive `seq`."""
+    """An exclusive `seq`; with `jobId`, an exclusive `cursor`."""
     types: list[str] | None = Field(default=None, max_length=100)
+    hold: bool = False
+    """While this subscription is open, an `attached` session or job [still has its client](#attached)."""
 
 
 class Subscribed(Result):

@@ -3,7 +3,15 @@
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    Field,
+    PlainSerializer,
+    WithJsonSchema,
+    WrapValidator,
+    field_validator,
+    model_validator,
+)
 
 from pinfold.contract.errors import InvalidParams
 from pinfold.contract.events import ToolKind
@@ -18,6 +26,7 @@ from pinfold.contract.model_access import (
     read_header_lines,
 )
 
+NO_CAP = "none"
 _LEAST_SECRET_CHARS = 6
 
 Vendor = Literal["anthropic", "openai"]
@@ -64,6 +73,12 @@ def _check_variable_name(name: str) -> str:
 
 Environment = dict[Annotated[OsText, AfterValidator(_check_variable_name)], OsText]
 Dollars = Annotated[float, Field(gt=0, le=1_000_000)]
+Cap = Annotated[  # "none" is held as 0, which no caller can give, so that it differs from a cap that is left out
+    Dollars,
+    WrapValidator(lambda value, validate: 0.0 if value == NO_CAP else validate(value)),
+    PlainSerializer(lambda usd: usd or NO_CAP),
+    WithJsonSchema({"anyOf": [{"type": "number", "exclusiveMinimum": 0, "maximum": 1_000_000}, {"const": NO_CAP}]}),
+]
 Action = Literal["allow", "deny", "ask"]
 
 
@@ -217,7 +232,8 @@ class Pool(Params):
 class Budget(Params):
     """Caps on a session."""
 
-    usd: Dollars | None = None
+    usd: Cap | None = None
+    """`"none"` lifts a cap that would come from the configuration, an earlier session or a job's default."""
     tokens: int | None = Field(default=None, gt=0, le=10**12)
     """Input and output together."""
     timeout: TimeLimit | None = Field(default=None, alias="timeoutMs")

@@ -20,7 +20,9 @@ from pinfold.contract.settings import MODEL_API_VARIABLES
 from pinfold.daemon.config.settings import Config
 from pinfold.daemon.config.watch import ConfigWatch
 from pinfold.daemon.context import DaemonContext
+from pinfold.daemon.jobs.service import Jobs
 from pinfold.daemon.methods.daemon import Operations, end_everything
+from pinfold.daemon.methods.jobs import job_handlers
 from pinfold.daemon.methods.registry import routes
 from pinfold.daemon.ops import systemd
 from pinfold.daemon.ops.logs import start_logging
@@ -109,8 +111,11 @@ async def _run(
             async with anyio.create_task_group() as tasks:
                 supervisor = Supervisor(DaemonContext(state_dir, socket_path, settings.config, store, upstream, tasks))
                 await supervisor.recover()
+                jobs = Jobs(supervisor)
+                await jobs.recover()
                 operations = Operations(settings, lambda: len(server.connections), on_demand=on_demand)
-                server: Server = Server(listener, routes(supervisor, operations.handlers), supervisor.changed.notify)
+                handlers = operations.handlers | job_handlers(jobs)
+                server: Server = Server(listener, routes(supervisor, handlers), supervisor.changed.notify)
                 tasks.start_soon(settings.run, supervisor.reconfigure)
                 tasks.start_soon(keep_tidy, supervisor)
                 log.info("Pinfold %s is listening on %s", VERSION, socket_path)
@@ -151,7 +156,7 @@ def _summary(supervisor: Supervisor) -> str:
 
 async def _idle_for(seconds: float, supervisor: Supervisor, server: Server) -> None:
     while True:
-        with anyio.move_on_after(None if supervisor.live or server.connections else seconds) as quiet:
+        with anyio.move_on_after(None if supervisor.is_busy or server.connections else seconds) as quiet:
             await supervisor.changed.wait()
         if quiet.cancelled_caught:
             return

@@ -11,9 +11,10 @@ from pathlib import Path
 
 from pinfold.cli import exits
 from pinfold.cli.render import output
-from pinfold.client.jobs.result import JobResult, refusal
 from pinfold.client.report import summary_markdown
+from pinfold.common.job_results import refusal
 from pinfold.contract.errors import InternalError, InvalidParams
+from pinfold.contract.job_results import JobResult
 
 VALUES = (
     "prompt-file setup check retries attempts budget-usd timeout policy backend image script mcp-config trust branch"

@@ -50,6 +50,12 @@ echo '{{"jsonrpc": "2.0", "id": 1, "method": "daemon.info"}}' | socat -t 60 - "U
 
 A call on a session that is still starting waits for it. A path is relative to the workspace, or absolute under
 `/workspace`, and may not lead out of it, even through a link. Offsets and sizes count bytes.
+
+### Attached
+
+A session or a job that is created with `attached` stops, and keeps its patch, 10 s after its client is gone. The client
+is there while the process that created it lives, or while a subscription with `hold` is open on it. Use `hold` if the
+daemon cannot see your process, as from a container. Time in which no daemon runs does not count.
 """
 
 EVENTS = """\

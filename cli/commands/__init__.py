@@ -23,6 +23,7 @@ class Command(Enum):
     """Each command that can be run."""
 
     RUN = auto()
+    WAIT = auto()
     CHECK = auto()
     INIT = auto()
     TRUST = auto()

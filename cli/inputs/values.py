@@ -29,11 +29,13 @@ def duration(text: str) -> float:
     return seconds
 
 
-def dollars(text: str) -> float:
+def dollars(text: str) -> float | str:
+    if text.strip().lower() == "none":
+        return "none"
     try:
         return float(text.strip().removeprefix("$"))
     except ValueError:
-        raise argparse.ArgumentTypeError(f"{text!r} is not an amount; write it like 2 or 0.50") from None
+        raise argparse.ArgumentTypeError(f"{text!r} is not an amount; write it like 2 or 0.50, or none") from None
 
 
 def path(text: str) -> str:

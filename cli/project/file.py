@@ -16,10 +16,11 @@ from pydantic import ValidationError
 from pinfold.cli.inputs.reading import reading, text_of
 from pinfold.cli.inputs.values import full_name
 from pinfold.cli.project.inputs import parse_mount, secret_name, variable_name
-from pinfold.cli.project.settings import DEFAULT_AGENT, Settings
-from pinfold.client.jobs.globs import Globs
-from pinfold.client.project_file import PROJECT_FILE
+from pinfold.cli.project.settings import Settings
+from pinfold.common.globs import Globs
+from pinfold.common.project_file import PROJECT_FILE
 from pinfold.contract.errors import InvalidParams, PinfoldError
+from pinfold.contract.jobs import DEFAULT_AGENT
 from pinfold.contract.limits import KIB
 from pinfold.contract.model import explain, suggest
 from pinfold.contract.options import Options

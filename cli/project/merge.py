@@ -13,14 +13,14 @@ from pinfold.cli.project.inputs import read_folder, read_mount, read_secret, rea
 from pinfold.cli.project.settings import Settings
 from pinfold.cli.project.trust import require_approval
 from pinfold.cli.render import output
-from pinfold.client.project_file import PROJECT_FILE
+from pinfold.common.project_file import PROJECT_FILE
 from pinfold.contract.errors import InvalidParams
 from pinfold.contract.settings import Mount, SandboxSettings, WorkspaceSettings
 
 T = TypeVar("T")
 
 _ADDED_TO = (
-    *("protect", "include", "model", "mcp_servers"),
+    *("protect", "may_change", "include", "model", "mcp_servers"),
     *("allow_hosts", "env", "mounts", "setup_allow_hosts", "setup_secrets"),
 )
 _DEVCONTAINER = (

@@ -6,9 +6,8 @@ from pydantic import BeforeValidator, Field, field_validator
 
 from pinfold.contract.model import OsText, Params, TimeLimit
 from pinfold.contract.options import McpServer
-from pinfold.contract.settings import Dollars, Policy
+from pinfold.contract.settings import Cap, Policy
 
-DEFAULT_AGENT = "claude-code"
 DEFAULT_RETRIES = 2
 
 _Text = Annotated[OsText, Field(pattern=r"\S")]
@@ -20,6 +19,7 @@ class Settings(Params):
 
     check: _Text | None = None
     protect: _Texts = []
+    may_change: _Texts = []
     include: _Texts = []
     agent: _Texts = []
     model: dict[str, _Text] = {}
@@ -27,7 +27,7 @@ class Settings(Params):
     retries: int | None = Field(default=None, ge=0)
     attempts: int | None = Field(default=None, ge=1, le=100)
     first: bool | None = None
-    budget_usd: Dollars | None = None
+    budget_usd: Cap | None = None
     timeout: TimeLimit | None = None
     policy: Policy | None = None
     trust_workspace: bool | None = None
@@ -57,7 +57,7 @@ class Settings(Params):
 
 
 # These keys judge or restrict a job, in a sandbox that has no model. Any other key needs approval, a new one too.
-_HARMLESS = ("check", "protect", "first")
+_HARMLESS = ("check", "protect", "may_change", "first")
 _SPENDS = "decides what is spent"
 _REACHES = "lets the sandbox reach these hosts"
 _ISOLATES = "chooses the sandbox"
@@ -81,7 +81,7 @@ _EFFECTS = {
 
 
 def needing_approval(settings: Settings) -> dict[str, str]:
-    """What each such key does. One that is off, empty or zero asks for nothing."""
-    asking = [key for key, value in settings if value and key not in _HARMLESS]
+    """What each such key does. One that is off, empty or zero asks for nothing, but for a lifted cap."""
+    asking = [key for key, value in settings if (value or (key, value) == ("budget_usd", 0)) and key not in _HARMLESS]
     modest = {"retries": DEFAULT_RETRIES, "attempts": 1}
     return {key: _EFFECTS[key] for key in asking if key not in modest or getattr(settings, key) > modest[key]}

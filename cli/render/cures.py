@@ -2,7 +2,7 @@
 
 import shlex
 
-from pinfold.contract.errors import PinfoldError, Problem
+from pinfold.contract.errors import MethodNotFound, PinfoldError, Problem
 
 _MESSAGES = {
     "approvals.list": "{cause}; `pinfold approve` shows the open ones",
@@ -12,6 +12,7 @@ _MESSAGES = {
     "fromSessionId": "{cause}; `pinfold fork` gives a new session that can do that",
     "fs.list": "{cause}; `pinfold fs ls` shows what is there",
     "fs.read": "{cause}; `pinfold fs cat` reads a file",
+    "jobs.list": "{cause}; `pinfold ls -a --jobs` shows those that exist",
     "model": "{cause}; say whose it is, as in --model codex=MODEL",
     "processes.list": "{cause}; `pinfold ps` shows those that it has",
     "recursive": "{cause}; add -r to delete it all",
@@ -46,4 +47,6 @@ def explain(message: str | None, problem: Problem | None) -> str:
 
 
 def explain_error(error: PinfoldError) -> str:
+    if isinstance(error, MethodNotFound):
+        return "the daemon is older than this command; `pinfold daemon stop` ends it, and keeps its sessions running"
     return explain(str(error), error.problem)

@@ -5,12 +5,14 @@ from pathlib import Path
 from pinfold.cli.render.cures import explain
 from pinfold.cli.render.output import one_line
 from pinfold.cli.render.tables import cost, table
-from pinfold.client.jobs.result import AttemptResult, CheckResult, JobResult
+from pinfold.client.jobs.wording import answer_of, counts_of, is_an_answer
 from pinfold.client.left_out import left_out_lines, subfolder_lines
 from pinfold.client.wording import as_text, count, describe_saved, output_of, subject_of, tokens
 from pinfold.contract import events
 from pinfold.contract.files import ChangedFile
+from pinfold.contract.job_results import AttemptResult, JobResult
 from pinfold.contract.usage import Usage
+from pinfold.contract.verdicts import CheckResult
 
 _LINES_SHOWN = 6
 _CHECK_LINES_SHOWN = 30
@@ -73,7 +75,9 @@ def summarize(result: JobResult, out: Path | None, *, meant_to_apply: bool) -> s
     if changed > _FILES_SHOWN:
         lines.append(f"  and {changed - _FILES_SHOWN} more")
     if result.check:
-        lines += _describe_check(result.check)
+        lines += describe_check(result.check)
+    if is_an_answer(result):
+        lines += ["answer:", _indented("  ", answer_of(result).strip())]
     if result.sensitive_files:
         lines.append(f"tests or CI files changed: {_list_paths(result.sensitive_files)}")
     lines += left_out_lines(result.session_id, result.left_out)
@@ -88,6 +92,8 @@ def summarize(result: JobResult, out: Path | None, *, meant_to_apply: bool) -> s
     lines += (f"warning: {warning}" for warning in result.warnings)
     if result.error:
         lines.append(_labelled("error: ", explain(result.error, result.problem)))
+    if result.job_id not in (None, result.session_id):
+        lines.append(f"job {result.job_id}")
     lines.append(f"session {result.session_id} on {result.backend}" + (f"; results in {out}/" if out else ""))
     return "\n".join(lines)
 
@@ -105,12 +111,16 @@ def _compare(attempts: list[AttemptResult]) -> list[str]:
     return [line.rstrip() for line in table(rows)]
 
 
-def _describe_check(check: CheckResult) -> list[str]:
+def describe_check(check: CheckResult) -> list[str]:
     line = f"verdict: {check.verdict}"
     if check.command is not None:
         after = "no result" if check.after is None else f"exit {check.after}"
         line += f"; `{one_line(check.command)}` gave exit {check.before} before, and {after} after"
     lines = [line]
+    if counts := counts_of(check):
+        lines.append(f"tests: {counts}")
+    if check.cause:
+        lines.append(_labelled("why: ", check.cause))
     if check.protected_files:
         lines.append(f"protected files changed: {_list_paths(check.protected_files)}")
     if check.after != 0 and check.output.strip():

@@ -10,7 +10,7 @@ from pinfold.client.apply.folder import Folder
 from pinfold.client.apply.parse import Change, parse_patch
 from pinfold.client.apply.plan import AlreadyApplied, PatchConflict, Plan, make_plan
 from pinfold.client.apply.stage import Stage
-from pinfold.client.project_file import is_project_file
+from pinfold.common.project_file import is_project_file
 from pinfold.contract.errors import Conflict, NotFound
 
 __all__ = ["AlreadyApplied", "PatchConflict", "apply_patch"]

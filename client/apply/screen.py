@@ -7,7 +7,7 @@ from pinfold.client.apply.objects import GITLINK, Edits, Entry, Objects
 from pinfold.client.apply.parse import LINK, PLAIN, PROGRAM
 from pinfold.client.apply.plan import File, PatchConflict, Plan, path_fault
 from pinfold.client.apply.start import StartTree
-from pinfold.client.project_file import is_project_file
+from pinfold.common.project_file import is_project_file
 from pinfold.contract.errors import Conflict
 
 # The guest leaves the same names out of the patch.

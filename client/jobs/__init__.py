@@ -1,1 +1,1 @@
-"""Jobs: one prompt from its start to a verified patch, built from sessions."""
+"""Runs the daemon's jobs for a caller: its questions, its folder of results, and applying."""

@@ -7,9 +7,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from pinfold.client.jobs.result import JobResult, add_error
+from pinfold.common.job_results import add_error
 from pinfold.contract.errors import InternalError, InvalidParams
 from pinfold.contract.events import Event, MessageChunkEvent
+from pinfold.contract.job_results import JobResult
 
 _RESULT, _PATCH, _EVENTS, _SUMMARY, _REPORT = _NAMES = (
     "result.json",

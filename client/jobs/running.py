@@ -1,9 +1,10 @@
 """One prompt from start to verified patch: what `pinfold run` does, without a terminal."""
 
 from collections.abc import Callable
-from contextlib import AsyncExitStack, closing, suppress
+from contextlib import closing, nullcontext, suppress
 from dataclasses import dataclass
-from typing import Literal
+from functools import partial
+from pathlib import Path
 
 import anyio
 import anyio.from_thread
@@ -13,23 +14,22 @@ from pinfold.client.apply.branch import BranchOptions
 from pinfold.client.apply.deliver import check_branch_early, default_message, deliver
 from pinfold.client.apply.work import Work
 from pinfold.client.groups import Diff
-from pinfold.client.jobs.attempt import Approver, Attempt, Shared, out_of_time
-from pinfold.client.jobs.check import Checker
 from pinfold.client.jobs.folder import ResultFolder
-from pinfold.client.jobs.halt import Halt
-from pinfold.client.jobs.helpers import helper_sessions
-from pinfold.client.jobs.plan import Job, Plan
-from pinfold.client.jobs.result import AttemptResult, JobResult, add_error, refusal, result_of
+from pinfold.client.jobs.following import Approver, answer_with, follow_job
+from pinfold.client.jobs.job import Job, as_request, complete_request, resumed_session
+from pinfold.client.jobs.result import with_patches
 from pinfold.client.paths import AnyPath, host_path
 from pinfold.client.surface import Surface
-from pinfold.contract.errors import PinfoldError, ProviderUnavailable, error_of_type, message_and_problem
-from pinfold.contract.events import ErrorEvent, Event
-from pinfold.contract.sessions import Session
-from pinfold.contract.settings import ModelApi, WorkspaceSettings
+from pinfold.common.job_results import add_error, note_event, refusal, result_of
+from pinfold.contract.errors import InvalidParams, PinfoldError, ProviderUnavailable, error_of_type
+from pinfold.contract.events import SessionEvent, SessionStartedEvent
+from pinfold.contract.job_results import AttemptResult, JobResult
+from pinfold.contract.jobs import CreateJobParams, JobInfo
+from pinfold.contract.settings import ModelApi
 
 __all__ = ["Detached", "Job", "detach_job", "run_job"]
 
-_DAEMON_FIRST_SECONDS = 0.5  # so that sessions end as `timeout`, not as `stopped`
+_STOP_SECONDS = 6
 
 
 async def run_job(
@@ -37,7 +37,7 @@ async def run_job(
     job: Job,
     *,
     out: AnyPath | None = None,
-    on_event: Callable[[Event], None] | None = None,
+    on_event: Callable[[SessionEvent], None] | None = None,
     approve: Approver | None = None,
     stop: anyio.Event | None = None,
 ) -> JobResult:
@@ -45,148 +45,141 @@ async def run_job(
 
     Setting `stop` ends the attempts and keeps their patches. `approve` is cancelled when its question lapses.
     """
-    async with AsyncExitStack() as cleanup:
-        folder = None if out is None else cleanup.enter_context(closing(ResultFolder(host_path("out", out))))
-        helpers = await cleanup.enter_async_context(helper_sessions(client))
-        stop = stop or anyio.Event()
+    stop = stop or anyio.Event()
+    with nullcontext() if out is None else closing(ResultFolder(host_path("out", out))) as folder:
 
-        def tell(event: Event) -> None:
+        def tell(event: SessionEvent) -> None:
             if folder and event.seq:
                 folder.add_event(event)
             if on_event:
                 on_event(event)
 
         try:
-            plan = Plan(job)
-            await _check_branch(job)
-            shared = Shared(client, plan, helpers, Checker(client, plan, helpers), Halt(), tell, approve)
-            attempts = await _compete(shared, stop)
-            result = _conclude(shared, attempts)
+            result, sessions = JobResult(prompt=job.prompt, reason="stopped"), list[list[str]]()
+            if prepared := await _prepare_unless(stop, client, job):
+                request, target = prepared
+                result, sessions = await _run(client, request, tell, approve, stop)
+                if target and result.ok:
+                    await _deliver(client, job, target, result, stop)
         except PinfoldError as error:
             if folder:
                 folder.save(refusal(error), [])
             raise
-        if (job.apply or job.branch) and result.ok:
-            turn_id = next(attempt.turn_id for attempt in attempts if attempt.result.winner)
-            await _deliver(client, job, result, turn_id, stop)
         if folder:
-            folder.save(result, [attempt.session_ids for attempt in attempts])
+            folder.save(result, sessions)
         return result
 
 
-async def _compete(shared: Shared, stop: anyio.Event) -> list[Attempt]:
-    plan, halt = shared.plan, shared.halt
+async def _prepare(client: Surface, job: Job) -> tuple[CreateJobParams, Path | None]:
+    """The request, and the folder to deliver to."""
+    request, target = as_request(job), None
+    resumed = None if job.resume is None else await resumed_session(client, job.resume)
+    if job.apply or job.branch:
+        if not (folder := request.cwd or (resumed.cwd if resumed else None)):
+            raise InvalidParams("the session was started on no folder, so there is none to apply to; give 'cwd'")
+        target = Path(folder)
+        if job.branch and not resumed:  # A follow-up may advance the branch that the earlier job made.
+            ref = request.workspace.ref if request.workspace else None
+            await anyio.to_thread.run_sync(check_branch_early, target, job.branch, ref)
+    await complete_request(client, request, resumed)
+    return request, target
 
-    async def halt_on_stop() -> None:
-        await stop.wait()
-        halt.call("stopped")
 
-    async def halt_on_time(seconds: float) -> None:
-        await anyio.sleep_until(plan.deadline + _DAEMON_FIRST_SECONDS)
-        halt.call("timeout", out_of_time(seconds))
+async def _prepare_unless(stop: anyio.Event, client: Surface, job: Job) -> tuple[CreateJobParams, Path | None] | None:
+    """None once `stop` is set, which does not wait for a daemon that is slow to start."""
+    outcome: list[tuple[CreateJobParams, Path | None] | PinfoldError] = []
 
-    async with anyio.create_task_group() as watchers:
-        watchers.start_soon(halt_on_stop)
-        if plan.budget.timeout:
-            watchers.start_soon(halt_on_time, plan.budget.timeout)
+    async def prepare() -> None:
         try:
-            return await _run_attempts(shared)
+            outcome.append(await _prepare(client, job))
         except PinfoldError as error:
-            trouble = error  # raised in here, it would reach the caller inside a group
-        finally:
-            watchers.cancel_scope.cancel()
-    raise trouble
+            outcome.append(error)  # The task group would wrap a raised error in a group.
+        tasks.cancel_scope.cancel()
+
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(prepare)
+        await stop.wait()
+        tasks.cancel_scope.cancel()
+    if outcome and isinstance(outcome[0], PinfoldError):
+        raise outcome[0]
+    return outcome[0] if outcome and not isinstance(outcome[0], PinfoldError) and not stop.is_set() else None
 
 
-async def _run_attempts(shared: Shared) -> list[Attempt]:
-    plan, halt, checker = shared.plan, shared.halt, shared.checker
-    origin = plan.source
+async def _run(
+    client: Surface,
+    request: CreateJobParams,
+    tell: Callable[[SessionEvent], None],
+    approve: Approver | None,
+    stop: anyio.Event,
+) -> tuple[JobResult, list[list[str]]]:
+    """The result, and each attempt's sessions."""
+    request.attached = True
+    with anyio.CancelScope(shield=True):  # Cut short, the call would leave a job that nobody knows of.
+        job_id = (await _create(client, request)).job_id
+    seen = _Seen()
+    secrets = request.sandbox.setup_secrets if request.sandbox else None
 
-    async def run(attempt: Attempt) -> None:
-        await attempt.run(origin)
-        if plan.job.first and attempt.result.passed and attempt.result.patch:
-            halt.call("stopped", "another attempt passed first")
+    def see(event: SessionEvent) -> None:
+        seen.add(event)
+        tell(event)
 
-    with halt.cuts_short():
-        await plan.choose_tools(shared.client)
-        await plan.look_up_agents(shared.client)
-        await _warn_of_idle_globs(shared)
-    if halt.reason:
-        return []
-    async with AsyncExitStack() as start:
-        if plan.is_staged:
-            await checker.try_agents()
-            start_id = await start.enter_async_context(checker.frozen_start())
-            origin = {"from_session_id": start_id}
-            with halt.cuts_short():
-                await checker.freeze(start_id, shared.tell)
-                if plan.job.check is not None:
-                    await checker.run_before(start_id, shared.tell)
-        if halt.reason:
-            return []
-        attempts = [Attempt(shared, kind, number) for number, kind in enumerate(plan.kinds, 1)]
-        async with anyio.create_task_group() as tasks:
-            for attempt in attempts:
-                tasks.start_soon(run, attempt)
-            for attempt in attempts:
-                await attempt.has_files.wait()
-            await start.aclose()  # the start is deleted while the agents work
-    return attempts
-
-
-async def _warn_of_idle_globs(shared: Shared) -> None:
-    """No refusal, since such a glob also keeps the agent from adding a file."""
-    job, protected = shared.plan.job, shared.plan.protected
-    if job.protect and job.cwd is not None:
-        folder = host_path("cwd", job.cwd)
-        for glob in await anyio.to_thread.run_sync(protected.unmatched_in, folder, abandon_on_cancel=True):
-            message = f"the protected glob {glob!r} matches nothing in the folder; check its spelling"
-            shared.tell(ErrorEvent(error_type="glob_unmatched", message=message, recoverable=True))
+    try:
+        ended = await follow_job(
+            client,
+            job_id,
+            on_event=see,
+            offer_secrets=partial(client.jobs.set_secrets, job_id, model_api=request.model_api, setup_secrets=secrets),
+            answer=partial(answer_with, client, approve),
+            stop=stop,
+            hold=True,
+        )
+    except BaseException as error:
+        with anyio.move_on_after(_STOP_SECONDS, shield=True), suppress(PinfoldError):
+            await client.jobs.stop(job_id)  # Nobody would watch it spend.
+        if not isinstance(error, PinfoldError) or not seen.attempts:
+            raise
+        return seen.as_failed(job_id, request.prompt, error), [[each] for each in seen.attempts]
+    assert ended.result
+    if ended.result.error_type and not ended.result.session_id:
+        raise error_of_type(ended.result.error_type, ended.result.problem or ended.result.error or "")
+    return await with_patches(client, ended.result), [attempt.session_ids for attempt in ended.attempts]
 
 
-def _conclude(shared: Shared, attempts: list[Attempt]) -> JobResult:
-    prompt = shared.plan.job.prompt
-    started = [attempt for attempt in attempts if attempt.session_ids]
-    if not started:
-        if trouble := next((attempt.trouble for attempt in attempts if attempt.trouble), None):
-            raise trouble
-        error, problem = message_and_problem(shared.halt.error)
-        return JobResult(prompt=prompt, reason=shared.halt.reason or "stopped", error=error, problem=problem)
-    best = min(started, key=lambda attempt: _rank(attempt.result))
-    results = [attempt.result for attempt in attempts]
-    result = result_of(results, best.result, prompt=prompt, backend=best.backend)
-    result.error_type = best.trouble.type if best.trouble else None
-    return result
+class _Seen:
+    """What the events so far say of a job's sessions. It stands in for the result if the daemon is lost for good."""
+
+    def __init__(self) -> None:
+        self.attempts: dict[str, AttemptResult] = {}  # by session
+        self._backend = ""
+
+    def add(self, event: SessionEvent) -> None:
+        if isinstance(event, SessionStartedEvent) and event.session_id:
+            self.attempts[event.session_id] = AttemptResult(session_id=event.session_id, agent=event.kind)
+            self._backend = event.backend
+        elif attempt := self.attempts.get(event.session_id or ""):
+            note_event(attempt, event)
+
+    def as_failed(self, job_id: str, prompt: str, error: PinfoldError) -> JobResult:
+        attempts = [each.model_copy(update={"reason": "failed"}) for each in self.attempts.values()]
+        result = result_of(attempts, attempts[0], prompt=prompt, backend=self._backend)
+        result.job_id = job_id
+        add_error(result, error)
+        return result
 
 
-def _rank(attempt: AttemptResult) -> tuple[float, ...]:
-    """Least is best. An empty patch is the smallest, but must not beat work where the check passed all along."""
-    cost = attempt.usage.cost_usd
-    return (
-        not attempt.passed,
-        not attempt.patch,
-        attempt.verdict == "protected",
-        attempt.reason != "completed",
-        attempt.patch_bytes,
-        float("inf") if cost is None else cost,
-    )
+async def _create(client: Surface, request: CreateJobParams) -> JobInfo:
+    return await client.jobs.create(**{name: getattr(request, name) for name in request.model_fields_set})
 
 
-async def _check_branch(job: Job) -> None:
-    if job.branch is not None and job.cwd is not None:
-        ref = WorkspaceSettings.from_python(job.workspace or {}).ref
-        await anyio.to_thread.run_sync(check_branch_early, host_path("cwd", job.cwd), job.branch, ref)
-
-
-async def _deliver(client: Surface, job: Job, result: JobResult, turn_id: str | None, stop: anyio.Event) -> None:
-    assert job.cwd is not None and result.session_id
+async def _deliver(client: Surface, job: Job, folder: Path, result: JobResult, stop: anyio.Event) -> None:
+    assert result.session_id
     diff = Diff(result.files, result.patch, result.start, result.left_out)
-    work = Work(client, anyio.from_thread.run, result.session_id, diff, turn_id)
+    work = Work(client, anyio.from_thread.run, result.session_id, diff, result.turn_id)
     branch = BranchOptions(job.branch, default_message(job.prompt, result.session_id)) if job.branch else None
     try:
         if stop.is_set():
             raise error_of_type("interrupted", "the job was stopped, so its patch was not applied")
-        done = await anyio.to_thread.run_sync(deliver, host_path("cwd", job.cwd), work, branch)
+        done = await anyio.to_thread.run_sync(deliver, folder, work, branch)
     except PinfoldError as error:
         add_error(result, error)
         return
@@ -197,30 +190,18 @@ async def _deliver(client: Surface, job: Job, result: JobResult, turn_id: str | 
 
 @dataclass(frozen=True)
 class Detached:
-    session: Session
-    key: Literal["daemon", "caller"] | None
-    """Whose it uses. The caller's is lost when the daemon restarts, as nobody stays to offer it again."""
-    vendor: str | None
+    job: JobInfo
+    callers_keys: list[str]
+    """The agents that use the caller's key, which is lost when the daemon restarts."""
 
 
 async def detach_job(client: Surface, job: Job) -> Detached:
-    """Starts a job's first attempt, unjudged, and leaves it running. The daemon's key is preferred, since it lasts."""
-    plan = Plan(job)
-    await plan.choose_tools(client)
-    await plan.look_up_agents(client)
-    kind = plan.kinds[0]
-    settings = plan.settings(kind, attempt="1") | plan.source
-
-    async def create(model_api: ModelApi | None) -> Session:
-        settings["model_api"] = model_api
-        return await client.create_session(kind, prompt=job.prompt, **settings)
-
-    if (vendor := plan.vendors[kind]) is None:
-        return Detached(await create(None), None, None)
-    api = ModelApi.from_python(settings["model_api"]) if settings["model_api"] else None
-    if not api or not api.secret:
-        return Detached(await create(api), "daemon", vendor)
-    if not job.model_api:
-        with suppress(ProviderUnavailable):  # it has none, or none for this address
-            return Detached(await create(ModelApi(base_url=api.base_url)), "daemon", vendor)
-    return Detached(await create(api), "caller", vendor)
+    """Starts a job, and leaves it running. The daemon's keys are preferred, since they last."""
+    request, _ = await _prepare(client, job)
+    apis = request.model_api if isinstance(request.model_api, dict) else {}
+    callers = [kind for kind, api in apis.items() if api and api.secret]
+    if callers and not job.model_api:
+        with suppress(ProviderUnavailable):  # It has none, or none for this address.
+            keyless = {kind: ModelApi(base_url=api.base_url) for kind, api in apis.items() if api}
+            return Detached(await _create(client, request.model_copy(update={"model_api": keyless})), [])
+    return Detached(await _create(client, request), callers)

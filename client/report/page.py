@@ -11,16 +11,17 @@ from importlib.resources import files
 from jinja2 import Environment, StrictUndefined, Template
 from markupsafe import Markup, escape
 
-from pinfold.client.jobs.globs import SENSITIVE
-from pinfold.client.jobs.result import AttemptResult, JobResult
+from pinfold.client.jobs import wording as job_wording
 from pinfold.client.left_out import git_apply_command, left_out_lines
 from pinfold.client.report import wording
 from pinfold.client.report.diff import FileDiff, file_diffs
 from pinfold.client.report.timeline import Step, blocked_hosts, steps_of
 from pinfold.client.text import HIDDEN, escaped, excerpt, short_line
 from pinfold.client.wording import count, tokens
+from pinfold.common.globs import SENSITIVE
 from pinfold.contract import VERSION
 from pinfold.contract.events import Event
+from pinfold.contract.job_results import AttemptResult, JobResult
 
 _ATTEMPTS = 12
 # The job's patch has this much, and the other attempts share as much again.
@@ -91,6 +92,7 @@ def _template() -> Template:
     environment.filters.update(excerpt=excerpt, short_line=short_line)
     constants = {
         "say": wording,
+        "of_job": job_wording,
         "count": count,
         "tokens": tokens,
         "version": VERSION,

@@ -3,11 +3,12 @@
 import re
 from collections.abc import Iterable, Iterator
 
-from pinfold.client.jobs.result import JobResult
+from pinfold.client.jobs.wording import answer_of, counts_of, is_an_answer
 from pinfold.client.left_out import git_apply_command, left_out_lines
 from pinfold.client.report import wording
 from pinfold.client.text import excerpt, inert, short_line, visible
 from pinfold.client.wording import count, tokens
+from pinfold.contract.job_results import JobResult
 
 _FILES, _NAMES, _ATTEMPTS = 30, 10, 16
 _SIGNS = {"good": "✅", "warn": "⚠️", "bad": "❌"}
@@ -35,6 +36,11 @@ def _verdict(result: JobResult) -> Iterator[str]:
     if result.check and result.check.command:
         yield f"**Check:** {wording.exit_codes(result.check)}"
         yield _block(result.check.command, 600)
+        if counts := counts_of(result.check):
+            yield f"**Tests:** {counts}"
+        if result.check.cause:
+            yield "**Why:**"
+            yield _block(result.check.cause, 800)
     if result.error:
         yield "**Error:**"
         yield _block(result.error, 1500)
@@ -49,6 +55,9 @@ def _warnings(result: JobResult) -> Iterator[str]:
 
 
 def _files(result: JobResult) -> Iterator[str]:
+    if is_an_answer(result):
+        yield _block(answer_of(result), 24_000)
+        return
     if not result.files:
         yield "**No files changed.**"
         return
@@ -95,7 +104,8 @@ def _attempts(result: JobResult) -> Iterator[str]:
 
 def _folded(result: JobResult) -> Iterator[str]:
     output = result.check.output if result.check else ""
-    for title, text, limit in (("What the agent said", result.response, 3000), ("The check's output", output, 7000)):
+    said = "" if is_an_answer(result) else result.response
+    for title, text, limit in (("What the agent said", said, 3000), ("The check's output", output, 7000)):
         if text.strip():
             yield f"<details><summary>{title}</summary>\n\n{_block(text, limit)}\n\n</details>"
 

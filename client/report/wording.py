@@ -4,9 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from pinfold.client.jobs.result import AttemptResult, CheckResult, JobResult
+from pinfold.client.jobs.wording import is_an_answer
 from pinfold.contract.files import ChangedFile
+from pinfold.contract.job_results import AttemptResult, JobResult
 from pinfold.contract.usage import Usage
+from pinfold.contract.verdicts import CheckResult
 
 
 @dataclass(frozen=True)
@@ -38,10 +40,12 @@ _OF_REASON = {
 _OF_VERDICT = {
     "fixed": Outcome("good", "Fixed", "The check failed before, and passes with the patch on a clean copy."),
     "passed": Outcome("good", "Passed", "The check passes with the patch on a clean copy. It passed before too."),
+    "unverified": Outcome("bad", "Not verified", "The check passes with the patch, but that does not show a fix."),
     "failed": Outcome("bad", "Check failed", "The check does not pass with the patch on a clean copy."),
     "protected": Outcome("bad", "Protected file changed", "The patch changes a file that it had to leave alone."),
 }
 _UNCHECKED = Outcome("warn", "Done, not checked", "The agent finished. No check of its patch is on record.")
+_ANSWERED = Outcome("good", "Answered", "The agent changed no file.")
 
 
 def job_outcome(result: JobResult) -> Outcome:
@@ -50,7 +54,7 @@ def job_outcome(result: JobResult) -> Outcome:
     outcome = attempt_outcome(result)
     if result.error_type and (outcome.tone == "good" or outcome is _UNCHECKED):
         return Outcome("bad", "Not delivered", "The agent finished, but Pinfold could not complete the job.")
-    return outcome
+    return _ANSWERED if is_an_answer(result) else outcome
 
 
 def attempt_outcome(attempt: AttemptResult | JobResult) -> Outcome:

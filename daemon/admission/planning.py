@@ -1,6 +1,7 @@
 """Turns a request into a plan, or refuses it with the cause and the cure. Nothing is started here."""
 
 import os
+import re
 import secrets
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from pinfold.contract.limits import MAX_PROMPT_CHARS
 from pinfold.contract.model import suggest
 from pinfold.contract.options import Options
 from pinfold.contract.sessions import CreateParams
-from pinfold.contract.settings import ClientTool, SandboxSettings, WorkspaceSettings
+from pinfold.contract.settings import Budget, ClientTool, SandboxSettings, WorkspaceSettings
 from pinfold.daemon.admission import binaries
 from pinfold.daemon.admission.model_api import choose_model, model_names, resolve_model_api
 from pinfold.daemon.admission.mounts import binds_for, exposure_test, refuse_exposure, refuse_exposure_by
@@ -34,15 +35,19 @@ from pinfold.sandbox.host_tools.loan import Loan
 from pinfold.sandbox.workspace.capture import check_source
 
 
-async def make_plan(context: DaemonContext, params: CreateParams, origin: Plan | None) -> Plan:
+async def make_plan(
+    context: DaemonContext, params: CreateParams, origin: Plan | None, *, cap_is_default: bool = False
+) -> Plan:
     config, provider = context.config, PROVIDERS.get(params.kind)
     _check_fit(params, origin)
     resumed = origin if params.resume_session_id else None
-    policy = layered(config.policy, params.policy)
+    policy = layered(config.policy, params.policy or (origin.policy if origin and provider else None))
     check_rules(policy, [tool.name for tool in params.client_tools or ()])
     if params.output_schema is not None:
         check_schema(params.output_schema, "outputSchema")
-    budget = layered(DEFAULT_BUDGET, config.budget, params.budget)
+    budget = layered(DEFAULT_BUDGET, config.budget, inherited_budget(origin), params.budget)
+    if origin and origin.cap_is_default and not (params.budget and (params.budget.usd or params.budget.pool)):
+        cap_is_default = True
     asked = _asked_sandbox(params, origin)
     sandbox = layered(DEFAULT_SANDBOX, config.sandbox, asked)
     secret_names = sorted(sandbox.setup_secrets or (origin.secret_names if origin else ()))
@@ -78,7 +83,14 @@ async def make_plan(context: DaemonContext, params: CreateParams, origin: Plan |
     model = choose_model(params.model or (resumed.model if resumed else None), names)
     if api and any(key in value for key in api.secrets() if len(key) >= 16 for value in sandbox.env.values()):
         raise InvalidParams("'sandbox.env' holds the model key, which must stay outside; the gateway adds it to calls")
-    if provider and api and model and (budget.usd or budget.pool) and not provider.is_model_alias(model):
+    if (
+        provider
+        and api
+        and model
+        and (budget.usd or budget.pool)
+        and not cap_is_default
+        and not provider.is_model_alias(model)
+    ):
         await context.upstream.prices.load()
         if not context.upstream.prices.knows(VENDOR_OF_KIND[params.kind], model):
             raise InvalidParams(no_price(model))
@@ -119,6 +131,7 @@ async def make_plan(context: DaemonContext, params: CreateParams, origin: Plan |
         client_tools=params.client_tools or [],
         loan=loan,
         secret_names=secret_names,
+        cap_is_default=cap_is_default,
         root=root_for(origin.cwd if origin else cwd, binds, remote=backend.remote),
     )
 
@@ -142,12 +155,23 @@ def _find_loan(
     )
 
 
+def job_pool_name(job_id: str) -> str:
+    return f"job-{job_id}"
+
+
+def inherited_budget(origin: Plan | None) -> Budget | None:
+    """Each cap starts afresh, but for a pool that the caller has named. A job's own pool ends with that job."""
+    if origin and origin.budget.pool and re.fullmatch(job_pool_name("[0-9a-f]{16}"), origin.budget.pool.name):
+        return origin.budget.model_copy(update={"pool": None})
+    return origin.budget if origin else None
+
+
 def _asked_sandbox(params: CreateParams, origin: Plan | None) -> SandboxSettings:
-    """Files that come from another session need what was around them there: its set-up, tools and variables."""
+    """Files that come from another session need what was around them there: its set-up, tools, hosts and limits."""
     given = params.sandbox or SandboxSettings()
     if origin is None:
         return given
-    names = ["setup", "setup_allow_hosts", "env", "mounts"]
+    names = ["setup", "setup_allow_hosts", "allow_hosts", "env", "mounts", "memory_mb", "cpus", "pids", "disk_mb"]
     if given.backend is None and given.image is None and given.runtime is None:
         names += ["backend", "image", "runtime"]
     inherited = SandboxSettings().model_copy(update={name: getattr(origin.sandbox, name) or None for name in names})

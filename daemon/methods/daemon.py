@@ -63,7 +63,7 @@ class Operations:
         supervisor.changed.notify()
         try:
             with anyio.move_on_after(_IDLE_PATIENCE):
-                while supervisor.live or self._count_clients() > self._awaiting_idleness:
+                while supervisor.is_busy or self._count_clients() > self._awaiting_idleness:
                     if self._stop_asked.is_set():
                         break
                     await supervisor.changed.wait()
@@ -134,10 +134,12 @@ async def gc(supervisor: Supervisor, params: daemon.GcParams) -> daemon.GcResult
 
 
 async def end_everything(supervisor: Supervisor) -> list[str]:
-    """Ends all sessions, also those created meanwhile, and leaked sandboxes. Returns the sessions' ids."""
+    """Ends all jobs and sessions, also those created meanwhile, and leaked sandboxes. Returns the sessions' ids."""
     ended: dict[str, None] = {}
     await supervisor.claims.reap()
-    while supervisor.live:
+    while supervisor.is_busy:
+        for stop_job in supervisor.jobs.values():
+            stop_job()
         for session_id in supervisor.unended:
             ended[session_id] = None
             supervisor.live[session_id].ask_to_stop()

@@ -1,22 +1,19 @@
 """The `sessions.*` methods."""
 
-import anyio
-
 from pinfold.contract import methods, sessions
 from pinfold.contract.errors import InvalidParams
 from pinfold.contract.methods import Empty
 from pinfold.daemon.admission.model_api import resolve_model_api
-from pinfold.daemon.admission.planning import check_prompt
 from pinfold.daemon.methods.live_sandbox import in_live_sandbox
 from pinfold.daemon.methods.registry import handles
+from pinfold.daemon.rpc.caller import CALLER_PID
+from pinfold.daemon.sessions.attachments import holder_of
 from pinfold.daemon.sessions.supervisor import Supervisor
-from pinfold.daemon.state import machine
-from pinfold.daemon.store import lookups
 
 
 @handles(methods.SESSIONS_CREATE)
 async def create(supervisor: Supervisor, params: sessions.CreateParams) -> sessions.Session:
-    return await supervisor.create(params)
+    return await supervisor.create(params, holder=holder_of(CALLER_PID.get()) if params.attached else None)
 
 
 @handles(methods.SESSIONS_GET)
@@ -31,19 +28,7 @@ async def list_sessions(supervisor: Supervisor, params: sessions.ListSessionsPar
 
 @handles(methods.SESSIONS_POST_MESSAGE)
 async def post_message(supervisor: Supervisor, params: sessions.PostMessageParams) -> sessions.Posted:
-    store, live = supervisor.context.store, supervisor.live.get(params.session_id)
-    store.require_healthy()
-    async with live.posting if live else anyio.Lock():
-        if params.idempotency_key is not None:
-            await store.committed_or_raise()  # an earlier caller may have left before its commit
-            if earlier := await lookups.turn_with_key(store, params.session_id, params.idempotency_key):
-                return sessions.Posted(turn_id=earlier)
-        live = await supervisor.require_live(params.session_id)
-        await live.refuse_if_ending()
-        check_prompt(live.record.plan.kind, params.text)
-        turn_id = live.journal.apply(machine.queue_message, params.text, params.idempotency_key)
-    await store.committed_or_raise()
-    return sessions.Posted(turn_id=turn_id)
+    return sessions.Posted(turn_id=await supervisor.post(params.session_id, params.text, params.idempotency_key))
 
 
 @handles(methods.SESSIONS_INTERRUPT)

@@ -1,6 +1,7 @@
 """Follows the log by cursor. A subscriber reads at its own pace, so a slow one holds nobody up."""
 
 import secrets
+from contextlib import nullcontext
 
 import anyio
 import anyio.lowlevel
@@ -12,6 +13,7 @@ from pinfold.contract.sessions import SubscribeParams
 from pinfold.daemon.rpc.outbox import Outbox
 from pinfold.daemon.rpc.quota import Quota
 from pinfold.daemon.sessions.supervisor import Supervisor
+from pinfold.daemon.store import job_rows
 
 _PAGE = 1000
 _RETRY_SECONDS = 0.25
@@ -34,21 +36,32 @@ class Subscription:
         for name in params.types or ():
             if name not in EVENT_CLASSES:
                 raise InvalidParams(f"unknown event type {name[:100]!r}: {suggest(name, EVENT_CLASSES)}")
+        store = supervisor.context.store
+        if params.job_id is not None:
+            if params.session_id is not None:
+                raise InvalidParams("give 'sessionId' or 'jobId', not both")
+            await job_rows.row(store, params.job_id)
+            return JobSubscription(supervisor, params, params.after)
         if params.session_id is not None:
-            await supervisor.context.store.session(params.session_id)
+            await store.session(params.session_id)
             return cls(supervisor, params, params.after)
         if params.after:
             raise InvalidParams("'after' is a seq of one session; give 'sessionId' with it")
-        return cls(supervisor, params, await supervisor.context.store.last_event_number())
+        return cls(supervisor, params, await store.last_event_number())
 
     async def forward(self, outbox: Outbox, quota: Quota) -> None:
         """Sends events until the session has ended, or is being deleted. While it waits, it holds no events."""
-        while self._caught_up_at is None or self._params.session_id is None:
-            await self._wait_for_events()
-            lacking = await outbox.in_turn(Subscription, lambda: self._put_page(outbox, quota))
-            while lacking and not quota.affords(lacking):
-                await anyio.sleep(_RETRY_SECONDS)
+        held = self._params.hold and (self._params.session_id or self._params.job_id)
+        with self._supervisor.attachments.holding(held) if held else nullcontext():
+            while self._has_more():
+                await self._wait_for_events()
+                lacking = await outbox.in_turn(Subscription, lambda: self._put_page(outbox, quota))
+                while lacking and not quota.affords(lacking):
+                    await anyio.sleep(_RETRY_SECONDS)
         outbox.put(self._opening(b"end") + b"}}\n")
+
+    def _has_more(self) -> bool:
+        return self._caught_up_at is None or self._params.session_id is None
 
     async def _wait_for_events(self) -> None:
         if self._params.session_id is None:
@@ -60,19 +73,49 @@ class Subscription:
 
     async def _put_page(self, outbox: Outbox, quota: Quota) -> int:
         """Returns the page's size if there was no room for it, and else 0."""
-        commits, types = self._store.commits, self._params.types
-        rows = await self._store.events(self._params.session_id, self._cursor, _PAGE)
+        commits = self._store.commits
+        page, cursor = await self._read_page()
         await anyio.lowlevel.checkpoint_if_cancelled()  # nothing follows the answer to `events.unsubscribe`
-        self._caught_up_at = None if rows else commits
-        opening = self._opening(b"event") + b',"event":'
-        page = b"".join(b"%b%b}}\n" % (opening, body) for _, name, body in rows if types is None or name in types)
+        self._caught_up_at = commits if cursor == self._cursor else None
         if page:
             if not quota.affords(len(page)):
                 return len(page)
             outbox.put(page)
-        if rows:
-            self._cursor = rows[-1][0]
+        self._cursor = cursor
         return 0
+
+    async def _read_page(self) -> tuple[bytes, int]:
+        """The notifications, and the cursor after them."""
+        rows, types = await self._store.events(self._params.session_id, self._cursor, _PAGE), self._params.types
+        if types is None:
+            bodies = [body for _, name, body in rows if not name.startswith(job_rows.OWN)]
+        else:
+            wanted = {job_rows.OWN + name if name.startswith("job.") else name for name in types}
+            bodies = [body for _, name, body in rows if name in wanted]
+        opening = self._opening(b"event") + b',"event":'
+        return b"".join(b"%b%b}}\n" % (opening, body) for body in bodies), rows[-1][0] if rows else self._cursor
 
     def _opening(self, name: bytes) -> bytes:
         return b'{"jsonrpc":"2.0","method":"events.%b","params":{"subscriptionId":"%b"' % (name, self.id.encode())
+
+
+class JobSubscription(Subscription):
+    """One subscriber's place in the events of a job. Its cursor counts the events of the whole daemon."""
+
+    _last: int | None = None  # the cursor of the job's last event, once it has ended
+
+    def _has_more(self) -> bool:
+        return self._last is None or self._cursor < self._last
+
+    async def _read_page(self) -> tuple[bytes, int]:
+        job_id, types = str(self._params.job_id), self._params.types
+        first, last, has_ended = await job_rows.span(self._store, job_id)
+        self._last = last if has_ended else None
+        rows = await job_rows.events(self._store, job_id, max(self._cursor, first - 1), last, _PAGE)
+        opening = self._opening(b"event")
+        page = b"".join(
+            b'%b,"cursor":%d,"event":%b}}\n' % (opening, cursor, body)
+            for cursor, name, body in rows
+            if types is None or name.removeprefix(job_rows.OWN) in types
+        )
+        return page, rows[-1][0] if rows else max(last, self._cursor)

@@ -11,7 +11,7 @@ from pinfold.contract.errors import PinfoldError, SessionNotFound
 from pinfold.contract.limits import MIB
 from pinfold.daemon.ops.space import Ended, choose
 from pinfold.daemon.sessions.supervisor import Supervisor
-from pinfold.daemon.store import reports
+from pinfold.daemon.store import job_rows, reports
 from pinfold.daemon.store.rows import UnreadableSession
 from pinfold.sandbox.guest_bundle import remove_folder
 
@@ -42,9 +42,13 @@ async def collect(
     """`older_than` takes the place of the configured retention. A live session is never touched."""
     context, retention = supervisor.context, supervisor.context.config.retention
     max_age, max_mb = (retention.max_age, retention.max_size_mb) if older_than is None else (older_than, None)
+    in_use = set[str]()  # by a job that is still running
+    for job_id in list(supervisor.jobs):
+        in_use.update(await job_rows.sessions_of(context.store, job_id, "attempt", "start"))
     sessions = [
         Ended(each.session_id, context.session_dir(each.session_id), time.time() - each.ended_at, each.log_bytes)
         for each in await reports.ended_sessions(context.store)
+        if each.session_id not in in_use
     ]
     unused = [entry for entry in context.cache.entries() if not context.cache.is_used(entry, supervisor.claims.names)]
     choice = await anyio.to_thread.run_sync(choose, sessions, unused, max_age, max_mb and max_mb * MIB, grace)
@@ -54,6 +58,8 @@ async def collect(
         for session_id in choice.deleted:
             with suppress(SessionNotFound):
                 await supervisor.delete(session_id)
+        for job_id in [] if max_age is None else await job_rows.bare_before(context.store, time.time() - max_age):
+            job_rows.delete_if_bare(context.store, job_id)
         for session_id in choice.thinned:
             with suppress(SessionNotFound, UnreadableSession):
                 async with supervisor.files(session_id) as sandbox:

@@ -14,6 +14,7 @@ import anyio
 from pinfold.common import unix
 from pinfold.contract.errors import Conflict, InvalidRequest, PinfoldError
 from pinfold.contract.limits import MAX_CONNECTIONS
+from pinfold.daemon.rpc.caller import CALLER_PID
 from pinfold.daemon.rpc.connection import Connection, Routes
 from pinfold.daemon.rpc.messages import error_reply
 from pinfold.daemon.rpc.quota import Quota, Quotas
@@ -54,18 +55,14 @@ class Server:
                     continue
                 client.setblocking(False)
                 try:
-                    tasks.start_soon(self._serve, client, self._admit(client))
+                    pid = _own_users_pid(client)
+                    tasks.start_soon(self._serve, client, pid, self._quotas.open(pid))
                 except PinfoldError as refusal:
                     with client, suppress(OSError):
                         client.send(error_reply(None, refusal), socket.MSG_NOSIGNAL)
 
-    def _admit(self, client: socket.socket) -> Quota:
-        pid, uid, _ = struct.unpack("3I", client.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
-        if uid != os.geteuid():
-            raise InvalidRequest(f"this daemon serves only the user with uid {os.geteuid()}; start one of your own")
-        return self._quotas.open(pid)
-
-    async def _serve(self, client: socket.socket, quota: Quota) -> None:
+    async def _serve(self, client: socket.socket, pid: int, quota: Quota) -> None:
+        CALLER_PID.set(pid)
         self.connections.add(client)
         self._on_change()
         try:
@@ -77,6 +74,13 @@ class Server:
             quota.close()
             self.connections.discard(client)
             self._on_change()
+
+
+def _own_users_pid(client: socket.socket) -> int:
+    pid, uid, _ = struct.unpack("3I", client.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
+    if uid != os.geteuid():
+        raise InvalidRequest(f"this daemon serves only the user with uid {os.geteuid()}; start one of your own")
+    return int(pid)
 
 
 def _remove_stale(path: Path) -> None:

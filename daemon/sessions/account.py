@@ -119,7 +119,7 @@ class Account:
         if self._state.ending or (self._state.turn and self._state.turn.cut):
             return "the turn has ended"
         refusal: str | Problem | None = self._spent_cap(Usage(), 0)
-        if not refusal and not priced and (self._budget.usd or self._balance):
+        if not refusal and not priced and (self._budget.usd or self._balance) and not self._record.plan.cap_is_default:
             refusal = no_price(model)
             if from_subagent:  # the agent can carry on without it
                 self.warn("call_refused", refusal)
@@ -169,7 +169,8 @@ class Account:
         usage, budget, balance = self._record.session.usage + own, self._budget, self._balance
         if budget.tokens and (tokens := usage.input_tokens + usage.output_tokens) >= budget.tokens:
             return Problem(f"the session has used {tokens} of its {budget.tokens} tokens", "budget.tokens")
-        if budget.usd and (usage.cost_usd is None or usage.cost_usd >= budget.usd):
+        is_unknown = usage.cost_usd is None and not self._record.plan.cap_is_default
+        if budget.usd and (is_unknown or (usage.cost_usd or 0) >= budget.usd):
             return Problem(f"the session has spent its ${budget.usd:g}", "budget.usd")
         if balance and round(balance.spent + (own.cost_usd or 0) + others_usd, 10) >= balance.usd:
             return Problem(f"the pool {balance.name!r} has spent its ${balance.usd:g}", "budget.pool")

@@ -6,7 +6,8 @@ from contextlib import contextmanager, suppress
 import anyio
 
 from pinfold.common.wakeup import Signal
-from pinfold.contract.errors import Conflict, InternalError, PinfoldError, SessionEnded
+from pinfold.contract.errors import Conflict, InternalError, PinfoldError, Problem, SessionEnded
+from pinfold.contract.events import Reason
 from pinfold.contract.limits import MIB
 from pinfold.daemon.context import DaemonContext
 from pinfold.daemon.sandboxes.limiter import Limiter
@@ -91,6 +92,10 @@ class LiveSession:
         if not state.ending:
             idle = state.phase == "live" and not (state.turn or state.queue)
             self.journal.apply(machine.end_session, "completed" if completed and idle else "stopped")
+
+    def cut_short(self, reason: Reason, error: str | Problem | None) -> None:
+        if not self._state.ending:
+            self.journal.apply(machine.end_session, reason, error)
 
     async def stop(self, *, completed: bool = False) -> None:
         self.ask_to_stop(completed=completed)

@@ -15,17 +15,18 @@ from pinfold.contract.errors import Conflict, InternalError, Overloaded, Pinfold
 from pinfold.contract.sessions import CreateParams, Session
 from pinfold.contract.settings import ModelApi
 from pinfold.daemon.admission.model_api import resolve_model_api
-from pinfold.daemon.admission.planning import make_plan
+from pinfold.daemon.admission.planning import check_prompt, make_plan
 from pinfold.daemon.config.settings import Config
 from pinfold.daemon.context import DaemonContext
 from pinfold.daemon.sandboxes.claims import SandboxClaims
 from pinfold.daemon.sandboxes.overlays import Overlays
 from pinfold.daemon.sandboxes.session_sandbox import SessionSandbox
+from pinfold.daemon.sessions.attachments import GONE, Attachments
 from pinfold.daemon.sessions.live import LiveSession, has_ended
 from pinfold.daemon.sessions.owner import Owner
 from pinfold.daemon.state import machine
-from pinfold.daemon.state.records import Plan, Record, SessionState
-from pinfold.daemon.store import lookups
+from pinfold.daemon.state.records import Holder, Plan, Record, SessionState
+from pinfold.daemon.store import job_rows, lookups
 from pinfold.daemon.store.rows import UnreadableSession, unreadable
 from pinfold.daemon.store.store import no_such_session
 from pinfold.providers.registry import PROVIDERS
@@ -44,6 +45,8 @@ class Supervisor:
         self.context = context
         self.live: dict[str, LiveSession] = {}  # oldest first
         self.changed = Signal()
+        self.attachments = Attachments()
+        self.jobs: dict[str, Callable[[], None]] = {}  # those that may yet start a session, each with what stops it
         self.claims = SandboxClaims(context.backends.values())
         self._overlays = Overlays(context, self.claims)
         self._store = context.store
@@ -56,6 +59,10 @@ class Supervisor:
     def unended(self) -> list[str]:
         """The ids in `live`, without those whose folders are only being tidied."""
         return [live.id for live in self.live.values() if not live.journal.closed]
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self.live or self.jobs)
 
     async def recover(self) -> None:
         """Comes before the first call. Each session finds out for itself whether its sandbox is still there."""
@@ -102,22 +109,35 @@ class Supervisor:
         self.context.upstream.prices.overrides = config.prices
         self._admit()
 
-    async def create(self, params: CreateParams) -> Session:
+    async def create(
+        self,
+        params: CreateParams,
+        *,
+        holder: Holder | None = None,
+        session_id: str | None = None,
+        cap_is_default: bool = False,
+        start_only: bool = False,
+    ) -> Session:
+        """With `start_only`, it takes the starting files of its origin, and none of that session's changes."""
         async with self._once(params.idempotency_key) as earlier:
             if earlier:
                 return await self._store.session(earlier)
             self._require_room()
             origin = await self._store.record(params.origin) if params.origin is not None else None
-            plan = await make_plan(self.context, params, origin.plan if origin else None)
+            plan = await make_plan(self.context, params, origin.plan if origin else None, cap_is_default=cap_is_default)
+            plan.holder = holder
             api = resolve_model_api(self.context.config, plan.kind, params.model_api)
             balance = await self.context.pools.join(plan.budget.pool) if plan.budget.pool else None
-            session, conversation_id = _new_session(params, plan), None
+            session, conversation_id = _new_session(session_id or secrets.token_hex(8), params, plan), None
             sandbox = self._sandbox_of(session.session_id, plan)
             try:
                 if origin:
                     origin_id = origin.session.session_id
                     async with self.files(origin_id) as source:
-                        conversation_id = await self._inherit(sandbox, params, origin_id, source)
+                        if start_only:
+                            await sandbox.workspace.inherit(source.workspace, None, conversation=False, changes=False)
+                        else:
+                            conversation_id = await self._inherit(sandbox, params, origin_id, source)
                 self._require_room()
             except BaseException:
                 with anyio.CancelScope(shield=True):
@@ -131,6 +151,22 @@ class Supervisor:
             answer = session.model_copy()
             await self._store.committed_or_raise()
             return answer
+
+    async def post(self, session_id: str, text: str, idempotency_key: str | None) -> str:
+        """Queues a turn, and returns its id."""
+        store, live = self._store, self.live.get(session_id)
+        store.require_healthy()
+        async with live.posting if live else anyio.Lock():
+            if idempotency_key is not None:
+                await store.committed_or_raise()  # an earlier caller may have left before its commit
+                if earlier := await lookups.turn_with_key(store, session_id, idempotency_key):
+                    return earlier
+            live = await self.require_live(session_id)
+            await live.refuse_if_ending()
+            check_prompt(live.record.plan.kind, text)
+            turn_id = live.journal.apply(machine.queue_message, text, idempotency_key)
+        await store.committed_or_raise()
+        return turn_id
 
     async def require_live(self, session_id: str) -> LiveSession:
         if live := self.live.get(session_id):
@@ -188,8 +224,8 @@ class Supervisor:
     async def delete(self, session_id: str) -> None:
         """On a full volume its files go first, and its rows as soon as there is room to commit."""
         store, done = self._store, anyio.Event()
-        if session_id not in self.live or session_id in store.hidden:
-            await store.session(session_id)
+        live = None if session_id in store.hidden else self.live.get(session_id)
+        job_id = (live.record.session if live else await store.session(session_id)).labels.get("job")
         if not store.is_full:
             store.require_healthy()
 
@@ -198,6 +234,8 @@ class Supervisor:
                 await live.stop()
                 await store.until_committed()
             store.mark_as_deleted(session_id)
+            if job_id:
+                job_rows.delete_if_bare(store, job_id)
             await self._erase(session_id)
             done.set()
 
@@ -209,6 +247,14 @@ class Supervisor:
                 await self._remove_files_at_once(session_id)
                 if not await store.retry_with_reserve():
                     return
+
+    async def discard(self, session_id: str) -> None:
+        """Deletes a session, and returns once no call can find it. Its files go in the background."""
+        if live := self.live.get(session_id):
+            await live.stop()
+            await self._store.until_committed()
+        self._store.mark_as_deleted(session_id)
+        self.context.tasks.start_soon(self._erase, session_id)
 
     async def _done_before_failure(self, done: anyio.Event) -> bool:
         async with anyio.create_task_group() as waiting:
@@ -311,9 +357,17 @@ class Supervisor:
             )
 
     def _launch(self, live: LiveSession) -> None:
+        async def stop_when_alone(holder: Holder) -> None:
+            await self.attachments.until_gone(live.id, holder)
+            live.cut_short("stopped", GONE)
+
         async def own() -> None:
             try:
-                await Owner(self.context, live).run()
+                async with anyio.create_task_group() as watching:
+                    if holder := live.record.plan.holder:
+                        watching.start_soon(stop_when_alone, holder)
+                    await Owner(self.context, live).run()
+                    watching.cancel_scope.cancel()
                 await live.sandbox.tidy(live.record.state.files_final, live.was_used)
             except Exception:
                 log.exception("a fault in Pinfold while ending a session", extra={"session": live.id})
@@ -341,9 +395,9 @@ class Supervisor:
         return sandbox
 
 
-def _new_session(params: CreateParams, plan: Plan) -> Session:
+def _new_session(session_id: str, params: CreateParams, plan: Plan) -> Session:
     return Session(
-        session_id=secrets.token_hex(8),
+        session_id=session_id,
         kind=plan.kind,
         state="queued",
         backend=plan.backend,

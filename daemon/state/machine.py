@@ -20,6 +20,7 @@ import json
 from collections.abc import Callable
 from typing import Any, Concatenate, Literal, ParamSpec, TypeVar
 
+from pinfold.common.text import headline
 from pinfold.contract import events
 from pinfold.contract.errors import Overloaded, Problem
 from pinfold.contract.events import Reason
@@ -159,6 +160,7 @@ def queue_message(step: Step, text: str, idempotency_key: str | None) -> str:
     queue = step.state.queue
     if len(queue) >= MAX_QUEUED_TURNS or sum(len(message.text) for message in queue) > _MAX_QUEUED_CHARS:
         raise Overloaded(f"{len(queue)} messages are queued already; wait for some turns to complete")
+    step.record.session.task = step.record.session.task or headline(text)
     turn_id = step.new_id(8)
     queue.append(Message(turn_id=turn_id, text=text))
     step.turns.append(QueuedTurn(turn_id, idempotency_key))

@@ -29,6 +29,13 @@ TurnPhase = Literal[
 ]
 
 
+class Holder(BaseModel):
+    """The process that holds a session or a job attached."""
+
+    pid: int  # 0 if it is in a namespace that the daemon cannot see
+    started: str | None  # tells it from a later process with that pid
+
+
 class Plan(BaseModel):
     """A request with every default resolved. It never changes, and holds no key."""
 
@@ -59,6 +66,8 @@ class Plan(BaseModel):
     loan: Loan | None = None
     secret_names: list[str] = []  # of the set-up's secrets, whose values are never stored
     model_names: dict[str, str] = {}  # what the model API calls each alias, such as `sonnet`
+    cap_is_default: bool = False  # Nobody asked for the dollar cap, so a model with no price is not refused.
+    holder: Holder | None = None
 
     @property
     def limits(self) -> Limits:

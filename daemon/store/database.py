@@ -46,6 +46,18 @@ MIGRATIONS = (
     );
     CREATE TABLE pools (name TEXT PRIMARY KEY, usd REAL NOT NULL, spent REAL NOT NULL DEFAULT 0);
     """,
+    """
+    CREATE TABLE jobs (
+        number INTEGER PRIMARY KEY AUTOINCREMENT,
+        id TEXT NOT NULL UNIQUE,
+        idempotency_key TEXT UNIQUE,
+        ended INTEGER NOT NULL DEFAULT 0,
+        job TEXT NOT NULL,
+        state TEXT NOT NULL,
+        plan TEXT NOT NULL
+    );
+    CREATE INDEX live_jobs ON jobs (number) WHERE NOT ended
+    """,
 )
 _BUSY_SECONDS = 2
 _BYTES_TO_OPEN = 256 * 1024

@@ -2,7 +2,8 @@
 
 from typing import TYPE_CHECKING
 
-from pinfold.client.checking import as_typed, blame_patch, run_check
+from pinfold.client.checking import run_check
+from pinfold.common.check_command import as_typed, blame_patch
 from pinfold.common.text import shortened
 from pinfold.contract.dicts import SandboxDict
 from pinfold.contract.events import SessionEndedEvent

@@ -8,7 +8,7 @@ from typing import Any
 
 import anyio
 
-from pinfold.client.jobs.plan import own_model_api, vendors_by_kind
+from pinfold.client.jobs.keys import own_model_api, vendors_by_kind
 from pinfold.client.surface import Surface
 from pinfold.contract.errors import Conflict, PinfoldError, SessionNotFound
 from pinfold.contract.model import Params

@@ -86,14 +86,12 @@ async def holding(daemons: Sequence[Access], sessions: Mapping[str, str]) -> Asy
 @asynccontextmanager
 async def owned_session(client: "Surface", kind: str, *, keep: bool, **settings: Any) -> AsyncIterator["Session"]:
     """The session has ended when the block is left, however that is; and it is deleted too, unless `keep`."""
-    from pinfold.client.jobs.halt import uninterrupted
-
     created: list[Session] = []
     failures: list[Exception] = []
 
     async def create() -> None:
         try:
-            with uninterrupted():
+            with anyio.CancelScope(shield=True):
                 created.append(await client.create_session(kind, **settings))
         except Exception as error:
             failures.append(error)
@@ -107,7 +105,7 @@ async def owned_session(client: "Surface", kind: str, *, keep: bool, **settings:
         yield created[0]
     finally:
         for session in created:
-            with suppress(PinfoldError), uninterrupted():
+            with suppress(PinfoldError), anyio.CancelScope(shield=True):
                 await client.stop_session(session.session_id)  # unlike deleting, this waits out a restart
                 if not keep:
                     await client.delete_session(session.session_id)

@@ -91,17 +91,26 @@ class Workspace:
             await run_sync(self._commit, replace(state, capture_id=secrets.token_hex(8)))
 
     async def inherit(
-        self, other: "Workspace", checkpoint: str | None, *, conversation: bool, commits: bool = True
+        self,
+        other: "Workspace",
+        checkpoint: str | None,
+        *,
+        conversation: bool,
+        commits: bool = True,
+        changes: bool = True,
     ) -> None:
         """Start from another's files, and keep them when it is deleted. Patches stay relative to its start."""
 
         def work() -> None:
             theirs = other.require_start()
-            files, talk = theirs.at(checkpoint)
+            files, talk = theirs.at(checkpoint) if changes else (None, None)
             state = State(theirs.has_base, theirs.object_format, start=files, files=files)
             state.archive_ids, state.capture_id = theirs.archive_ids, theirs.capture_id
             state.lent, state.mounted = theirs.lent, theirs.mounted
-            state.git_start, state.aside = theirs.git_start, theirs.aside_at(checkpoint) if commits else None
+            state.git_start, state.aside = (
+                theirs.git_start,
+                theirs.aside_at(checkpoint) if commits and changes else None,
+            )
             state.conversation = talk if conversation else None
             state.packs = {name: theirs.packs[name] for name in (files, state.conversation, state.aside) if name}
             self.snapshots.reset()

@@ -2,11 +2,12 @@
 
 import re
 
-from pinfold.client.jobs import result as job_result
-from pinfold.client.jobs.result import AttemptResult, CheckResult
+from pinfold.common import job_results as job_result
 from pinfold.contract import events
 from pinfold.contract.files import ChangedFile
+from pinfold.contract.job_results import AttemptResult
 from pinfold.contract.usage import Usage
+from pinfold.contract.verdicts import CheckResult
 
 HOSTILE = (
     "</pre></code></details><script>alert(1)</script><img src=/x onerror=alert(1)>\"'&amp;{{7*7}}\n"

@@ -15,10 +15,10 @@ import yaml
 from pinfold.cli import exits
 from pinfold.cli.inputs import values
 from pinfold.cli.main import build_parser
-from pinfold.client.jobs.result import JobResult
 from pinfold.contract import locations
 from pinfold.contract.errors import WIRE_ERRORS, DaemonUnavailable
 from pinfold.contract.events import EVENT_CLASSES, Reason
+from pinfold.contract.job_results import JobResult
 from pinfold.contract.openrpc import _WireSchema, document
 from pinfold.contract.sessions import CreateParams
 from pinfold.contract.settings import MODEL_API_VARIABLES

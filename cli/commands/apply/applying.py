@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from pinfold.cli import exits
-from pinfold.cli.commands.sessions.lookup import list_turns, resolve
+from pinfold.cli.commands.sessions.lookup import find, list_turns, session_of
 from pinfold.cli.render import output
 from pinfold.client.apply import PatchConflict
 from pinfold.client.apply.branch import BranchOptions
@@ -13,6 +13,8 @@ from pinfold.client.apply.deliver import Delivery, default_message, deliver
 from pinfold.client.apply.undo import undo
 from pinfold.client.apply.work import Work
 from pinfold.client.client import Client
+from pinfold.client.jobs.choosing import choose_patch
+from pinfold.client.jobs.result import job_of
 from pinfold.client.left_out import left_out_lines
 from pinfold.client.paths import host_path
 from pinfold.client.sync import run_blocking
@@ -121,15 +123,21 @@ def _describe(done: Delivery, folder: Path, files: int, branch: str | None) -> s
 
 
 async def _fetch(client: Client, args: Namespace) -> tuple[Path, Work, BranchOptions | None]:
-    session_id = await resolve(client, args.session)
+    session_id = await session_of(client, named := await find(client, args.session))
     session = await client.get_session(session_id)
     if not (folder := args.folder or session.cwd):
         raise InvalidParams("the session was started on no folder; name one with -C")
-    if session.state == "running":
-        output.say("pinfold: warning: the agent is still at work; these are its changes so far")
-    work, branch = Work(client, run_blocking, session_id, await client.workspace.diff(session_id)), None
+    job = named.job or await job_of(client, session)
+    chosen = await choose_patch(client, session, job)
+    if chosen.objection and not (args.force or args.source):
+        raise Conflict(f"{chosen.objection}; `pinfold show {session_id}` says more, and --force applies it anyway")
+    if chosen.warning:
+        output.say(f"pinfold: warning: {chosen.warning}")
+    work, branch = Work(client, run_blocking, session_id, chosen.diff, chosen.turn_id), None
     if args.branch is not None:
-        turns = [] if args.message else await list_turns(client, session_id)
-        message = args.message or default_message(turns[0].text if turns else "", session_id)
+        prompt = job.result.prompt if job and job.result else job.task if job else None
+        if prompt is None and not args.message:
+            prompt = next((turn.text for turn in await list_turns(client, session_id)), "")
+        message = args.message or default_message(prompt or "", session_id)
         branch = BranchOptions(args.branch, message, args.squash, args.commit_untracked, args.source)
     return host_path("-C", folder), work, branch

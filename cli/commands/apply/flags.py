@@ -9,7 +9,7 @@ examples:
   pinfold apply --undo                      take back the last apply in this folder
   pinfold apply 3f9a -C ../other-checkout
 
-It exits with 3, having changed nothing, when the patch conflicts with your own changes.
+It exits with 3, having changed nothing, when the patch was rejected, or conflicts with your own changes.
 """
 
 
@@ -20,7 +20,7 @@ def add_parser(commands: Subparsers) -> None:
         description="Apply all of a session's changes or none, keeping the edits that you have made meanwhile.",
         epilog=_EXAMPLES,
     )
-    parser.add_argument("session", nargs="?", metavar="SESSION", help="its id, or the start of it")
+    parser.add_argument("session", nargs="?", metavar="SESSION", help="its id or its job's, or the start of that")
     parser.add_argument("--branch", metavar="NAME", help="commit the work to this branch, from the session's start")
     parser.add_argument("--squash", action="store_true", help="with --branch: one commit, in place of the agent's")
     parser.add_argument("--message", metavar="TEXT", help="with --branch: of the commit that Pinfold adds")
@@ -29,6 +29,9 @@ def add_parser(commands: Subparsers) -> None:
         "--commit-untracked",
         action="store_true",
         help="with --branch: also your untracked files that the agent changed",
+    )
+    parser.add_argument(
+        "--force", action="store_true", help="also a patch that its job has rejected, or not judged yet"
     )
     parser.add_argument("--undo", action="store_true", help="take back the last apply")
     parser.add_argument("-C", dest="folder", metavar="DIR", help="in place of the session's own folder")

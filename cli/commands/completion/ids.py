@@ -19,5 +19,6 @@ async def _ask(kind: str) -> list[str]:
     with anyio.move_on_after(_PATIENCE), suppress(PinfoldError):
         if kind == "APPROVAL":
             return [approval.approval_id for approval in await Client().approvals.list()]
-        return [session.session_id for session in await Client().list_sessions()]
+        ids = [session.session_id for session in await Client().list_sessions()]
+        return list(dict.fromkeys(ids + [job.job_id for job in await Client().jobs.list()]))
     return []

@@ -21,7 +21,7 @@ from pinfold.cli.inputs.reading import read_text, reading
 from pinfold.cli.render import output
 from pinfold.client.client import Client
 from pinfold.client.paths import host_path
-from pinfold.client.project_file import project_files_in
+from pinfold.common.project_file import project_files_in
 from pinfold.contract.errors import InvalidParams, NotFound, PinfoldError
 from pinfold.contract.locations import state_dir
 from pinfold.contract.model import suggest

@@ -14,11 +14,11 @@ from itertools import islice
 from pathlib import Path
 
 from pinfold.cli.render.cures import flags_for
-from pinfold.client.jobs.plan import Plan
 from pinfold.client.paths import host_path
 from pinfold.client.surface import Surface
 from pinfold.contract.errors import PinfoldError
 from pinfold.contract.events import NetworkBlockedEvent
+from pinfold.contract.jobs import CreateJobParams
 from pinfold.contract.layout import HOME, WORKSPACE
 from pinfold.contract.sessions import Session
 
@@ -69,9 +69,9 @@ def blocked_host(event: NetworkBlockedEvent) -> Cause:
     return Cause("host", f"the connection to {event.host}:{event.port} was blocked", flags)
 
 
-async def find_causes(client: Surface, session: Session, plan: Plan, output: str) -> list[Cause]:
+async def find_causes(client: Surface, session: Session, job: CreateJobParams, output: str) -> list[Cause]:
     """Asks the sandbox in which the check has just failed."""
-    folder, text = host_path("cwd", plan.job.cwd or ".").resolve(), f"{plan.job.check}\n{output}"
+    folder, text = host_path("cwd", job.cwd or ".").resolve(), f"{job.check}\n{output}"
     programs = [name for name in _matches(_MISSING_PROGRAM, output) if "/" not in name]
     installed = {
         name: path
@@ -93,8 +93,8 @@ async def find_causes(client: Surface, session: Session, plan: Plan, output: str
     # The highest missing folder of a path is named: a venv's program is of no use without the venv.
     gaps = {path: next((each for each in _way_to(path) if f"f{each}" in absent), None) for path in named}
     lacking = [name for name in programs if f"p{name}" in absent and not gaps.get(installed.get(name, ""))]
-    causes = [_missing_program(name, session, plan, search_path) for name in lacking]
-    causes += [_missing_path(gap, folder, session, plan) for gap in dict.fromkeys(gaps.values()) if gap]
+    causes = [_missing_program(name, session, job, search_path) for name in lacking]
+    causes += [_missing_path(gap, folder, session, job) for gap in dict.fromkeys(gaps.values()) if gap]
     for name in variables:
         if f"v{name}" in absent:
             causes.append(Cause("variable", f"{name} is set in this shell, and not in the sandbox", f"--env {name}"))
@@ -163,23 +163,24 @@ def _way_to(path: str) -> list[str]:
     return [path] if os.path.isabs(path) else [*map(str, reversed(Path(path).parents[:-1])), path]
 
 
-def _missing_program(name: str, session: Session, plan: Plan, search_path: str) -> Cause:
+def _missing_program(name: str, session: Session, job: CreateJobParams, search_path: str) -> Cause:
     if (found := shutil.which(name)) is None:
         cure = "correct the name, or install it with --setup CMD"
         return Cause("program", f"there is no program {name}, in the sandbox or in this shell; {cure}")
     lack = f"the program {name} is {found} in this shell"
     if session.backend != "bubblewrap":
         return Cause("program", f"{lack}, and the image lacks it; --image names another", "--backend bubblewrap")
-    if plan.sandbox.host_tools is False:
+    if job.sandbox and job.sandbox.host_tools is False:
         return Cause("program", f"{lack}, and no tools were lent", "--host-tools")
     mount = shlex.quote(f"{os.path.abspath(found)}:/opt/tools/{name}")
     variable = shlex.quote(f"PATH=/opt/tools:{search_path.removeprefix('/opt/tools:')}")
     return Cause("program", f"{lack}, and was not lent", f"--mount {mount} --env {variable}")
 
 
-def _missing_path(path: str, folder: Path, session: Session, plan: Plan) -> Cause:
+def _missing_path(path: str, folder: Path, session: Session, job: CreateJobParams) -> Cause:
     if not os.path.isabs(path):
-        if session.backend == "bubblewrap" and plan.sandbox.host_tools is False and _holds_dependencies(folder / path):
+        lends_nothing = job.sandbox and job.sandbox.host_tools is False
+        if session.backend == "bubblewrap" and lends_nothing and _holds_dependencies(folder / path):
             return Cause("file", f"{path} is in your folder, and no tools were lent", "--host-tools")
         return Cause("file", f"{path} is in your folder, but git ignores it, so it was left out", _include(path))
     source = str(Path.home() / path.removeprefix(f"{HOME}/")) if path.startswith(f"{HOME}/") else path

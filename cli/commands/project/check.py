@@ -2,8 +2,8 @@
 
 import argparse
 import signal
-from collections.abc import AsyncIterator
-from contextlib import closing
+from collections.abc import AsyncIterator, Callable
+from contextlib import aclosing, closing, suppress
 from dataclasses import dataclass
 
 import anyio
@@ -15,18 +15,19 @@ from pinfold.cli.inputs.reading import given
 from pinfold.cli.project.merge import either, read_project
 from pinfold.cli.render import output
 from pinfold.cli.render.progress import Progress, open_progress
-from pinfold.client.checking import CheckRun
+from pinfold.client.checking import run_check
 from pinfold.client.client import Client
-from pinfold.client.jobs.check import Checker, note
-from pinfold.client.jobs.helpers import helper_sessions
-from pinfold.client.jobs.plan import Job, Plan
+from pinfold.client.jobs.job import Job, add_own_tools, as_request
+from pinfold.common.check_command import OUTPUT_CHARS, CheckRun, as_typed, blame_patch
+from pinfold.common.text import shortened
 from pinfold.contract import events
-from pinfold.contract.errors import InvalidParams, PinfoldError
+from pinfold.contract.errors import InvalidParams, PinfoldError, SandboxUnavailable, SessionEnded
+from pinfold.contract.jobs import CreateJobParams
 from pinfold.contract.settings import Budget
 
 _FOR_AGENTS = (
     *("agent", "model", "policy", "trust_workspace", "mcp_servers", "budget_usd"),
-    *("protect", "retries", "attempts", "first"),
+    *("protect", "may_change", "retries", "attempts", "first"),
 )
 
 
@@ -74,7 +75,7 @@ async def _watch(job: Job) -> _Trial | signal.Signals:
             tasks.start_soon(stop_on, arrivals)
             try:
                 with closing(open_progress()) as progress:
-                    ending.append(await _try(client, Plan(job), progress))
+                    ending.append(await _try(client, as_request(job), progress))
             except PinfoldError as error:
                 ending.append(error)  # The task group would wrap a raised error in a group.
             tasks.cancel_scope.cancel()
@@ -83,28 +84,61 @@ async def _watch(job: Job) -> _Trial | signal.Signals:
     return ending[0]
 
 
-async def _try(client: Client, plan: Plan, progress: Progress) -> _Trial:
-    trial = _Trial(CheckRun(None, ""), [])
+async def _try(client: Client, job: CreateJobParams, progress: Progress) -> _Trial:
+    trial, session_id = _Trial(CheckRun(None, ""), []), None
 
     def tell(event: events.Event) -> None:
         if isinstance(event, events.NetworkBlockedEvent):
             trial.causes.append(blocked_host(event))
-        progress.show(event)
+        if isinstance(event, events.SessionProgressEvent | events.NetworkBlockedEvent | events.ErrorEvent):
+            progress.show(event)
 
-    async with helper_sessions(client) as helpers:
-        with anyio.CancelScope(deadline=plan.deadline) as clock:
+    try:
+        with anyio.move_on_after(job.budget.timeout if job.budget else None) as clock:
             await say_whose_config(client, lambda text: progress.line(text, "yellow"))
-            await plan.choose_tools(client)
-            async with helpers.session("none", **plan.settings("none", helper="check"), **plan.source) as session:
-                trial.backend = session.backend
-                running = note(str(plan.job.check))
-                checker = Checker(client, plan, helpers)
-                trial.outcome = await checker.run_in(session.session_id, tell, when_ready=lambda: tell(running))
-                if trial.outcome.exit_code:
-                    # Hosts come last: tools also look for their own updates, and carry on without.
-                    trial.causes[:0] = await find_causes(client, session, plan, trial.outcome.output)
+            job.sandbox = await add_own_tools(client, job.sandbox)
+            with anyio.CancelScope(shield=True):  # Cut short, the call would leave a session behind.
+                session = await client.create_session(
+                    "none",
+                    cwd=job.cwd,
+                    workspace=job.workspace,
+                    sandbox=job.sandbox,
+                    labels={"helper": "check"},
+                    attached=True,
+                )
+            session_id, trial.backend = session.session_id, session.backend
+            trial.outcome = await _run_when_ready(client, session_id, as_typed(job.check or ""), tell)
+            if trial.outcome.exit_code:
+                # Hosts come last: tools also look for their own updates, and carry on without.
+                trial.causes[:0] = await find_causes(client, session, job, trial.outcome.output)
+    finally:
+        with anyio.CancelScope(shield=True), suppress(PinfoldError):
+            if session_id:
+                await client.stop_session(session_id)  # Unlike deleting, this waits out a restart.
+                await client.delete_session(session_id)
     trial.timed_out = clock.cancelled_caught and trial.outcome.exit_code is None
     return trial
+
+
+async def _run_when_ready(
+    client: Client, session_id: str, command: str, tell: Callable[[events.Event], None]
+) -> CheckRun:
+    seq = 0
+    async with aclosing(client.stream_events(session_id)) as stream:
+        async for event in stream:
+            seq = event.seq
+            tell(event)
+            if isinstance(event, events.SessionProgressEvent) and event.stage == "ready":
+                tell(events.SessionProgressEvent(stage="check", message=command))
+                break
+    found = await run_check(client, session_id, command, after=seq, on_event=tell)
+    if not isinstance(found, CheckRun):
+        blame_patch(found)
+        return CheckRun(None, found.error or found.reason)
+    with suppress(SessionEnded, SandboxUnavailable):
+        if found.exit_code and (parsed := await client.processes.run(session_id, "sh -n", stdin=command)).exit_code:
+            raise InvalidParams(f"the check is not a valid command for /bin/sh: {parsed.stderr.strip()}")
+    return CheckRun(found.exit_code, shortened(found.output, OUTPUT_CHARS))
 
 
 def _deliver(command: str, trial: _Trial, as_json: bool) -> int:

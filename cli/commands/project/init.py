@@ -14,7 +14,7 @@ from pinfold.cli import exits
 from pinfold.cli.inputs.reading import read_text, reading
 from pinfold.cli.project.inputs import read_folder
 from pinfold.cli.render import output
-from pinfold.client.project_file import PROJECT_FILE
+from pinfold.common.project_file import PROJECT_FILE
 from pinfold.contract.errors import Conflict
 
 _PYPI = ("pypi.org", "files.pythonhosted.org")

@@ -9,7 +9,7 @@ from pinfold.cli.project.file import ProjectFile
 from pinfold.cli.project.inputs import read_folder
 from pinfold.cli.project.trust import describe_keys, lies_in, record_of
 from pinfold.cli.render import output
-from pinfold.client.project_file import PROJECT_FILE
+from pinfold.common.project_file import PROJECT_FILE
 from pinfold.contract.errors import InvalidParams, NotFound
 
 

@@ -20,9 +20,17 @@ examples:
 
 exit codes:
   0 done   1 the agent failed   2 wrong usage, a failing --setup, or a check that cannot start
-  3 the check failed, a protected file changed, or the patch cannot be applied
+  3 the check failed, the fix is unverified, a protected file changed, or the patch cannot be applied
   4 budget, timeout or stall   5 no daemon, sandbox, agent or key, or the results could not be written
   130, 143 stopped by SIGINT, SIGTERM
+"""
+_WAIT_EPILOG = """\
+examples:
+  id=$(pinfold run "Fix the failing test" --check "make test" --detach)
+  pinfold wait $id && pinfold apply $id
+
+It exits as `pinfold run` would have; with several jobs, as the first that did not succeed.
+Ctrl-C leaves the jobs running.
 """
 
 
@@ -46,6 +54,10 @@ def add_parser(commands: Subparsers) -> None:
     task("--mcp-config", type=values.path, metavar="FILE", help="MCP servers to start in the sandbox, like .mcp.json")
     task("--trust-workspace", action=SWITCH, help="let the repository's own hooks, settings and MCP servers run")
     task("--user-instructions", action=SWITCH, help="also your own notes, rules and skills")
+    task("--resume", metavar="ID", help="follow up a job or a session, checked as before")
+    task("--system-prompt", metavar="TEXT", help="appended to the agent's own")
+    task("--output-schema", type=values.path, metavar="FILE", help="a JSON Schema that the answer must meet")
+    task("--label", type=values.label, action="append", metavar="NAME=VALUE", help="to find the job by; repeatable")
     task("--script", type=values.path, metavar="FILE", help="what the mock does: a JSON list of turns")
 
     add_folder_flags(parser)
@@ -54,6 +66,7 @@ def add_parser(commands: Subparsers) -> None:
     checks("--check", action="append", metavar="CMD", help="a shell command that must pass on a clean, patched copy")
     checks("--no-check", action="store_true", help="leave out the check of pinfold.toml")
     checks("--protect", action="append", metavar="GLOB", help="files that the patch may not touch; repeatable")
+    checks("--may-change", action="append", metavar="GLOB", help="tests that the task is meant to change; repeatable")
     checks("--retries", type=int, default=values.Default(2), metavar="N", help="of a rejected patch (default: 2)")
     checks("--attempts", type=int, metavar="N", help="how many run in parallel (default: one for each --agent)")
     checks("--first", action=SWITCH, help="stop the other attempts at the first pass")
@@ -61,7 +74,7 @@ def add_parser(commands: Subparsers) -> None:
     add_sandbox_flags(parser)
 
     limits = parser.add_argument_group("limits").add_argument
-    limits("--budget-usd", type=values.dollars, metavar="USD", help="stop when this much is spent, by all attempts")
+    limits("--budget-usd", type=values.dollars, metavar="USD", help="for all attempts together, or none (default: 20)")
     limits("--timeout", type=values.duration, metavar="DURATION", help="for the whole job, such as 90s or 10m")
     limits("--policy", type=values.path, metavar="FILE", help="rules for tool calls, as JSON or TOML")
     limits("--ask", action="store_true", help="ask before every command and edit")
@@ -71,4 +84,12 @@ def add_parser(commands: Subparsers) -> None:
     results("--apply", action="store_true", help="apply the patch to the folder, if it passed")
     results("--branch", metavar="NAME", help="commit the work to this branch, if it passed")
     results("--json", action="store_true", help="print one JSON object on stdout, whatever happens")
-    results("--detach", action="store_true", help="print the session's id, and leave it running")
+    results("--detach", action="store_true", help="print the job's id, and leave it running; see `pinfold wait`")
+    results("--keep-alive", action="store_true", help="leave the session live for `send` and `exec`")
+
+    wait = commands.add_parser("wait", help="wait for jobs, and print their results", epilog=_WAIT_EPILOG)
+    wait.set_defaults(run=Command.WAIT)
+    flag = wait.add_argument
+    flag("sessions", nargs="+", metavar="SESSION", help="the id of a job or a session, or a unique start of it")
+    flag("--out", type=values.path, metavar="DIR", help="as for `run`; several jobs get a folder each, by id")
+    flag("--json", action="store_true", help="print the JSON object of `run`, one line for each job")

@@ -3,53 +3,85 @@
 import argparse
 import json
 import tomllib
+from functools import partial
 from typing import Any
 
+from pinfold.cli.commands.sessions.lookup import resolve_id
 from pinfold.cli.inputs.reading import P, given, read_text, reading
 from pinfold.cli.inputs.values import Default, full_name
 from pinfold.cli.project.inputs import read_mcp_servers
 from pinfold.cli.project.merge import either, read_project
-from pinfold.cli.project.settings import DEFAULT_AGENT, DEFAULT_RETRIES, Settings
-from pinfold.client.jobs.running import Job
+from pinfold.cli.project.settings import DEFAULT_RETRIES, Settings
+from pinfold.client.client import Client
+from pinfold.client.jobs.job import Job, resumed_session
+from pinfold.client.sync import run_blocking
 from pinfold.contract.errors import InvalidParams
+from pinfold.contract.jobs import DEFAULT_AGENT
 from pinfold.contract.options import Options
-from pinfold.contract.settings import Budget, Policy
+from pinfold.contract.sessions import Session
+from pinfold.contract.settings import NO_CAP, Budget, Policy
 
 _ASKED_KINDS = ("execute", "edit")
 _REAL_AGENTS = ("claude-code", "codex")
 
 
 def read_job(args: argparse.Namespace) -> Job:
+    """With `--resume`, the folder and its `pinfold.toml` have had their say in the earlier job."""
     if len(args.check or ()) > 1:  # to keep only the last would pass work that fails the others
         raise InvalidParams("give --check once; join several commands with &&")
     if args.check and args.no_check:
         raise InvalidParams("give --check or --no-check, not both")
     args.retries = None if isinstance(args.retries, Default) else args.retries
+    resumed = None if args.resume is None else run_blocking(partial(_find_resumed, args))
     project = read_project(args, unused=["check"] if args.no_check else [])
     file = project.settings
-    agents = args.agent or file.agent or [DEFAULT_AGENT]
+    agents = args.agent or file.agent or [resumed[1].kind if resumed else DEFAULT_AGENT]
     if args.script and "mock" not in agents:
         raise InvalidParams("--script is for the mock; add --agent mock")
     policy = read_policy(args.policy) if args.policy else file.policy
     retries = either(args.retries, file.retries)
+    usd = either(args.budget_usd, NO_CAP if file.budget_usd == 0 else file.budget_usd)
     return Job(
         agent=agents,
-        cwd=project.folder,
+        cwd=None if resumed and args.cwd == "." else project.folder,
+        resume=resumed[0] if resumed else None,
         check=args.check[0] if args.check else file.check,
         protect=[*file.protect, *(args.protect or ())],  # in this order, no exception of the file's undoes a flag
+        may_change=[*file.may_change, *(args.may_change or ())],
         retries=DEFAULT_RETRIES if retries is None else retries,
         attempts=either(args.attempts, file.attempts and max(file.attempts, len(agents))),
         first=bool(either(args.first, file.first)),
+        keep_alive=args.keep_alive,
+        labels=dict(args.label) if args.label else None,
+        system_prompt=args.system_prompt,
+        output_schema=_read_schema(args.output_schema) if args.output_schema else None,
         apply=args.apply,
         branch=args.branch,
         model=_read_models(args.model or [], {kind: name for kind, name in file.model.items() if kind in agents}),
         workspace=project.workspace,
         sandbox=project.sandbox,
         policy=_asking(policy or Policy()) if args.ask else policy,
-        budget=given(Budget, usd=either(args.budget_usd, file.budget_usd), timeout=either(args.timeout, file.timeout)),
+        budget=given(Budget, usd=usd, timeout=either(args.timeout, file.timeout)),
         options=_read_options(args, file, agents) or None,
         prompt=read_prompt(args.prompt, args.prompt_file),  # Read last: stdin may wait for someone to type.
     )
+
+
+async def _find_resumed(args: argparse.Namespace) -> tuple[str, Session]:
+    """The whole id, and the session."""
+    if args.no_check:
+        raise InvalidParams("--resume checks as before; `pinfold fork` carries a session on with no check")
+    args.no_project = True
+    async with Client(start_daemon=True) as client:
+        whole_id = await resolve_id(client, args.resume)
+        return whole_id, await resumed_session(client, whole_id)
+
+
+def _read_schema(file: str) -> dict[str, Any]:
+    with reading(f"--output-schema {file}"):
+        if not isinstance(schema := json.loads(read_text(file)), dict):
+            raise ValueError('must be a JSON Schema, like {"type": "object"}')
+        return schema
 
 
 def _read_options(args: argparse.Namespace, file: Settings, agents: list[str]) -> dict[str, Options]:

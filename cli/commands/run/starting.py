@@ -5,7 +5,7 @@ import argparse
 from pinfold.cli.commands.run.detach import detach
 from pinfold.cli.commands.run.inputs import read_job
 from pinfold.cli.commands.run.watch import save_refusal, watch_job
-from pinfold.client.jobs.result import refusal
+from pinfold.common.job_results import refusal
 from pinfold.contract.errors import PinfoldError
 
 

@@ -11,14 +11,12 @@ import anyio
 from pinfold.cli import exits, signals
 from pinfold.cli.commands.connecting import say_whose_config
 from pinfold.cli.commands.run.approvals import TerminalApprover
-from pinfold.cli.render import output
-from pinfold.cli.render.cures import explain
+from pinfold.cli.commands.run.outcome import print_outcome
 from pinfold.cli.render.progress import Progress, open_progress
-from pinfold.cli.render.wording import summarize
 from pinfold.client.client import Client
 from pinfold.client.jobs.folder import ResultFolder
-from pinfold.client.jobs.result import JobResult, refusal
 from pinfold.client.jobs.running import Job, run_job
+from pinfold.common.job_results import refusal
 from pinfold.contract.errors import PinfoldError
 
 
@@ -33,7 +31,7 @@ def save_refusal(error: PinfoldError, out: str) -> None:
 
 
 async def _watch(job: Job, out: Path | None, as_json: bool) -> int:
-    is_contest = (job.attempts or (1 if isinstance(job.agent, str) else len(job.agent))) > 1
+    is_contest = (job.attempts or (1 if isinstance(job.agent, str | None) else len(job.agent))) > 1
     received: list[int] = []
     stop = anyio.Event()
 
@@ -57,7 +55,7 @@ async def _watch(job: Job, out: Path | None, as_json: bool) -> int:
                 except PinfoldError as error:
                     result = refusal(error)
                 tasks.cancel_scope.cancel()
-        code = _deliver(job, result, out, as_json)
+        code = print_outcome(result, out, as_json=as_json, meant_to_apply=job.apply or bool(job.branch))
     signals.ignore()
     return exits.SIGNALLED + received[0] if received else code
 
@@ -65,32 +63,3 @@ async def _watch(job: Job, out: Path | None, as_json: bool) -> int:
 async def _note_config(client: Client, progress: Progress) -> None:
     with suppress(PinfoldError):  # the job meets the same refusal, and reports it
         await say_whose_config(client, lambda text: progress.line(text, "yellow"))
-
-
-def _deliver(job: Job, result: JobResult, out: Path | None, as_json: bool) -> int:
-    code = _exit_code(result)
-    try:
-        if as_json:
-            output.print_json(result.to_wire())
-        elif not (result.applied or result.branch) and (out is None or result.error_type):
-            output.print_bytes(result.patch)
-    except OSError as error:
-        output.say(f"pinfold: cannot write to stdout: {error.strerror}; the session still has its patch")
-        code = code or exits.UNAVAILABLE
-    if result.session_id:
-        output.say(summarize(result, out, meant_to_apply=job.apply or bool(job.branch)))
-    else:
-        output.say(f"pinfold: {explain(result.error, result.problem) or result.reason}")
-    return code
-
-
-def _exit_code(result: JobResult) -> int:
-    if result.ok:
-        return exits.DONE
-    if result.error_type:
-        if not result.session_id:
-            return exits.of_error(result.error_type)
-        return exits.of_late_error(result.error_type, has_patch=bool(result.patch))
-    if result.reason == "completed" or (result.check and result.check.protected_files):
-        return exits.REJECTED
-    return exits.of_reason(result.reason)

@@ -4,7 +4,7 @@ from argparse import Namespace
 
 from pinfold.cli import exits
 from pinfold.cli.commands.connecting import with_client
-from pinfold.cli.commands.sessions.lookup import resolve, resolve_turn
+from pinfold.cli.commands.sessions.lookup import find, resolve_turn, session_of
 from pinfold.cli.render import output
 from pinfold.cli.render.tables import print_table
 from pinfold.cli.render.wording import file_row
@@ -16,8 +16,9 @@ from pinfold.contract.files import encode_content
 
 @with_client
 async def print_diff(client: Client, args: Namespace) -> int:
-    session_id = await resolve(client, args.session)
-    diff = await client.workspace.diff(session_id, turn_id=await resolve_turn(client, session_id, args.turn))
+    session_id = await session_of(client, named := await find(client, args.session))
+    turn_id = await resolve_turn(client, session_id, args.turn) or named.judged_turn_id
+    diff = await client.workspace.diff(session_id, turn_id=turn_id)
     if args.json:
         patch = {} if args.stat else dict(zip(("content", "encoding"), encode_content(diff.patch), strict=True))
         about = {"start": diff.start and diff.start.to_wire(), "leftOut": [work.to_wire() for work in diff.left_out]}

@@ -2,36 +2,44 @@
 
 from argparse import Namespace
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 
 import anyio
 
 from pinfold.cli import exits
 from pinfold.cli.commands.connecting import with_client
-from pinfold.cli.commands.sessions.lookup import resolve
+from pinfold.cli.commands.sessions.lookup import Named, find, resolve_id
 from pinfold.cli.render import output
 from pinfold.cli.render.cures import explain_error
 from pinfold.client.client import Client
-from pinfold.contract.errors import Conflict, PinfoldError
+from pinfold.contract.errors import Conflict, PinfoldError, SessionNotFound
 
 _AT_ONCE = 8
 
 
 @with_client
 async def stop(client: Client, args: Namespace) -> int:
-    return await _for_each(client, args, "stopped", client.stop_session)
+    async def end(named: Named) -> object:
+        return await (client.jobs.stop(named.id) if named.job else client.stop_session(named.id))
+
+    return await _for_each(client, args, "stopped", end)
 
 
 @with_client
 async def remove(client: Client, args: Namespace) -> int:
-    async def delete(session_id: str) -> None:
-        if not args.force and (state := (await client.get_session(session_id)).state) != "ended":
-            raise Conflict(f"session {session_id} is {state}; stop it first, or add -f")
-        await client.delete_session(session_id)
+    async def delete(named: Named) -> None:
+        if not args.force and named.job and named.job.state != "ended":
+            raise Conflict(f"job {named.id} is {named.job.state}; stop it first, or add -f")
+        if not args.force and (session_id := named.job.session_id if named.job else named.id):
+            with suppress(SessionNotFound):
+                if (state := (await client.get_session(session_id)).state) != "ended":
+                    raise Conflict(f"session {session_id} is {state}; stop it first, or add -f")
+        await (client.jobs.delete(named.id) if named.job else client.delete_session(named.id))
 
     return await _for_each(client, args, "removed", delete)
 
 
-async def _for_each(client: Client, args: Namespace, done_as: str, act: Callable[[str], Awaitable[object]]) -> int:
+async def _for_each(client: Client, args: Namespace, done_as: str, act: Callable[[Named], Awaitable[object]]) -> int:
     """Every name is resolved before any is acted on: a deletion must not make an ambiguous prefix unique."""
     names: dict[str, str] = {}  # by id
     errors: dict[str, PinfoldError] = {}  # by name
@@ -40,13 +48,13 @@ async def _for_each(client: Client, args: Namespace, done_as: str, act: Callable
     async def attempt(session_id: str, name: str) -> None:
         try:
             async with limiter:
-                await act(session_id)
+                await act(await find(client, session_id))
         except PinfoldError as error:
             errors[name] = error
 
     for name in args.sessions:
         try:
-            names[await resolve(client, name)] = name
+            names[await resolve_id(client, name)] = name
         except PinfoldError as error:
             errors[name] = error
     async with anyio.create_task_group() as tasks:

@@ -6,7 +6,7 @@ from pinfold.cli.commands import Command, Subparsers
 from pinfold.cli.inputs import values
 
 _STATES = ("queued", "starting", "idle", "running", "ended")
-_ID_HELP = "its id, or a unique start of it"
+_ID_HELP = "its id or its job's, or a unique start of that"
 _TURN_HELP = "as of the end of that turn: its number from 1, or its id"
 
 
@@ -51,6 +51,7 @@ def _add_looking(commands: Subparsers) -> None:
         session=False,
     ).add_argument
     flag("-a", "--all", action="store_true", help="ended ones too")
+    flag("--jobs", action="store_true", help="one row for each job, in place of its sessions")
     flag("-q", "--quiet", action="store_true", help="only their ids")
     flag("-n", "--last", type=values.count, metavar="N", help="only the newest N")
     flag("--state", choices=_STATES, metavar="STATE", help=", ".join(_STATES))
@@ -108,7 +109,9 @@ def _add_steering(commands: Subparsers) -> None:
         """pinfold approve 3f2a --arguments '{"command": "git push --dry-run"}'""",
         session=False,
     ).add_argument
-    flag("approval", nargs="?", metavar="APPROVAL", help=f"{_ID_HELP}; it begins with its session's")
+    flag(
+        "approval", nargs="?", metavar="APPROVAL", help="its id, or a unique start of it; it begins with its session's"
+    )
     flag("--deny", action="store_true", help="refuse the call")
     flag("--reason", metavar="TEXT", help="on a denial, the model is told this")
     flag("--arguments", type=values.json_object, metavar="JSON", help="run the call with these changed")
@@ -119,7 +122,7 @@ def _add_steering(commands: Subparsers) -> None:
         Command.FORK,
         "carry on a session's conversation and files in a new one",
         "Prints the new id. Without a prompt the fork waits for `pinfold send`; with one it ends after that turn.\n"
-        "It takes this shell's key, and the original's sandbox and set-up. Policy, budget and hosts are not inherited.",
+        "It takes this shell's key, and the original's sandbox, policy and caps, unless flags give others.",
         "pinfold fork 3f2a",
         'pinfold fork 3f2a --at 1 "Try another way" --budget-usd 2',
         'pinfold fork 3f2a --agent codex "Review the changes" --wait',

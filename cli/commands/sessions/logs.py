@@ -4,20 +4,22 @@ import fcntl
 import os
 import stat
 from argparse import Namespace
+from collections import deque
 from contextlib import aclosing
 
 import anyio
 
 from pinfold.cli import exits
 from pinfold.cli.commands.connecting import with_client
-from pinfold.cli.commands.sessions.lookup import resolve
+from pinfold.cli.commands.sessions.lookup import find
 from pinfold.cli.render import output
 from pinfold.cli.render.cures import explain
 from pinfold.cli.render.tables import local_time
-from pinfold.cli.render.wording import describe, describe_usage
+from pinfold.cli.render.wording import attempt_name, describe, describe_usage
 from pinfold.client.client import Client
 from pinfold.client.wording import subject_of
 from pinfold.contract import events
+from pinfold.contract.jobs import JobInfo
 from pinfold.contract.sessions import Session
 
 _TAIL_PAGE = 1000
@@ -25,10 +27,13 @@ _TAIL_PAGE = 1000
 
 @with_client
 async def print_logs(client: Client, args: Namespace) -> int:
-    session = await client.get_session(await resolve(client, args.session))
+    named = await find(client, args.session)
     async with anyio.create_task_group() as tasks:
         tasks.start_soon(_cancel_when_reader_leaves, tasks.cancel_scope)
-        await _print_events(client, session, args)
+        if named.job and named.job.session_id != named.id:
+            await _print_job(client, named.job, args)
+        else:
+            await _print_events(client, await client.get_session(named.id), args)
         tasks.cancel_scope.cancel()
     return exits.DONE
 
@@ -60,6 +65,31 @@ async def _print_events(client: Client, session: Session, args: Namespace) -> No
         async with aclosing(client.stream_events(session.session_id, after=after)) as stream:
             async for event in stream:
                 if not all(map(emit, _lines(event, args))) or (event.seq == session.last_seq and not args.follow):
+                    return
+
+
+async def _print_job(client: Client, job: JobInfo, args: Namespace) -> None:
+    """Its attempts and its checks, in the order in which they happened."""
+    emit = output.print_json if args.json else lambda line: output.print_text(str(line))
+    labels: dict[str | None, str] = {}
+
+    def lines(event: events.Event) -> list[object]:
+        if isinstance(event, events.SessionStartedEvent) and len(job.attempts) > 1:
+            labels[event.session_id] = f"[{attempt_name(event.kind, event.session_id)}] "
+        found = _lines(event, args)
+        return found if args.json else [labels.get(event.session_id, "") + str(line) for line in found]
+
+    after, held = 0, deque[object](maxlen=args.tail)
+    while (page := await client.jobs.events(job.job_id, after=after)).events:
+        after, so_far = page.cursor, [line for wire in page.events for line in lines(events.parse_event(wire))]
+        if args.tail is not None:
+            held += so_far
+        elif not all(map(emit, so_far)):
+            return
+    if all(map(emit, held)) and args.follow:
+        async with aclosing(client.stream_job(job.job_id, after=after)) as stream:
+            async for event in stream:
+                if not all(map(emit, lines(event))):
                     return
 
 

@@ -1,11 +1,13 @@
 """Finds what the user means by the start of an id, or by a turn's number."""
 
 from collections.abc import AsyncIterator, Iterable
-from contextlib import asynccontextmanager
+from contextlib import aclosing, asynccontextmanager
+from dataclasses import dataclass
 
 from pinfold.client.surface import Surface
-from pinfold.contract.errors import InvalidParams, NotFound, PinfoldError, SessionEnded, SessionNotFound
+from pinfold.contract.errors import Conflict, InvalidParams, NotFound, PinfoldError, SessionEnded, SessionNotFound
 from pinfold.contract.events import TurnCompletedEvent, TurnStartedEvent
+from pinfold.contract.jobs import JobInfo
 from pinfold.contract.limits import MAX_PAGE
 from pinfold.contract.model import Result
 
@@ -25,13 +27,53 @@ class Turn(Result):
     error: str | None = None
 
 
-async def resolve(client: Surface, prefix: str) -> str:
-    """A whole id is returned unseen; the call that uses it finds out whether it exists."""
+@dataclass
+class Named:
+    """What an id on the command line stands for: a job, or else a session."""
+
+    id: str
+    job: JobInfo | None
+
+    @property
+    def judged_turn_id(self) -> str | None:
+        """Of the patch that an ended job gives. One that was kept alive may have moved on from it."""
+        return self.job.result.turn_id if self.job and self.job.result and not self.job.keep_alive else None
+
+
+async def resolve_id(client: Surface, prefix: str) -> str:
+    """Of a job or a session. A whole id is returned unseen; the call that uses it finds out whether it exists."""
     prefix = _tidy("session", prefix)
     if len(prefix) >= _WHOLE_ID_CHARS:
         return prefix
-    ids = (session.session_id for session in await client.list_sessions())
-    return _only_match("session", prefix, ids, SessionNotFound, "`pinfold ls -a` lists them")
+    ids = [session.session_id for session in await client.list_sessions()]
+    ids += [job.job_id for job in await client.jobs.list()]
+    return _only_match("session", prefix, dict.fromkeys(ids), SessionNotFound, "`pinfold ls -a` lists them")
+
+
+async def find(client: Surface, prefix: str) -> Named:
+    whole_id = await resolve_id(client, prefix)
+    try:
+        return Named(whole_id, await client.jobs.get(whole_id))
+    except NotFound:
+        return Named(whole_id, None)
+
+
+async def session_of(client: Surface, named: Named) -> str:
+    """A job stands for the session that has its patch. This waits for a job's first attempt to start."""
+    if (job := named.job) is None:
+        return named.id
+    if job.session_id is None and job.state != "ended":
+        async with aclosing(client.stream_job(job.job_id, types=["agent.session.started"])) as started:
+            if (first := await anext(started, None)) and first.session_id:
+                return first.session_id
+    if job.session_id is None:
+        raise Conflict(f"job {job.job_id} started no agent; `pinfold show {job.job_id}` says why")
+    return job.session_id
+
+
+async def resolve(client: Surface, prefix: str) -> str:
+    """The id of a session, from its own or its job's."""
+    return await session_of(client, await find(client, prefix))
 
 
 @asynccontextmanager

@@ -15,7 +15,7 @@ from pinfold.cli.render.progress import open_progress
 from pinfold.cli.render.tables import local_time
 from pinfold.cli.render.wording import describe_question
 from pinfold.client.client import Client
-from pinfold.client.jobs.plan import own_model_api, vendors_by_kind
+from pinfold.client.jobs.keys import own_model_api, vendors_by_kind
 from pinfold.contract.errors import InvalidParams, SessionEnded, SessionNotFound
 from pinfold.contract.events import ApprovalRequestedEvent, SessionEndedEvent, TurnCompletedEvent
 from pinfold.contract.sessions import Approval

@@ -2,7 +2,7 @@ import anyio
 import pytest
 
 import pinfold
-from pinfold.client.jobs.globs import Globs
+from pinfold.common.globs import Globs
 from pinfold.testing import Reply, ScriptedModel
 
 FIX = "echo 42 > answer"

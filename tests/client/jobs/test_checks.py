@@ -4,7 +4,7 @@ import anyio
 import pytest
 
 import pinfold
-from pinfold.client.jobs.plan import Plan
+from pinfold.client.jobs.job import add_own_tools
 
 FIX = "echo 42 > answer"
 
@@ -126,53 +126,38 @@ async def test_helpers_that_are_leaving_crowd_nothing_out(jobs, make_daemon):
     assert (result.check.verdict, result.error, len(jobs.sessions)) == ("fixed", None, 1)
 
 
-async def test_the_agent_does_not_wait_for_a_helper_to_be_deleted(jobs, daemon):
-    answered = anyio.Event()
-
-    class SlowToDelete(pinfold.Client):
-        async def delete_session(self, session_id):
-            await answered.wait()
-            await super().delete_session(session_id)
-
-    def see(event):
-        if getattr(event, "message", "") == "fixed (exit 0)":
-            answered.set()
-
-    jobs.client = SlowToDelete(daemon.socket)
-    assert (await jobs.run(FIX, on_event=see)).ok  # and `run` finds no helper left
-
-
 async def test_a_script_to_be_written_may_be_named_by_the_folders_own_path(jobs):
     result = await jobs.run("true", check=f"{jobs.project}/verify.sh", prompt="Write verify.sh.", retries=0)
     assert (result.check.before, result.check.verdict) == (127, "failed")
 
 
 @pytest.mark.parametrize("asked", [{}, {"host_tools": True}, {"host_tools": False}])
-async def test_what_each_session_is_sent(jobs, make_daemon, monkeypatch, asked):
+async def test_the_callers_tools_are_sent(jobs, daemon, monkeypatch, asked):
     sent = []
 
     class Watched(pinfold.Client):
         async def _call(self, method, params):
-            if method.name == "sessions.create":
-                sent.append(params)
+            if method.name == "jobs.create":
+                sent.append(params.sandbox.host_tools)
             return await super()._call(method, params)
 
-    jobs.client = Watched(make_daemon({"max_sessions": 1}).start().socket)  # so that the retry is a new session
+    jobs.client = Watched(daemon.socket)
     monkeypatch.setenv("JAVA_HOME", "/this/shells/jdk")
-    sandbox = {"setup": "true", "setup_secrets": {"TOKEN": "made-up-token"}, **asked}
-    await jobs.run("echo $(($(cat answer) + 1)) > answer", check="grep -x 43 answer", sandbox=sandbox)
-    lent = [each.sandbox.host_tools for each in sent if each.labels.get("helper") != "probe"]
-    assert {tools and tools["JAVA_HOME"] for tools in lent} == {asked.get("host_tools", True) and "/this/shells/jdk"}
-    on_changes = [each for each in sent if each.at_turn_id]
-    assert len(on_changes) == 3 and not any(each.sandbox.setup_secrets for each in on_changes)
-    assert sum(bool(each.sandbox.setup_secrets) for each in sent) == 2  # the first check, and the attempt
+    await jobs.run(FIX, check=None, sandbox=asked)
+    assert [tools and tools["JAVA_HOME"] for tools in sent] == [asked.get("host_tools", True) and "/this/shells/jdk"]
+
+
+async def test_no_set_up_on_the_agents_changes_gets_a_secret(jobs, make_daemon):
+    jobs.client = pinfold.Client(make_daemon({"max_sessions": 1}).start().socket)  # so that the retry is a new session
+    setup = 'test "$(cat answer) ${TOKEN:+given}" = "41 given" || test "$(cat answer)" != 41 -a -z "$TOKEN"'
+    sandbox = {"setup": setup, "setup_secrets": {"TOKEN": "made-up-token"}, "setup_cache": False}
+    result = await jobs.run("echo $(($(cat answer) + 1)) > answer", check="grep -x 43 answer", sandbox=sandbox)
+    assert (result.check.verdict, len(jobs.sessions)) == ("fixed", 2)
 
 
 async def test_a_configuration_that_lends_nothing_is_a_jobs_default(jobs, make_daemon):
     jobs.client = pinfold.Client(make_daemon({"sandbox": {"host_tools": False}}).start().socket)
-    plan = Plan(pinfold.Job(prompt="go", agent="mock"))
-    await plan.choose_tools(jobs.client)
-    assert plan.settings("mock")["sandbox"].host_tools is False
+    assert (await add_own_tools(jobs.client, None)).host_tools is False
 
 
 async def test_files_that_cannot_be_copied_are_the_same_error_with_and_without_a_check(jobs):

@@ -2,8 +2,9 @@ import anyio
 import pytest
 
 import pinfold
-from pinfold.client.jobs.result import read_session, refusal
+from pinfold.client.jobs.result import read_session
 from pinfold.client.report import report_html
+from pinfold.common.job_results import refusal
 from pinfold.contract.errors import InvalidParams
 from pinfold.contract.files import ChangedFile
 from support.reports import HOSTILE, events_of, obeyed_lines, result_of

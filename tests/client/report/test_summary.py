@@ -3,8 +3,8 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from pinfold.client.jobs.result import refusal
 from pinfold.client.report import summary_markdown
+from pinfold.common.job_results import refusal
 from pinfold.contract.errors import InvalidParams
 from support.reports import HOSTILE, obeyed_lines, result_of
 

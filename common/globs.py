@@ -5,7 +5,6 @@ import re
 from collections.abc import Iterable
 from itertools import groupby
 
-from pinfold.client.paths import AnyPath, host_path
 from pinfold.contract.errors import InvalidParams
 from pinfold.contract.files import ChangedFile
 from pinfold.contract.layout import WORKSPACE
@@ -15,11 +14,10 @@ from pinfold.gitformat.ignore import Rules
 class Globs:
     """Patterns as in `.gitignore`; a leading `./`, or the path of `folder`, means the top."""
 
-    def __init__(self, globs: Iterable[str], folder: AnyPath | None = None) -> None:
+    def __init__(self, globs: Iterable[str], folder: str | None = None) -> None:
         tops = [".", WORKSPACE]
         if folder is not None:
-            path = host_path("cwd", folder)
-            tops = [os.path.abspath(path), os.path.realpath(path), *tops]
+            tops = [os.path.abspath(folder), os.path.realpath(folder), *tops]
         self._each = [(glob, *_read(glob, tops)) for glob in globs]
         # Unlike in git, an exception also holds inside a folder that an earlier glob has matched.
         runs = groupby(self._each, key=lambda each: each[1])
@@ -30,7 +28,7 @@ class Globs:
         paths = {path for file in files for path in (file.path, file.old_path) if path}
         return sorted(filter(self.matches, paths))
 
-    def unmatched_in(self, folder: AnyPath) -> list[str]:
+    def unmatched_in(self, folder: str) -> list[str]:
         """The globs, exceptions aside, that nothing in a host folder matches."""
         left = {glob: Rules(rule) for glob, is_exception, rule in self._each if not is_exception}
         for parent, folders, files in os.walk(top := os.fsencode(folder)):

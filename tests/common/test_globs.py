@@ -2,7 +2,7 @@ import subprocess
 
 import pytest
 
-from pinfold.client.jobs.globs import Globs
+from pinfold.common.globs import Globs
 from pinfold.contract.errors import InvalidParams
 
 PATHS = ["test1.py", "testx.py", "a/test2.py", "a/b/c", "b/a/c", "#x", "!y", "a b", "é.py"]

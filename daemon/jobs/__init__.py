@@ -1,0 +1,1 @@
+"""Jobs: one prompt from its start to a judged patch, built from sessions."""

@@ -1,0 +1,1 @@
+"""Decides whether a patch has done its job."""
