@@ -14,6 +14,16 @@ inputs:
     description: claude-code (the default), codex or mock. Several, one a line, compete.
   model:
     description: By default the agent's own. For several agents, one AGENT=MODEL a line.
+  system-prompt:
+    description: Appended to the agent's own.
+  output-schema:
+    description: A JSON Schema file that the agent's answer must meet.
+  labels:
+    description: Labels for the job and its sessions, one NAME=VALUE a line.
+  resume:
+    description: The `job` of an earlier step on this runner, to follow up and check as before.
+  keep-alive:
+    description: If true, the session stays live for later steps.
   setup:
     description: A shell command to run in the sandbox first. What it changes is not in the patch.
   allow-hosts:
@@ -22,6 +32,8 @@ inputs:
     description: A shell command that must pass with the patch, on a clean copy.
   protect:
     description: Globs of files that the patch must leave alone, one a line.
+  may-change:
+    description: Globs of tests and their launchers that the task is meant to change, one a line.
   retries:
     description: How often a failed check goes back to the agent.
   attempts:
@@ -29,7 +41,7 @@ inputs:
   first:
     description: If true, the first attempt to pass stops the others.
   budget-usd:
-    description: A cap on the cost of all attempts together.
+    description: A cap on the cost of all attempts together, or none. By default 20.
   timeout:
     description: A time limit, such as 90s or 10m.
   policy:
@@ -68,7 +80,7 @@ inputs:
 
 outputs:
   verdict:
-    description: fixed, passed, failed or protected. Empty if nothing was judged.
+    description: fixed, passed, unverified, failed or protected. Empty if nothing was judged.
     value: ${{ steps.job.outputs.verdict }}
   cost:
     description: US dollars, for all attempts. Empty if a price is unknown.
@@ -79,6 +91,15 @@ outputs:
   results:
     description: The path of the folder with summary.md, report.html, result.json and the rest.
     value: ${{ steps.job.outputs.results }}
+  branch:
+    description: The branch that the work was committed to. Empty if there is none.
+    value: ${{ steps.job.outputs.branch }}
+  job:
+    description: The job's id, for `resume` and for Pinfold's commands.
+    value: ${{ steps.job.outputs.job }}
+  answer:
+    description: The path of a file with the agent's last words, or with its JSON under output-schema.
+    value: ${{ steps.job.outputs.answer }}
   exit-code:
     description: Pinfold's exit code, which is also the step's.
     value: ${{ steps.job.outputs.exit-code }}
@@ -102,6 +123,12 @@ runs:
         INPUT_INCLUDE: ${{ inputs.include }}
         INPUT_AGENT: ${{ inputs.agent }}
         INPUT_MODEL: ${{ inputs.model }}
+        INPUT_SYSTEM_PROMPT: ${{ inputs.system-prompt }}
+        INPUT_OUTPUT_SCHEMA: ${{ inputs.output-schema }}
+        INPUT_LABELS: ${{ inputs.labels }}
+        INPUT_RESUME: ${{ inputs.resume }}
+        INPUT_KEEP_ALIVE: ${{ inputs.keep-alive }}
+        INPUT_MAY_CHANGE: ${{ inputs.may-change }}
         INPUT_SETUP: ${{ inputs.setup }}
         INPUT_ALLOW_HOSTS: ${{ inputs.allow-hosts }}
         INPUT_CHECK: ${{ inputs.check }}

@@ -11,22 +11,25 @@ from pathlib import Path
 
 from pinfold.cli import exits
 from pinfold.cli.render import output
+from pinfold.client.jobs.wording import answer_of
 from pinfold.client.report import summary_markdown
 from pinfold.common.job_results import refusal
 from pinfold.contract.errors import InternalError, InvalidParams
 from pinfold.contract.job_results import JobResult
 
 VALUES = (
-    "prompt-file setup check retries attempts budget-usd timeout policy backend image script mcp-config trust branch"
+    "prompt-file setup check retries attempts budget-usd timeout policy backend image script mcp-config trust branch "
+    "system-prompt output-schema resume"
 )
 LISTS = {
-    **{name: name for name in ("agent", "model", "include", "protect", "env")},
-    **{f"{name}s": name for name in ("allow-host", "mount", "setup-allow-host", "setup-secret")},
+    **{name: name for name in ("agent", "model", "include", "protect", "may-change", "env")},
+    **{f"{name}s": name for name in ("allow-host", "mount", "setup-allow-host", "setup-secret", "label")},
 }
 # The flags for true and for false. An input that is left out gives none, so that pinfold.toml decides.
 SWITCHES = {
     **{name: ([f"--{name}"], [f"--no-{name}"]) for name in ("first", "trust-workspace", "host-tools", "cache")},
     "apply": (["--apply"], []),
+    "keep-alive": (["--keep-alive"], []),
     "project": ([], ["--no-project"]),
 }
 
@@ -48,7 +51,9 @@ def arguments() -> list[str]:
             raise InvalidParams(f"the input '{name}' is {given(name)!r}; write true or false")
     if bool(given("prompt")) == bool(given("prompt-file")):
         raise InvalidParams("give exactly one of the inputs 'prompt' and 'prompt-file'")
-    return [*words, "-C", os.path.abspath(given("working-directory")), *(["-"] if given("prompt") else [])]
+    if not given("resume"):
+        words += ["-C", os.path.abspath(given("working-directory"))]
+    return [*words, *(["-"] if given("prompt") else [])]
 
 
 def run(results: Path) -> tuple[JobResult, int]:
@@ -79,12 +84,16 @@ def main() -> int:
     result, code = run(results)
     summary, patch = summary_markdown(result), results / "changes.patch"
     (results / "summary.md").write_text(summary, "utf-8")  # a refused job has left none
+    (results / "answer.txt").write_text(answer_of(result), "utf-8", "replace")
     append("GITHUB_STEP_SUMMARY", summary)
     outputs = {
         "verdict": result.check.verdict if result.check else "",
         "cost": "" if result.usage.cost_usd is None else f"{result.usage.cost_usd:.6f}",
         "patch": patch if result.files and patch.exists() else "",
         "results": results,
+        "branch": result.branch or "",
+        "job": result.job_id or "",
+        "answer": results / "answer.txt",
         "exit-code": code,
     }
     end = secrets.token_hex(16)

@@ -105,6 +105,9 @@ def _attempts(result: JobResult) -> Iterator[str]:
 def _folded(result: JobResult) -> Iterator[str]:
     output = result.check.output if result.check else ""
     said = "" if is_an_answer(result) else result.response
+    if said.strip() and result.ok:  # It describes the work, as a pull request needs.
+        yield f"**What the agent said:**\n\n{_block(said, 3000)}"
+        said = ""
     for title, text, limit in (("What the agent said", said, 3000), ("The check's output", output, 7000)):
         if text.strip():
             yield f"<details><summary>{title}</summary>\n\n{_block(text, limit)}\n\n</details>"

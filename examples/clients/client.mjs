@@ -1,6 +1,6 @@
-// Runs the mock agent on the daemon, shows what it says on stderr, and prints its patch. Needs no package.
+// Runs a job with the mock agent, shows what it says and its verdict on stderr, and prints its patch. Needs no package.
 //
-// Usage: PINFOLD_SOCKET=... node client.mjs FOLDER PROMPT
+// Usage: PINFOLD_SOCKET=... node client.mjs FOLDER PROMPT [CHECK]
 import { connect } from "node:net";
 import { resolve } from "node:path";
 
@@ -18,8 +18,10 @@ async function* messagesOf(socket) {
   throw new Error("the daemon closed the connection");
 }
 
-async function main(folder, prompt) {
-  if (!prompt || !process.env.PINFOLD_SOCKET) throw new Error("usage: PINFOLD_SOCKET=... node client.mjs FOLDER PROMPT");
+async function main(folder, prompt, check) {
+  if (!prompt || !process.env.PINFOLD_SOCKET) {
+    throw new Error("usage: PINFOLD_SOCKET=... node client.mjs FOLDER PROMPT [CHECK]");
+  }
   const socket = connect(process.env.PINFOLD_SOCKET);
   const messages = messagesOf(socket);
   const next = async () => (await messages.next()).value;
@@ -33,19 +35,24 @@ async function main(folder, prompt) {
   }
 
   try {
-    const { sessionId } = await call("sessions.create", { kind: "mock", cwd: resolve(folder), prompt, options: { script } });
-    await call("events.subscribe", { sessionId, types: ["agent.message.text"] });
+    // With `attached`, the job stops if this process dies.
+    const job = { agent: "mock", cwd: resolve(folder), prompt, check, options: { script }, attached: true };
+    const { jobId } = await call("jobs.create", job);
+    await call("events.subscribe", { jobId, types: ["agent.message.text"] });
     for (let message; (message = await next()).method !== "events.end"; ) {
       console.error("agent:", JSON.stringify(message.params.event.text)); // quoted, so that it cannot steer the terminal
     }
+    const { result } = await call("jobs.get", { jobId });
+    if (!result.sessionId) throw new Error(JSON.stringify(result.error));
+    if (result.check) console.error("verdict:", result.check.verdict);
     for (let offset = 0, eof = false; !eof; ) {
-      const chunk = await call("workspace.diff", { sessionId, offset });
+      const chunk = await call("workspace.diff", { sessionId: result.sessionId, turnId: result.turnId, offset });
       const bytes = Buffer.from(chunk.content, chunk.encoding);
       process.stdout.write(bytes);
       offset += bytes.length;
       eof = chunk.eof;
     }
-    return (await call("sessions.get", { sessionId })).endReason === "completed" ? 0 : 1;
+    return result.attempts.some((attempt) => attempt.winner) ? 0 : 1;
   } finally {
     socket.destroy();
   }

@@ -13,7 +13,7 @@ import yaml
 
 from support.manual import load, runs_each
 from support.reports import obeyed_lines
-from support.repos import make_repo
+from support.repos import git, make_repo
 
 ROOT = Path(__file__).parents[2]
 ACTION = yaml.safe_load((ROOT / "action.yml").read_text())
@@ -151,3 +151,50 @@ def test_a_cancelled_workflow_keeps_the_patch_so_far(runner):
     outputs = runner.finish(process)
     assert outputs["exit-code"] == "130"
     assert "+half\n" in Path(outputs["patch"]).read_text()
+
+
+def test_an_issue_becomes_a_pull_request_with_the_agents_commits(runner):
+    """The workflow's own steps, with a bare repository for GitHub's, and a `gh` that records its calls."""
+    job = yaml.safe_load((ROOT / "examples/ci/issue-to-pull-request.yml").read_text())["jobs"]["fix"]
+    _, identity, action, opening, _ = job["steps"]
+    title = "--add() is wrong: $(touch ran) `id`"
+    known = {"github.event.issue.number": "7", "github.event.issue.title": title, "github.event.issue.body": "It is."}
+
+    def filled(values):
+        return {name: re.sub(r"\$\{\{ (.*?) }}", lambda m: known[m[1]], str(text)) for name, text in values.items()}
+
+    def run(step):
+        env = runner.env | filled(job["env"] | step.get("env", {})) | {"PATH": f"{runner.folder}:{runner.env['PATH']}"}
+        subprocess.run(["bash", "-eo", "pipefail", "-c", step["run"]], cwd=runner.workspace, env=env, check=True)
+
+    test = "import app, unittest\nclass T(unittest.TestCase):\n    def test(self): assert app.X == 22\n"
+    runner.workspace = make_repo(runner.folder / "checkout", {"app.py": "X = 1\n", "test_app.py": test})
+    git(runner.folder, "init", "-q", "--bare", "origin.git")
+    git(runner.workspace, "remote", "add", "origin", runner.folder / "origin.git")
+    (runner.folder / "gh").write_text('#!/bin/sh\nprintf "%s\\n" "$@" > ../gh.arguments; cat > ../gh.body\n')
+    (runner.folder / "gh").chmod(0o755)
+
+    run(identity)
+    work = (
+        "echo 'X = 22' > app.py; git commit -qam 'Set X to 22'; echo done > NEWS; git add NEWS; git commit -qm 'Tell'"
+    )
+    outputs = runner.run(filled(action["with"]) | {"working-directory": ""}, {"run": work}, {"say": "X was 1."})
+    known |= {f"steps.pinfold.outputs.{name}": value for name, value in outputs.items()} | {"github.token": "made-up"}
+    run(opening)
+
+    assert outputs["branch"] == "pinfold/issue-7", runner.log
+    pushed = git(runner.folder / "origin.git", "log", "--format=%s", "-2", "pinfold/issue-7")
+    assert pushed.splitlines() == [b"Tell", b"Set X to 22"]
+    assert f"--title={title}" in (runner.folder / "gh.arguments").read_text().splitlines()
+    body = (runner.folder / "gh.body").read_text()
+    assert body.startswith("Closes #7.") and "Pinfold: Fixed" in body and "said:**\n\n    X was 1." in body
+
+
+def test_a_later_step_follows_up_and_is_checked_as_before(runner):
+    first = runner.run({"prompt": "Go.", "check": "grep -x right value", "retries": "0"}, {"run": "echo rihgt > value"})
+    (runner.folder / "output").unlink(), (runner.folder / "summary").unlink()
+    script = runner.folder / "turns.json"
+    script.write_text(json.dumps([[], [{"run": "echo right > value"}, {"say": "Spelt."}]]))
+    second = runner.run({"prompt": "Spell it.", "resume": first["job"], "script": str(script)})
+    assert (first["verdict"], second["verdict"]) == ("failed", "fixed"), runner.log
+    assert Path(second["answer"]).read_text() == "Spelt."

@@ -35,3 +35,11 @@ def test_a_client_passes_on_a_refusal(client):
     done = client("missing", "Go")
     assert (done.returncode != 0, done.stdout) == (True, b"")
     assert b"/missing" in done.stderr and b"Traceback" not in done.stderr
+
+
+@pytest.mark.parametrize("client", ["client.mjs"], indirect=True)
+@pytest.mark.parametrize(("word", "code", "verdict"), [("hello", 0, b"fixed"), ("goodbye", 1, b"failed")])
+def test_the_node_client_runs_a_checked_job(client, tmp_path, word, code, verdict):
+    make_repo(tmp_path / "repo", {"hello.txt": "helo\n"})
+    done = client("repo", "Say it.", f"grep -x {word} hello.txt")
+    assert (done.returncode, b"verdict: " + verdict in done.stderr, b"+hello" in done.stdout) == (code, True, True)

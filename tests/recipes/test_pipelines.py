@@ -30,6 +30,11 @@ def test_the_workflow_passes_actionlint(tmp_path):
     assert code == 1 and '"budget"' in said
 
 
+def test_the_workflow_for_issues_passes_actionlint(tmp_path):
+    workflow = (ROOT / "examples/ci/issue-to-pull-request.yml").read_text()
+    assert actionlint(tmp_path / "local", workflow.replace("uses: YOUR-ORG/pinfold@COMMIT", "uses: ./")) == (0, "")
+
+
 @runs_each("docs/ci.md yaml")
 def test_the_manuals_steps_pass_actionlint(block, tmp_path):
     def lint(steps):

@@ -97,6 +97,9 @@ class Daemon:
             self.start()
         try:
             rpc = self.rpc()
+            for job in rpc.call("jobs.list", limit=10_000)["jobs"]:
+                if job["state"] != "ended":
+                    rpc.call("jobs.stop", jobId=job["jobId"])
             for session in rpc.call("sessions.list", limit=10_000)["sessions"]:
                 if session["state"] != "ended":
                     rpc.call("sessions.stop", sessionId=session["sessionId"])

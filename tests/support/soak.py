@@ -14,6 +14,7 @@ import psutil
 from support.daemon import Daemon
 from support.grammar import check_grammar
 from support.rpc import RpcError, eventually, of_type
+from support.soak_jobs import live_one_job
 
 TURNS, CHUNKS = 3, 40
 SCRIPT = [
@@ -94,18 +95,20 @@ def leaks(daemon, session_ids):
         if (container["Labels"] or {}).get("dev.pinfold.sandbox", "")[:16] in session_ids
     ]
     folders = [*daemon.state.glob("sessions/*"), *daemon.state.glob("run/*")]
-    return processes + containers + folders + daemon.rpc().call("sessions.list")["sessions"]
+    listed = daemon.rpc().call("sessions.list")["sessions"] + daemon.rpc().call("jobs.list")["jobs"]
+    return processes + containers + folders + listed
 
 
 def soak(daemon, sessions, kills, seed, longest_life=4.0):
-    """Keeps that many sessions going. Each daemon is killed a random time after its launch, serving yet or not."""
+    """Keeps that many sessions or jobs going. Each daemon is killed a random time after its launch, serving or not."""
     chance, calm, figures = random.Random(seed), threading.Event(), Counter()
 
     def keep_busy(number):
         rpc = daemon.rpc(("bubblewrap", "docker")[number % 2])
         lived = []
         while not (calm.is_set() and lived):
-            lived.append(live_one_session(rpc, f"{number}.{len(lived)}"))
+            key = f"{number}.{len(lived)}"
+            lived.append(live_one_job(rpc, key, persist) if number % 4 >= 2 else live_one_session(rpc, key))
         return lived
 
     daemon.start()

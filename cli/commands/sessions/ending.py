@@ -28,7 +28,7 @@ async def stop(client: Client, args: Namespace) -> int:
 @with_client
 async def remove(client: Client, args: Namespace) -> int:
     async def delete(named: Named) -> None:
-        if not args.force and named.job and named.job.state != "ended":
+        if not args.force and named.job and named.job.state != "ended" and named.job.session_id != named.id:
             raise Conflict(f"job {named.id} is {named.job.state}; stop it first, or add -f")
         if not args.force and (session_id := named.job.session_id if named.job else named.id):
             with suppress(SessionNotFound):
