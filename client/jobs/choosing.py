@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pinfold.client.groups import Diff
 from pinfold.client.jobs.result import attempt_of
 from pinfold.client.surface import Surface
+from pinfold.common.project_file import project_files_in
 from pinfold.contract.jobs import JobInfo
 from pinfold.contract.sessions import Session
 from pinfold.contract.verdicts import ACCEPTED
@@ -27,7 +28,7 @@ async def choose_patch(client: Surface, session: Session, job: JobInfo | None) -
         chosen = Chosen(await client.workspace.diff(session_id, turn_id=judged.turn_id), judged.turn_id)
         if job.keep_alive and (latest := await client.workspace.diff(session_id)).patch != chosen.diff.patch:
             chosen = Chosen(latest, warning="the files have changed since their check; `run --resume` checks again")
-        if judged.verdict not in ACCEPTED:
+        if judged.verdict not in ACCEPTED and not project_files_in(chosen.diff.files):  # Nothing can force those in.
             chosen.objection = f"the patch was rejected: its verdict is `{judged.verdict}`"
         return chosen
     chosen = Chosen(await client.workspace.diff(session_id))

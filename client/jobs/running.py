@@ -25,7 +25,7 @@ from pinfold.contract.errors import InvalidParams, PinfoldError, ProviderUnavail
 from pinfold.contract.events import SessionEvent, SessionStartedEvent
 from pinfold.contract.job_results import AttemptResult, JobResult
 from pinfold.contract.jobs import CreateJobParams, JobInfo
-from pinfold.contract.settings import ModelApi
+from pinfold.contract.settings import KEY_FIELDS
 
 __all__ = ["Detached", "Job", "detach_job", "run_job"]
 
@@ -202,6 +202,6 @@ async def detach_job(client: Surface, job: Job) -> Detached:
     callers = [kind for kind, api in apis.items() if api and api.secret]
     if callers and not job.model_api:
         with suppress(ProviderUnavailable):  # It has none, or none for this address.
-            keyless = {kind: ModelApi(base_url=api.base_url) for kind, api in apis.items() if api}
+            keyless = {kind: api.model_copy(update=dict.fromkeys(KEY_FIELDS)) for kind, api in apis.items() if api}
             return Detached(await _create(client, request.model_copy(update={"model_api": keyless})), [])
     return Detached(await _create(client, request), callers)

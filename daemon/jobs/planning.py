@@ -9,6 +9,7 @@ from pinfold.common.globs import Globs
 from pinfold.contract.errors import InvalidParams, Problem
 from pinfold.contract.jobs import DEFAULT_AGENT, DEFAULT_CAP_USD, CreateJobParams
 from pinfold.contract.model import suggest
+from pinfold.contract.model_access import public_url
 from pinfold.contract.settings import Budget, ModelApi, Pool, SandboxSettings
 from pinfold.daemon.admission.planning import inherited_budget, job_pool_name
 from pinfold.daemon.config.settings import Config, layered
@@ -91,8 +92,9 @@ def _plan_agent(params: CreateJobParams, kind: str, kinds: list[str], origin: Re
     if origin and origin.plan.kind == kind:
         chosen = {name: value for name, value in origin.plan.options if name in PROVIDERS[kind].option_names}
         options = layered(type(origin.plan.options)().model_copy(update=chosen), options)
+    public = ModelApi(base_url=api.base_url and public_url(api.base_url), models=api.models)
     model = _for(kind, "model", params.model, kinds)
-    return AgentPlan(model=model, options=options, base_url=api.base_url, has_own_key=bool(api.secret))
+    return AgentPlan(model=model, options=options, model_api=public, has_own_key=bool(api.secret))
 
 
 def _for(kind: str, name: str, value: T | Mapping[str, T | None] | None, kinds: list[str]) -> T | None:

@@ -11,7 +11,7 @@ from pinfold.contract.errors import Problem
 from pinfold.contract.job_results import AttemptResult, JobResult
 from pinfold.contract.jobs import PatchOf
 from pinfold.contract.options import Options
-from pinfold.contract.settings import Budget, Policy, SandboxSettings, WorkspaceSettings
+from pinfold.contract.settings import Budget, ModelApi, Policy, SandboxSettings, WorkspaceSettings
 from pinfold.contract.usage import Usage
 from pinfold.daemon.jobs.verdict.judge import Baseline, Task
 from pinfold.daemon.state.records import Holder
@@ -24,7 +24,7 @@ class AgentPlan(BaseModel):
 
     model: str | None = None
     options: Options | None = None
-    base_url: str | None = None  # as the request gave it
+    model_api: ModelApi  # the request's, without what is secret
     has_own_key: bool = False  # from the request, so a restart loses it
 
 

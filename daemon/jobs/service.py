@@ -15,8 +15,9 @@ from pinfold.contract import events
 from pinfold.contract.errors import Conflict, InternalError, InvalidParams, NotFound, SessionNotFound
 from pinfold.contract.job_results import AttemptResult
 from pinfold.contract.jobs import CreateJobParams, JobInfo, JobPage, ListJobsParams, SetSecretsParams
-from pinfold.contract.settings import ModelApi
-from pinfold.daemon.admission.planning import job_pool_name, resolve_model_api
+from pinfold.contract.model_access import public_url
+from pinfold.daemon.admission.model_api import resolve_model_api
+from pinfold.daemon.admission.planning import job_pool_name
 from pinfold.daemon.jobs.live import LiveJob, note
 from pinfold.daemon.jobs.owner import JobOwner
 from pinfold.daemon.jobs.planning import make_job_plan, model_apis_of
@@ -131,14 +132,14 @@ class Jobs:
         offered = model_apis_of(params.model_api, job.plan.kinds)
         offered = {kind: api for kind, api in offered.items() if api.secret and job.lacks_key(kind)}
         for kind, api in offered.items():
-            if api.base_url != (address := job.plan.agents[kind].base_url):
+            if (api.base_url and public_url(api.base_url)) != (address := job.plan.agents[kind].model_api.base_url):
                 raise Conflict(f"the job's calls of {kind} go to {address or 'the default address'}; offer its key")
         job.setup_secrets = params.setup_secrets or job.setup_secrets
         job.model_apis |= offered
         job.changed.notify()
         for session_id in await job_rows.sessions_of(self._store, job.id, "attempt"):
             if (live := self._supervisor.live.get(session_id)) and (key := offered.get(live.record.plan.kind)):
-                at_its_address = key.model_copy(update={"base_url": live.record.state.base_url})
+                at_its_address = key.model_copy(update={"base_url": key.base_url or live.record.state.base_url})
                 if api_now := resolve_model_api(self._context.config, live.record.plan.kind, at_its_address):
                     live.account.offer(api_now)
 
@@ -160,8 +161,7 @@ class Jobs:
         )
         job = LiveJob(self._store, info, plan, JobState(attempts=_first_states(plan, origin)))
         job.setup_secrets = (params.sandbox.setup_secrets if params.sandbox else None) or {}
-        apis: dict[str, ModelApi] = model_apis_of(params.model_api, plan.kinds)
-        job.model_apis = {kind: api for kind, api in apis.items() if api.secret}
+        job.model_apis = model_apis_of(params.model_api, plan.kinds)
         return job
 
     async def _find_origin(self, params: CreateJobParams) -> tuple[Record | None, Task | None]:

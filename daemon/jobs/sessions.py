@@ -13,7 +13,7 @@ from anyio.abc import TaskGroup
 from pinfold.contract import events
 from pinfold.contract.errors import InternalError, Overloaded, PinfoldError
 from pinfold.contract.sessions import CreateParams, Session
-from pinfold.contract.settings import Budget, ModelApi, SandboxSettings
+from pinfold.contract.settings import Budget, SandboxSettings
 from pinfold.daemon.admission.planning import make_plan
 from pinfold.daemon.jobs.live import LiveJob
 from pinfold.daemon.sessions.supervisor import Supervisor
@@ -197,6 +197,6 @@ class JobSessions:
     def _agent_params(self, kind: str, **more: object) -> CreateParams:
         plan, agent = self._plan, self._plan.agents[kind]
         shared = {name: getattr(plan, name) for name in ("system_prompt", "output_schema", "policy", "budget")}
-        api = self._job.model_apis.get(kind) or (ModelApi(base_url=agent.base_url) if agent.base_url else None)
+        api = self._job.model_apis.get(kind) or agent.model_api
         own = {"kind": kind, "model": agent.model, "options": agent.options, "model_api": api}
         return CreateParams.from_python(shared | own | more)

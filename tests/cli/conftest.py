@@ -141,6 +141,8 @@ def client(cli):
         except pinfold.DaemonUnavailable:
             assert cli("ls").returncode == 0
         yield client
+        for job in client.jobs.list():
+            client.jobs.delete(job.job_id)
         for session in client.list_sessions():
             client.delete_session(session.session_id)
 

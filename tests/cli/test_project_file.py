@@ -191,9 +191,13 @@ def test_a_file_further_up_is_named_and_not_used(cli):
     assert ran.returncode == 0 and "pinfold.toml was not used" in ran.stderr
 
 
-def test_a_detached_job_says_what_it_leaves_out(cli, client):
-    ran = cli(*cli.mock(), "--detach", save(cli, 'check = "false"\nattempts = 3'))
-    assert ran.returncode == 0 and "is not judged" in ran.stderr
+def test_a_detached_job_obeys_the_file(cli, client):
+    job_id = cli.text(*cli.mock(), "--detach", save(cli, 'check = "false"\nattempts = 2\nretries = 0')).strip()
+    waited = cli("wait", job_id, "--json")
+    assert (waited.returncode, [each["verdict"] for each in json.loads(waited.stdout)["attempts"]]) == (
+        3,
+        ["failed"] * 2,
+    )
 
 
 @pytest.mark.parametrize("work", ["echo >> pinfold.toml", "mv pinfold.toml x", "mkdir a; touch a/Pinfold.toml"])

@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 import pinfold
-from pinfold.cli.commands.run.watch import _exit_code
+from pinfold.cli.commands.run.outcome import _exit_code
 from pinfold.testing import Reply, ScriptedModel
 from support.rpc import eventually
 
@@ -285,7 +285,7 @@ def test_only_a_patch_that_passes_is_green_and_applied(cli, flags, verdict, code
     [
         (["--check", "no-such-runner"], "no-such-runner: not found"),
         (["--check", "a", "--check", "b"], "&&"),
-        (["--check", "true", "--detach"], "--detach"),
+        (["--apply", "--detach"], "--detach"),
         (["--model", "a", "--model", "b"], "codex=MODEL"),
     ],
 )
