@@ -24,6 +24,7 @@ from pinfold.daemon.context import DaemonContext
 from pinfold.daemon.sandboxes.volumes import root_for
 from pinfold.daemon.state.policy import check_rules
 from pinfold.daemon.state.records import Plan
+from pinfold.daemon.store.job_rows import job_pool_name
 from pinfold.providers import client_tools
 from pinfold.providers.registry import PROVIDERS, VENDOR_OF_KIND
 from pinfold.sandbox.backends.base import Backend, Bind, sandbox_user
@@ -153,10 +154,6 @@ def _find_loan(
         agent_has_hosts=bool(sandbox.allow_hosts),
         setup_has_hosts=bool(sandbox.setup_allow_hosts),
     )
-
-
-def job_pool_name(job_id: str) -> str:
-    return f"job-{job_id}"
 
 
 def inherited_budget(origin: Plan | None) -> Budget | None:

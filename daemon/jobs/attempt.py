@@ -9,12 +9,12 @@ from pinfold.common.check_command import OWN_FAULTS
 from pinfold.common.job_results import append_error, note_event, set_error
 from pinfold.contract import events
 from pinfold.contract.errors import InvalidParams, PinfoldError, Problem, SandboxUnavailable, SessionEnded
-from pinfold.daemon.admission.planning import job_pool_name
 from pinfold.daemon.jobs.checking import SessionBench
 from pinfold.daemon.jobs.live import LiveJob
 from pinfold.daemon.jobs.records import AttemptPhase, Halted
 from pinfold.daemon.jobs.sessions import JobSessions
 from pinfold.daemon.jobs.verdict.judge import Judge
+from pinfold.daemon.store.job_rows import job_pool_name
 from pinfold.sandbox.workspace import history
 
 _FOLLOWED = (events.SessionProgressEvent, events.LlmEndEvent, events.TurnCompletedEvent)

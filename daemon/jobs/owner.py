@@ -18,7 +18,6 @@ from pinfold.contract.errors import (
     message_and_problem,
 )
 from pinfold.contract.job_results import AttemptResult, JobResult
-from pinfold.daemon.admission.planning import job_pool_name
 from pinfold.daemon.jobs.attempt import Attempt, out_of_time
 from pinfold.daemon.jobs.checking import Helper, SessionBench
 from pinfold.daemon.jobs.live import LiveJob
@@ -162,8 +161,6 @@ class JobOwner:
         result.job_id, self._state.result = job.id, result
         info.state, info.ended_at, info.reason = "ended", datetime.now(UTC), result.reason
         info.verdict = result.check.verdict if result.check else None
-        if not self._plan.keep_alive:
-            self._supervisor.context.pools.remove(job_pool_name(job.id))
         job.tell(events.JobEndedEvent(job_id=job.id, reason=result.reason, verdict=info.verdict))
 
 

@@ -11,11 +11,12 @@ from pinfold.contract.jobs import DEFAULT_AGENT, DEFAULT_CAP_USD, CreateJobParam
 from pinfold.contract.model import suggest
 from pinfold.contract.model_access import public_url
 from pinfold.contract.settings import Budget, ModelApi, Pool, SandboxSettings
-from pinfold.daemon.admission.planning import inherited_budget, job_pool_name
+from pinfold.daemon.admission.planning import inherited_budget
 from pinfold.daemon.config.settings import Config, layered
 from pinfold.daemon.jobs.records import AgentPlan, JobPlan
 from pinfold.daemon.jobs.verdict.judge import Task
 from pinfold.daemon.state.records import Holder, Record
+from pinfold.daemon.store.job_rows import job_pool_name
 from pinfold.providers.registry import PROVIDERS, VENDOR_OF_KIND
 
 T = TypeVar("T")

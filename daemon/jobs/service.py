@@ -17,7 +17,6 @@ from pinfold.contract.job_results import AttemptResult
 from pinfold.contract.jobs import CreateJobParams, JobInfo, JobPage, ListJobsParams, SetSecretsParams
 from pinfold.contract.model_access import public_url
 from pinfold.daemon.admission.model_api import resolve_model_api
-from pinfold.daemon.admission.planning import job_pool_name
 from pinfold.daemon.jobs.live import LiveJob, note
 from pinfold.daemon.jobs.owner import JobOwner
 from pinfold.daemon.jobs.planning import make_job_plan, model_apis_of
@@ -121,7 +120,6 @@ class Jobs:
             with suppress(SessionNotFound):
                 await self._supervisor.delete(session_id)
         job_rows.delete_if_bare(self._store, job_id)
-        self._context.pools.remove(job_pool_name(job_id))
         if not self._store.is_full:
             await self._store.committed_or_raise()
 

@@ -31,6 +31,10 @@ def session_key(job_id: str, role: Role, name: str) -> str:
     return f"{OWN}{job_id}:{role}:{name}"
 
 
+def job_pool_name(job_id: str) -> str:
+    return f"job-{job_id}"
+
+
 def _has_key(job_id: str, role: Role) -> str:
     """A condition on `sessions` that its index serves. `job_id` is an SQL expression."""
     return f"idempotency_key BETWEEN '{OWN}' || {job_id} || ':{role}:' AND '{OWN}' || {job_id} || ':{role};'"
@@ -49,7 +53,9 @@ def save(batch: Batch, job_id: str, job: str, state: str, *, ended: bool) -> Non
 def delete_if_bare(store: Store, job_id: str) -> None:
     """An ended job goes with the last of its sessions."""
     sessions = f"SELECT 1 FROM sessions WHERE {_has_key('?1', 'attempt')}"
-    store.execute(f"DELETE FROM jobs WHERE id = ?1 AND ended AND NOT EXISTS ({sessions})", job_id)
+    bare = f"FROM jobs WHERE id = ?1 AND ended AND NOT EXISTS ({sessions})"
+    store.execute(f"DELETE FROM pools WHERE name = ?2 AND EXISTS (SELECT 1 {bare})", job_id, job_pool_name(job_id))
+    store.execute(f"DELETE {bare}", job_id)
     is_gone = "NOT EXISTS (SELECT 1 FROM jobs WHERE id = ?1)"
     store.execute(f"DELETE FROM events WHERE session_id = '{OWN}' || ?1 AND {is_gone}", job_id)
 

@@ -40,9 +40,6 @@ class Pools:
         """Stores a pool if it is new. This is apart from `join`, so that a refused request leaves no pool behind."""
         self._store.execute("INSERT OR IGNORE INTO pools (name, usd) VALUES (?, ?)", balance.name, balance.usd)
 
-    def remove(self, name: str) -> None:
-        self._store.execute("DELETE FROM pools WHERE name = ?", name)
-
     def charge(self, balance: PoolBalance, usd: float) -> None:
         balance.spent += usd
         self._store.execute("UPDATE pools SET spent = ? WHERE name = ?", balance.spent, balance.name)

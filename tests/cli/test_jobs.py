@@ -48,10 +48,9 @@ def test_a_patch_is_not_applied_before_its_verdict(cli, client):
 
 
 def test_a_follow_up_is_checked_as_before_and_applied(cli, client):
-    script = cli.folder / "turns.json"
-    script.write_text(json.dumps([[{"run": "echo nwe > old.txt"}], [{"run": "echo new > old.txt"}]]))
-    first = json.loads(cli("run", "go", "--agent", "mock", "--script", script, *CHECK, "--json").stdout)
-    second = cli.json("run", "--resume", first["jobId"][:8], "Spell it.", "--apply")
+    first = json.loads(cli(*cli.mock({"run": "echo nwe > old.txt"}), *CHECK, "--json").stdout)
+    script = cli.mock({"run": "sed -i s/nwe/new/ old.txt"})[-2:]
+    second = cli.json("run", "--resume", first["jobId"][:8], "Spell it.", *script, "--apply")
     assert (first["check"]["verdict"], second["check"]["verdict"]) == ("failed", "fixed")
     assert (cli.project / "old.txt").read_text() == "new\n"
 

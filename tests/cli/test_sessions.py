@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from pinfold import InvalidParams, SessionNotFound
-from pinfold.cli.commands.sessions.lookup import resolve
+from pinfold.cli.commands.sessions.lookup import resolve_id
 from support.rpc import eventually
 
 HOSTILE = "\x1b[2J\x1b]0;title\x07\n::error::forged"
@@ -30,15 +30,18 @@ async def test_a_unique_prefix_is_enough():
     async def list_sessions():
         return [SimpleNamespace(session_id=each) for each in ids]
 
-    client = SimpleNamespace(list_sessions=list_sessions)
-    assert await resolve(client, " AB1\r\n") == ids[0]
-    assert await resolve(None, ids[1]) == ids[1]  # with no client to list
+    async def list_jobs():
+        return [SimpleNamespace(job_id=ids[0])]
+
+    client = SimpleNamespace(list_sessions=list_sessions, jobs=SimpleNamespace(list=list_jobs))
+    assert await resolve_id(client, " AB1\r\n") == ids[0]
+    assert await resolve_id(None, ids[1]) == ids[1]  # with no client to list
     with pytest.raises(InvalidParams, match=", ".join(ids)):
-        await resolve(client, "ab")
+        await resolve_id(client, "ab")
     with pytest.raises(InvalidParams, match="empty"):
-        await resolve(client, " ")
+        await resolve_id(client, " ")
     with pytest.raises(SessionNotFound, match="ls -a"):
-        await resolve(client, "12")
+        await resolve_id(client, "12")
 
 
 def test_ls_stop_and_rm(cli, client, mock_session):

@@ -193,8 +193,7 @@ def test_an_issue_becomes_a_pull_request_with_the_agents_commits(runner):
 def test_a_later_step_follows_up_and_is_checked_as_before(runner):
     first = runner.run({"prompt": "Go.", "check": "grep -x right value", "retries": "0"}, {"run": "echo rihgt > value"})
     (runner.folder / "output").unlink(), (runner.folder / "summary").unlink()
-    script = runner.folder / "turns.json"
-    script.write_text(json.dumps([[], [{"run": "echo right > value"}, {"say": "Spelt."}]]))
-    second = runner.run({"prompt": "Spell it.", "resume": first["job"], "script": str(script)})
+    steps = {"run": "sed -i s/rihgt/right/ value"}, {"say": "Spelt."}
+    second = runner.run({"prompt": "Spell it.", "resume": first["job"]}, *steps)
     assert (first["verdict"], second["verdict"]) == ("failed", "fixed"), runner.log
     assert Path(second["answer"]).read_text() == "Spelt."

@@ -16,12 +16,14 @@ def _within(parents, fields):
 # A command, with the flag that changes its fields if any. Where there is a `|`, it prints the one or the other.
 FIELDS = {
     "run": "sessionId",
+    "wait": "jobId sessionId",
     "check": "command backend exitCode output causes.kind causes.message causes.flags error errorType",
     "apply": "sessionId status folder branch files.path conflicts.path conflicts.reason error errorType",
     "pattern validate": f"valid {_within('errors warnings', _FINDING)}",
     "pattern compile": "name",
     "pattern run": f"ok reason error output confidence durationMs usage {_within('winner answers', _ANSWER)}",
-    "ls": "sessions.sessionId",
+    "ls": "sessions.sessionId sessions.verdict",
+    "ls --jobs": "jobs.jobId",
     "show": f"sessionId {_within('turns', 'turnId text finishReason response error')}",
     "logs": "type",
     "send": "sessionId turnId",

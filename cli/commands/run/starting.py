@@ -5,6 +5,7 @@ import argparse
 from pinfold.cli.commands.run.detach import detach
 from pinfold.cli.commands.run.inputs import read_job
 from pinfold.cli.commands.run.watch import save_refusal, watch_job
+from pinfold.client.jobs.job import as_request
 from pinfold.common.job_results import refusal
 from pinfold.contract.errors import PinfoldError
 
@@ -13,7 +14,7 @@ def run(args: argparse.Namespace) -> int:
     if args.detach:
         return detach(args)
     try:
-        job = read_job(args)
+        as_request(job := read_job(args))  # Wrong usage must start no daemon.
     except PinfoldError as error:
         if args.out is not None:
             save_refusal(error, args.out)

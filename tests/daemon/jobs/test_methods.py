@@ -66,9 +66,14 @@ def test_a_refused_job_leaves_nothing(jobs, fields, words):
 
 
 def test_a_follow_up_keeps_the_conversation_the_check_and_the_start(jobs):
-    first = jobs.run("echo 40 > answer", FIX, "touch more", retries=0, protect=["locked"])
-    second = jobs.ended(jobs.rpc.call("jobs.create", prompt="Again.", resume=first["jobId"])["jobId"])
-    third = jobs.ended(jobs.rpc.call("jobs.create", prompt="More.", resume=second["sessionId"])["jobId"])
+    def follow_up(name, command):
+        request = {"prompt": "Again.", "resume": name, "options": {"script": [[{"run": command}]]}}
+        return jobs.ended(jobs.rpc.call("jobs.create", **request)["jobId"])
+
+    first = jobs.run("echo 40 > answer", retries=0, protect=["locked"])
+    second = follow_up(first["jobId"], FIX)
+    third = follow_up(second["sessionId"], "touch more")
+    assert follow_up(third["jobId"], "touch locked")["result"]["response"].startswith("Mock turn 6:")
     assert [job["verdict"] for job in (first, second, third)] == ["failed", "fixed", "fixed"]
     assert [file["path"] for file in third["result"]["files"]] == ["answer", "more"]
 

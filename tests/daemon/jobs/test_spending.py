@@ -6,7 +6,7 @@ from support.rpc import of_type
 SONNET = "claude-sonnet-4-5"
 
 
-def claude(model, **fields):
+def claude(model, /, **fields):
     api = model.model_api("claude-code")
     return {"agent": "claude-code", "modelApi": {"baseUrl": api["base_url"], "apiKey": api["api_key"]}, **fields}
 
@@ -16,6 +16,7 @@ def test_a_job_stops_at_twenty_dollars_and_says_so_first(jobs):
         job = jobs.run(**claude(model, model=SONNET, check=None))
     assert "default cap of $20" in jobs.events(job["jobId"])[1]["message"]
     assert (job["reason"], job["capUsd"], round(job["usage"]["costUsd"], 1)) == ("budget", 20, 22.5)
+    jobs.rpc.call("jobs.delete", jobId=job["jobId"])
     assert not [pool for pool in jobs.rpc.call("daemon.status")["pools"] if job["jobId"] in pool["name"]]
 
 
