@@ -7,6 +7,8 @@ import pytest
 
 import pinfold
 from pinfold.client import connection
+from pinfold.testing import Reply, ScriptedModel
+from support.manual import run_shell, runs
 
 CHECK = ("--check", "grep -x new old.txt", "--retries", "0")
 
@@ -89,3 +91,14 @@ def test_a_client_gives_up_on_a_daemon_that_does_not_answer(make_daemon, monkeyp
                 call(client)
         finally:
             daemon.process.send_signal(signal.SIGCONT)
+
+
+@runs("docs/jobs.md sh")
+def test_the_page_on_jobs(blocks, cli, client):
+    (cli.project / "Makefile").write_text("test:\n\tgrep -x new old.txt\n")
+    replies = [Reply(shell="echo new > old.txt"), "Done.", Reply(shell="echo Fixed > CHANGELOG"), "Done."]
+    with ScriptedModel(replies, api_key="made-up") as model:
+        cli.environ |= {"ANTHROPIC_BASE_URL": model.base_url("claude-code"), "ANTHROPIC_API_KEY": "made-up"}
+        run_shell(blocks[0], cli.project, cli.environ)
+        run_shell(blocks[1], cli.project, cli.environ | {"id": client.jobs.list()[-1].job_id})
+    assert [(cli.project / name).read_text() for name in ("old.txt", "CHANGELOG")] == ["new\n", "Fixed\n"]
