@@ -6,7 +6,7 @@
 
 BIN := .venv/bin
 
-.PHONY: setup venv demo test test-cluster test-models test-projects soak fuzz endurance lint bench docs surface
+.PHONY: setup venv demo test test-cluster test-hosts test-models test-projects soak fuzz endurance lint bench docs surface
 .NOTPARALLEL:
 
 setup: venv
@@ -28,6 +28,10 @@ test: setup
 test-cluster: setup
 	@scripts/system-packages tests
 	scripts/with-cluster scripts/clean-env scripts/cluster-tests $(PYTEST_ARGS)
+
+test-hosts: setup
+	@scripts/system-packages hosts
+	scripts/test-hosts $(PYTEST_ARGS)
 
 test-models: setup
 	scripts/test-models $(PYTEST_ARGS)
