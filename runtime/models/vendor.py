@@ -182,9 +182,10 @@ class VendorLLM(ABC):
             raise self._error(model, "the reply was cut off before its end")
         if (reason := self._stop_reasons.get(answer.stop)) is None:
             raise self._error(model, f"the reply stopped for the reason {answer.stop!r}")
-        if reason in ("end", "tool_use"):  # Gemini and some local servers say "stop" after a tool call
-            return "tool_use" if answer.tool_calls else "end"
-        return reason
+        if reason == "tool_use" and not answer.tool_calls:
+            raise self._error(model, f"the reply stopped for the reason {answer.stop!r}, but has no tool call")
+        # Gemini and some local servers say "stop" after a tool call.
+        return "tool_use" if reason == "end" and answer.tool_calls else reason
 
     def _error(self, model: str, problem: str, status: int | None = None) -> LLMError:
         if len(self._api_key) >= _SHORTEST_SECRET:
@@ -263,8 +264,3 @@ def _is_http_url(url: object) -> bool:
 def _check_messages(messages: Sequence[Message]) -> None:
     if not messages or not all(isinstance(message, Message) for message in messages):
         raise ConfigError('messages is a list of one or more Message, such as [Message("user", "Hello")]')
-    for message in messages:
-        rule = "a message's role is user, assistant or tool (instructions go in `system`)"
-        _require(message.role in ("user", "assistant", "tool"), rule, message.role)
-        if message.role == "tool" and not message.tool_call_id:
-            raise ConfigError("a tool message needs the tool_call_id of the call that it answers")

@@ -125,10 +125,10 @@ async def test_every_reason_to_stop_in_anthropics_sdk(canned):
 
     bodies = {reason: {"content": [], "stop_reason": reason} for reason in get_args(StopReason)}
     assert await outcomes(canned, AnthropicLLM, bodies) == {
-        "end": {"end_turn", "stop_sequence", "tool_use"},
+        "end": {"end_turn", "stop_sequence"},
         "max_tokens": {"max_tokens", "model_context_window_exceeded"},
         "refusal": {"refusal"},
-        "error": {"pause_turn", "schema_enforcement_failed"},
+        "error": {"pause_turn", "schema_enforcement_failed", "tool_use"},
     }
 
 
@@ -139,10 +139,10 @@ async def test_every_reason_to_stop_in_openais_sdk(canned):
     reasons = get_args(Choice.model_fields["finish_reason"].annotation)
     bodies = {reason: {"choices": [{"message": {}, "finish_reason": reason}]} for reason in reasons}
     assert await outcomes(canned, OpenAILLM, bodies) == {
-        "end": {"stop", "tool_calls"},
+        "end": {"stop"},
         "max_tokens": {"length"},
         "refusal": {"content_filter"},
-        "error": {"function_call"},
+        "error": {"function_call", "tool_calls"},
     }
     reasons = get_args(get_args(IncompleteDetails.model_fields["reason"].annotation)[0])
     bodies = {reason: response(status="incomplete", incomplete_details={"reason": reason}) for reason in reasons}
