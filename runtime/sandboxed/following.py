@@ -66,7 +66,7 @@ class Follower:
         self._gating = anyio.CancelScope()
         self._gates_allowed: dict[str, bool] = {}  # by call
         self._shortened_arguments: dict[str, dict[str, Any]] = {}
-        self._results: dict[str, Any] = {}
+        self._own_records: dict[str, ToolCallRecord] = {}
         self._untold, self._backlog = anyio.create_memory_object_stream[wire.Event](math.inf)
 
     def carry_on(self, earlier: "Follower") -> None:
@@ -166,8 +166,9 @@ class Follower:
                 if event.client_tool and tasks and not self._is_over and call_id not in self._ended_before:
                     tasks.start_soon(self._run_tool, event)
             case wire.ToolEndEvent():
-                result = self._results.pop(call_id, event.result)  # a Python tool's value, not its text
-                self.tool_calls.append(replace(record, result=result, error=event.error))
+                own = self._own_records.pop(call_id, replace(record, result=event.result))
+                result = own.result  # a Python tool's value, not its text
+                self.tool_calls.append(replace(own, error=event.error))
                 tokens = math.ceil(len(str(event.result or "")) / 4)
                 await retell(event, events.ToolCallEndEvent, result=result, result_tokens=tokens)
 
@@ -210,7 +211,7 @@ class Follower:
         else:
             with under(self._reporter.trace_id, self._mirror.span_of(started).id):
                 record = await self._toolbox.call(call)
-        self._results[call.id] = record.result
+        self._own_records[call.id] = record
         text = shortened(result_text(record), MAX_TOOL_RESULT_CHARS - 100)
         result, error = (text, None) if record.error is None else (None, text or "the tool failed")
         if remaining_usd() == 0:  # the tool may have run a model itself

@@ -23,7 +23,7 @@ from pinfold.runtime.loop.calling import until_signal
 from pinfold.runtime.loop.options import check_run
 from pinfold.runtime.loop.reporter import Reporter
 from pinfold.runtime.loop.stream import Listener
-from pinfold.runtime.loop.toolbox import Toolbox
+from pinfold.runtime.loop.toolbox import Toolbox, report_to_caller
 from pinfold.runtime.run import AgentLike, RunOptions, RunResult
 from pinfold.runtime.sandboxed import history
 from pinfold.runtime.sandboxed.approvals import AskingPolicy
@@ -32,7 +32,6 @@ from pinfold.runtime.sandboxed.mirror import Mirror
 from pinfold.runtime.sandboxed.rejoin import carrying_on, lasting_key, step_labels
 from pinfold.runtime.sandboxed.sessions import connected, owned_session
 from pinfold.runtime.schemas import Parser, output_schema
-from pinfold.runtime.tools import by_name
 
 _CLOSING_PATIENCE = 10
 _LEAST_DOLLARS, _MOST_DOLLARS = 1e-10, 1e6  # that a session's cap can be
@@ -52,12 +51,9 @@ class SessionRun:
         if not message.strip():
             raise ConfigError("the message is empty; say what the coding agent should do")
         self._history = list(options.get("history") or ())
-        if not all(isinstance(each, Message) for each in self._history):
-            raise ConfigError("history must be a list of Message; convert_history takes stored ones")
         self._client, self._params, self._bus = client, params, bus
         self._agent, self._message, self._options = agent, message, options
-        tools = by_name(agent.tools) | by_name(options.get("tools") or ())
-        self._toolbox = Toolbox(tools.values(), options.get("tool_executor"), options.get("confirm"))
+        self._toolbox = Toolbox.for_run(agent, options)
         self._schema: dict[str, Any] | None = None
         self._parse_output: Parser = lambda output: output
         if (wanted := options.get("output_schema")) is not None:
@@ -68,6 +64,7 @@ class SessionRun:
     async def execute(self, listener: Listener | None = None) -> RunResult:
         began, name, kind = time.perf_counter(), self._agent.name, self._params.kind
         self._reporter = reporter = Reporter(self._bus, listener, self._options.get("trace_id"))
+        self._toolbox.join(reporter.run_id, reporter.trace_id)
         self._mirror = mirror = Mirror(reporter, self._limit)
         config = {"kind": kind, "model": self._model, "tools": list(self._toolbox.tools), "max_iterations": self._limit}
         try:
@@ -79,6 +76,9 @@ class SessionRun:
                 await mirror.end_iteration(has_more=False)
             await reporter.fail(error)
             raise
+        report_to_caller(result.tool_calls)
+        if self._toolbox.dispose_errors and result.succeeded:
+            result = replace(result, finish_reason="error", error="; ".join(self._toolbox.dispose_errors), output=None)
         await reporter.emit(
             events.MessageCompleteEvent,
             reporter.root,

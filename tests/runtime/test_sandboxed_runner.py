@@ -19,6 +19,7 @@ from pinfold.runtime import (
     GateCategory,
     GateResult,
     Message,
+    RunContext,
     SessionRunner,
     tool,
 )
@@ -326,3 +327,14 @@ async def test_a_run_that_a_tool_starts_nests_in_its_trace(make, model, heard):
 def test_wrong_settings_fail_at_construction(settings, phrase):
     with pytest.raises(ConfigError, match=phrase):
         ClaudeCodeRunner(**settings)
+
+
+async def test_a_coding_agent_s_python_tool_has_a_context_and_must_be_disposed_of(make, model):
+    @tool(dispose=lambda: 1 / 0)
+    def whoami(context: RunContext[str]):
+        return context.deps, context.agent_name, context.trace_id
+
+    model.add(Reply(calls=[("mcp__pinfold__whoami", {})]), "Done.")
+    result = await make().run(Agent("coder", tools=[whoami]), "Go.", deps="ann", trace_id="t1")
+    assert [call.result for call in result.tool_calls] == [("ann", "coder", "t1")]
+    assert (result.finish_reason, "whoami could not be disposed of" in result.error) == ("error", True)
