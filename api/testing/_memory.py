@@ -110,7 +110,8 @@ class InMemoryAgentRuntime(Surface):
             return known.record
         if params.kind not in (kinds := [*PROVIDERS, "none"]):
             raise InvalidParams(f"there is no kind {params.kind!r}; {suggest(params.kind, kinds)}")
-        if params.cwd is not None and not os.path.isdir(params.cwd):
+        # The workspace's own name is a folder that every session has.
+        if params.cwd is not None and params.cwd != "/workspace" and not os.path.isdir(params.cwd):
             raise NotFound(f"there is no folder at {params.cwd}; give an existing one as 'cwd'")
         if params.prompt is not None:
             _check_prompt(params.kind, params.prompt)
