@@ -89,7 +89,7 @@ def loop_step(socket: Path) -> Iterator[Row]:
             return [Samples([seconds / STEPS for seconds in each.seconds]) for each in timed]
 
         plain, heard, peer = a_step(ours(add), ours(add, heard=True), pydantic_ai(add))
-        yield faster("A step of the tool loop", plain, 5, "pydantic-ai", peer)
+        yield faster("A step of the tool loop", plain, 15, "pydantic-ai", peer)
         yield faster("The same, with a subscriber to every event", heard, 5, "pydantic-ai, with none", peer)
         blocking, peer = a_step(ours(blocking_add), pydantic_ai(blocking_add))
         yield faster("The same, with a blocking tool", blocking, 5, "pydantic-ai", peer)
