@@ -2,7 +2,7 @@
 
 import asyncio
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -23,6 +23,7 @@ from pinfold.runtime.teams.ledger import Letter, Status
 from pinfold.runtime.teams.messaging import MessagingToolbox
 from pinfold.runtime.teams.node import AgentNode
 from pinfold.runtime.teams.transport import InProcessTransport, Transport
+from pinfold.runtime.workflows.files import files_in_force, known_daemons
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,6 +48,8 @@ class TeamResult(Summarised):
     """The coordinator's last reply."""
     members: dict[str, MemberResult]
     usage: Usage
+    session_id: str | None = None
+    """Where the files of its coding agents are. Those of several are merged only in a workflow."""
 
     @property
     def succeeded(self) -> bool:
@@ -56,13 +59,12 @@ class TeamResult(Summarised):
 
     def _as_run_result(self) -> RunResult:
         calls = [call for each in self.members.values() for call in each.tool_calls]
-        sessions = {role: each.session_id for role, each in self.members.items() if each.session_id}
-        result = RunResult(self.response, usage=self.usage, tool_calls=calls)
-        if self.succeeded and len(sessions) > 1:
+        result = RunResult(self.response, usage=self.usage, tool_calls=calls, session_id=self.session_id)
+        if self.succeeded and not self.session_id and (sessions := _sessions_of(self.members)):
             error = f"{' and '.join(sessions)} each have files of their own; take them by each member's `session_id`"
             return replace(result, finish_reason="error", error=error)
         if self.succeeded:
-            return replace(result, session_id=next(iter(sessions.values()), None))
+            return result
         problems = "; ".join(
             f"{role}: {each.error or 'it left a message unanswered'}"
             for role, each in self.members.items()
@@ -70,6 +72,21 @@ class TeamResult(Summarised):
         )
         reason = "budget" if any(each.stop_reason == "budget" for each in self.members.values()) else "error"
         return replace(result, finish_reason=reason, error=problems or "no turn ran")
+
+
+def _sessions_of(members: Mapping[str, MemberResult]) -> dict[str, str]:
+    return {role: each.session_id for role, each in members.items() if each.session_id}
+
+
+async def _one_session(sessions: Mapping[str, str], *, may_merge: bool) -> str | None:
+    """Raises MergeConflictError."""
+    if len(sessions) < 2:
+        return next(iter(sessions.values()), None)
+    if not (may_merge and (daemons := known_daemons())):
+        return None
+    from pinfold.runtime.sandboxed.merging import merge
+
+    return await merge(daemons, sessions, files_in_force().latest)
 
 
 class AgencyRuntime:
@@ -205,7 +222,8 @@ class AgencyRuntime:
             raise self._failure
         members = {role: self._result(role) for role in self._members}
         coordinator = members[self._channel.agency.coordinator.role]
-        return TeamResult(response=coordinator.response, members=members, usage=self.usage)
+        result = TeamResult(response=coordinator.response, members=members, usage=self.usage)
+        return replace(result, session_id=await _one_session(_sessions_of(members), may_merge=result.succeeded))
 
     def _all_started(self) -> bool:
         earlier = self._earlier_starts

@@ -11,12 +11,14 @@ from pinfold.contract.usage import Usage
 from pinfold.runtime import (
     Agency,
     AgencyRuntime,
+    Agent,
     AgentAddress,
     AgentMessageEvent,
     AgentRunner,
     AgentSpec,
     Budget,
     Capability,
+    ClaudeCodeRunner,
     ConfigError,
     DeadlineError,
     EventBus,
@@ -28,7 +30,9 @@ from pinfold.runtime import (
     NodeLifecycleEvent,
     RunError,
     RunResult,
+    Sequential,
     SessionRunner,
+    Step,
     TaskAssignEvent,
     TaskCreateEvent,
     TaskUpdateEvent,
@@ -468,3 +472,24 @@ async def test_a_team_as_a_step_drops_no_member_s_files(team, coders, session_id
             await runtime.inject(role, "go")
         step = (await runtime.wait())._as_run_result()
     assert (step.succeeded, step.session_id) == (session_id is not None, session_id)
+
+
+@pytest.mark.parametrize(("written", "paths"), [("b", ["a", "b", "base"]), ("a", None)])
+async def test_a_team_s_coding_agents_take_a_workflow_s_files_and_are_merged(daemon, model, written, paths):
+    model.add(Reply(shell="cp base a", when="Copy it over"), Reply(shell=f"echo 2 > {written}", when="Write a two"))
+    agency = Agency("desk", [AgentSpec("lead", is_coordinator=True), AgentSpec("worker")])
+
+    async def both(task):
+        async with AgencyRuntime(agency, ClaudeCodeRunner(model_api=model.model_api("claude-code"), **shared)) as team:
+            await team.inject("lead", "Copy it over")
+            await team.inject("worker", "Write a two")
+            return await team.wait()
+
+    async with pinfold.Client(daemon.socket) as client:
+        shared = {"client": client, "sandbox": {"backend": "bubblewrap"}}
+        first = SessionRunner("mock", defaults={"options": {"script": [[{"run": "echo 1 > base"}]]}}, **shared)
+        result = await Sequential([Step(Agent("first"), runner=first), both]).run("go")
+        if paths:
+            assert [file.path for file in (await result.diff()).files] == paths
+        else:
+            assert (result.succeeded, "conflict in 'a'" in str(result.error)) == (False, True)
