@@ -13,6 +13,7 @@ from pinfold.patterns.definitions import AgentConfig
 from pinfold.runtime import AgentLike, ConfigError, RunnerProtocol, RunOptions, RunResult
 from pinfold.runtime.checks import require_function, require_known
 from pinfold.runtime.schemas import json_parser
+from pinfold.runtime.workflows.files import Files, Folder, folder_of
 from pinfold.runtime.workflows.members import definition_of
 from pinfold.runtime.workflows.workflow import checked_runner
 
@@ -35,7 +36,16 @@ class PatternTask:
     previous: Sequence[Mapping[str, Any]] = ()
     """In a sequence with no steps: `agent`, `result` and `confidence` of those that have answered."""
     from_session_id: str | None = None
-    """The files to start from, if a workflow around the pattern names some."""
+    """The session with the files to start from: those of the step before, or of a workflow around the pattern."""
+
+
+@dataclass(frozen=True)
+class _Source:
+    """What `from_runner` made an agent of."""
+
+    runner: RunnerProtocol
+    agent: AgentLike
+    options: RunOptions
 
 
 @dataclass(frozen=True)
@@ -46,8 +56,7 @@ class PatternAgent:
     capabilities: Sequence[str]
     handler: Callable[[PatternTask], Any]
     """Async or blocking. Returns `{"result": JSON, "confidence": 0 to 1}`, or a `RunResult` with that output."""
-    _definition: Callable[[], Any] = field(default=lambda: None, kw_only=True, repr=False, compare=False)
-    """Gives what a resumed run must find unchanged."""
+    _source: _Source | None = field(default=None, kw_only=True, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not self.name.strip():
@@ -73,19 +82,34 @@ class PatternAgent:
         require_known(options, RunOptions.__annotations__, "from_runner")
         if "output_schema" in options:
             raise ConfigError("the output is a result and a confidence; give the result's form as result_schema")
-        schema = _answer_schema(result_schema)
+        options["output_schema"] = _answer_schema(result_schema)
 
         async def ask(task: PatternTask) -> RunResult:
             chosen: RunOptions = {"from_session_id": task.from_session_id} if task.from_session_id else {}
             chosen.update(options)
-            chosen["output_schema"] = schema
             return await runner.run(agent, _message(task), **chosen)
 
-        def definition() -> Any:
-            return [definition_of(agent, options), schema, getattr(runner, "_definition", None)]
-
         tags = getattr(agent, "tags", ()) if capabilities is None else capabilities
-        return cls(agent.name, tags, ask, _definition=definition)
+        return cls(agent.name, tags, ask, _source=_Source(runner, agent, options))
+
+    @property
+    def _runner(self) -> RunnerProtocol | None:
+        return self._source.runner if self._source else None
+
+    @property
+    def _folder(self) -> Folder:
+        return folder_of(self._runner)
+
+    def _starting_files(self, files: Files) -> Files:
+        """The pattern's, unless the agent was given files of its own."""
+        own = self._source.options.get("from_session_id") if self._source else None
+        return Files.of(own) if own else files
+
+    def _definition(self) -> Any:
+        """What a resumed run must find unchanged."""
+        if self._source is None:
+            return None
+        return [definition_of(self._source.agent, self._source.options), getattr(self._runner, "_definition", None)]
 
 
 def _answer_schema(result_schema: Any) -> dict[str, Any]:

@@ -57,6 +57,14 @@ def shape_fault(config: object, result: Any) -> str | None:
     return None if isinstance(result, list) else f"its result must be a list or an object, for a {config.method} merge"
 
 
+def agrees(config: object, answer: Answer, verdict: Verdict) -> bool:
+    """Whether this answer gave the result of a vote or a consensus."""
+    own = answer.result
+    if isinstance(config, ConsensusConfig) and config.fields:
+        own = {name: value for name, value in own.items() if name in verdict.result}
+    return json_key(own) == json_key(verdict.result)
+
+
 def turnout_of(config: object, votes: Sequence[Answer], lost: Sequence[Answer]) -> float:
     """The share of the agents asked that answered; in a weighted vote, of their weight."""
     asked = [*votes, *lost]

@@ -89,6 +89,9 @@ class ExecutionConfig(Part):
     steps: list[SequentialStep] | None = Field(default=None, min_length=1)
     """Sequential. Without them, the selected agents answer one after another."""
     stop_on_error: bool = True
+    files: Literal["merge", "winner", "discard"] | None = None
+    """What becomes of sandboxed agents' changes. Left out, a merge merges them, a sequence builds on them, a race
+    keeps its winner's, and a vote or a consensus fails if it would have to choose."""
 
 
 class VotingConfig(Part):

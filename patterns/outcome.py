@@ -1,16 +1,33 @@
 """What a run of a pattern gives, and how it fails."""
 
 import json
+import os
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from pinfold.contract.usage import Usage
-from pinfold.runtime import RunError, RunResult
+from pinfold.runtime import RunError, RunResult, StepResult
 from pinfold.runtime.run import Summarised
+from pinfold.runtime.workflows.files import Files
+from pinfold.runtime.workflows.results import failure_of
+from pinfold.runtime.workflows.values import UNRECORDED
+
+if TYPE_CHECKING:
+    # These two are the client's, which patterns reach only through the runtime.
+    from pinfold.runtime.sandboxed.delivering import Delivery, Diff  # type: ignore[attr-defined]
+    from pinfold.runtime.sandboxed.sessions import Access
 
 Failure = Literal[
-    "too_few_answers", "no_winner", "low_confidence", "missing_value", "no_case", "invalid_input", "timeout", "budget"
+    "too_few_answers",
+    "no_winner",
+    "low_confidence",
+    "missing_value",
+    "merge_conflict",
+    "no_case",
+    "invalid_input",
+    "timeout",
+    "budget",
 ]
 
 
@@ -51,7 +68,15 @@ class PatternOutcome(Summarised):
     """The answers of all steps and attempts; within one, in the order of selection."""
     duration: float
     winner: Answer | None = None
-    """The answer that won the race, or ended the sequence, with which the pattern ended."""
+    """The answer that won the closing race, ended the closing sequence, or was chosen by `files: winner`."""
+    _name: str = field(default="", repr=False)
+    _files: Files = field(default_factory=Files, repr=False)
+    _daemons: Sequence["Access"] = field(default=(), repr=False, compare=False, metadata=UNRECORDED)
+
+    @property
+    def session_id(self) -> str | None:
+        """The session with the files of all steps; after a failure, of those that finished."""
+        return self._files.latest
 
     @property
     def succeeded(self) -> bool:
@@ -61,6 +86,31 @@ class PatternOutcome(Summarised):
     def usage(self) -> Usage:
         return sum((answer.usage for answer in self.answers), Usage())
 
+    async def diff(self) -> "Diff":
+        """The `files` and the `patch`: all changes since the folder was first copied."""
+        return await self._as_work().diff()
+
+    async def apply(
+        self,
+        folder: str | os.PathLike[str] | None = None,
+        *,
+        branch: str | None = None,
+        message: str | None = None,
+        force: bool = False,
+    ) -> "Delivery":
+        """Applies the patch to its folder, or commits it on a branch there. Without `force`, only after success."""
+        return await self._as_work().apply(folder, branch=branch, message=message, force=force)
+
+    def _as_work(self) -> StepResult:
+        return StepResult(
+            name=self._name,
+            error=failure_of(self._name, self._as_run_result()),
+            session_id=self.session_id,
+            _files=self._files,
+            _task=self._name,
+            _daemons=self._daemons,
+        )
+
     def _as_run_result(self) -> RunResult:
         return RunResult(
             self.output if isinstance(self.output, str) else json.dumps(self.output, ensure_ascii=False),
@@ -68,7 +118,7 @@ class PatternOutcome(Summarised):
             output=self.output,
             usage=self.usage,
             duration=self.duration,
-            session_id=self.winner.session_id if self.winner else None,
+            session_id=self.session_id,
         )
 
 

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from pinfold.contract.model import suggest
-from pinfold.patterns import aggregation
+from pinfold.patterns import aggregation, joining
 from pinfold.patterns.agents import PatternAgent, PatternTask, least_asked, matching, plain_json, read_answer
 from pinfold.patterns.aggregation import Verdict
 from pinfold.patterns.definitions import (
@@ -31,6 +31,7 @@ from pinfold.runtime import ConfigError, RunResult
 from pinfold.runtime.budget import is_budget, metered, remaining_usd
 from pinfold.runtime.loop.calling import describe, unblocked
 from pinfold.runtime.workflows.executor import Outcome, fan_out
+from pinfold.runtime.workflows.files import Files, starting_from
 from pinfold.runtime.workflows.resume import recorded
 
 
@@ -67,6 +68,8 @@ class Assignment:
     """What a pattern, a step or a round is given to do."""
 
     task: PatternTask
+    files: Files
+    """What its sandboxed agents start from."""
     fields: InputSchema | None = None
     """Those declared for the task's input."""
     is_gated: bool = False
@@ -125,6 +128,8 @@ class Round:
         self.roots = assignment.roots()
         """The names that references can read, with the outputs of a sequence's steps, as they come."""
         self.winner: Answer | None = None
+        self.files = assignment.files
+        """What the next agent starts from, and in the end what the round passes on."""
 
     @property
     def answers(self) -> list[Answer]:
@@ -145,7 +150,25 @@ class Round:
             if seat.answer and not seat.is_final:  # the answer was cancelled, or came when all was decided
                 seat.answer = replace(seat.answer, status="cancelled", result=None, confidence=0.0, error=None)
                 self._tell(seat.answer)
-        return self._verdict()
+        verdict = self._verdict()
+        if self._strategy != "sequential" and self._execution.files != "discard":
+            self.files = await self._joined_files(verdict)
+        return verdict
+
+    async def _joined_files(self, verdict: Verdict) -> Files:
+        answered = [(seat.agent, seat.answer) for seat in self._seats if seat.answer and seat.answer.succeeded]
+        if self._execution.files == "merge" or isinstance(self._aggregation, MergeConfig):
+            return await joining.merged(self.files, answered)
+        if self.winner is None:
+            winners = [pair for pair in answered if aggregation.agrees(self._aggregation, pair[1], verdict)]
+            if self._execution.files is None:
+                return await joining.uncontested(self.files, winners, answered)
+            if not winners:
+                raise PatternFailedError("no_winner", "no one agent gave the result, so there are no winner's files")
+            self.winner = max(
+                (answer for _, answer in winners), key=lambda each: (bool(each.session_id), each.confidence)
+            )
+        return joining.after(self.files, *next(pair for pair in answered if pair[1] is self.winner))
 
     async def _recall_cut_short(self, finished: set[int]) -> None:
         """A resumed run does not ask those who lost a race or were late, so their time and cost need a record."""
@@ -187,7 +210,8 @@ class Round:
                 if remaining_usd() == 0:
                     returned = RunResult("", finish_reason="budget")
                 else:
-                    returned = await unblocked(agent.handler, task)
+                    with starting_from(agent._starting_files(self.files)):
+                        returned = await unblocked(agent.handler, task)
                 if isinstance(returned, RunResult):
                     meter.cover(returned.usage)
                 return self._read(returned, blank)
@@ -197,7 +221,9 @@ class Round:
                 return replace(blank, status="budget" if is_budget(error) else "failed", error=describe(error))
 
     def _task_for(self, index: int) -> PatternTask:
-        task = replace(self._task, agent=self._seats[index].agent.name)
+        agent = self._seats[index].agent
+        start = agent._starting_files(self.files).start_for(agent._folder)
+        task = replace(self._task, agent=agent.name, from_session_id=start)
         if steps := self._execution.steps:
             step = steps[index]
             given = task.input if step.input is None else resolve(step.input, self.roots)
@@ -231,6 +257,8 @@ class Round:
         seat.answer, seat.is_final = answer, True
         if answer.status == "answered":
             self._arrived.append(answer)
+            if self._strategy == "sequential" and self._execution.files != "discard":
+                self.files = joining.after(self.files, seat.agent, answer)
             if self._execution.steps and (name := self._execution.steps[outcome.index].output):
                 self.roots[name] = as_reference(Verdict(answer.result, answer.confidence))
         self._tell(answer)

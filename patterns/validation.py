@@ -149,6 +149,9 @@ class _Checker:
                     self._error((*path, "execution", to_camel(name)), "INVALID_VALUE", f"is only for {owner} execution")
             if execution.strategy == "parallel":
                 self._require(work, path, "aggregation")
+            if execution.files not in (None, "discard", *_files_choices(work)):
+                message = f"{execution.files!r} does not fit this execution and aggregation; leave it out"
+                self._error((*path, "execution", "files"), "INVALID_VALUE", message)
             if not execution.wait_for_all:
                 self._require(execution, (*path, "execution"), "min_results")
         if execution and execution.steps:
@@ -296,6 +299,14 @@ class _Checker:
 
     def _warn(self, path: Path, code: str, message: str) -> None:
         self._result.warnings.append(self._origin.finding(path, code, message))
+
+
+def _files_choices(work: Work) -> tuple[str, ...]:
+    if strategy_of(work) == "sequential":
+        return ()
+    if work.aggregation is None or work.aggregation.strategy == "first":
+        return ("winner",)
+    return ("merge",) if work.aggregation.strategy == "merge" else ("merge", "winner")
 
 
 def _root(reference: str) -> str:

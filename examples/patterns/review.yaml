@@ -10,6 +10,7 @@ agents:
   taskTimeout: 600000
 execution:
   strategy: parallel
+  files: discard # what the reviewers write to try things out is of no use later
 aggregation:
   strategy: voting
   method: majority

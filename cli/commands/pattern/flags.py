@@ -14,7 +14,7 @@ examples:
 
 exit codes:
   0 done   1 too few agents answered   2 wrong usage, or an invalid pattern or input
-  3 no winner, too little confidence, or the fallback was used   4 budget or timeout
+  3 no winner, too little confidence, conflicting files, or the fallback was used   4 budget or timeout
   5 no daemon, or the results could not be written   130, 143 stopped by SIGINT, SIGTERM
 """
 
@@ -60,4 +60,4 @@ def add_parser(commands: Subparsers) -> None:
     flag("--budget-usd", type=values.dollars, metavar="USD", help="stop when this much is spent, by all agents")
     flag("--run-id", metavar="ID", help="record each answer; the same command with the same ID resumes the run")
     flag("--store", type=values.path, metavar="FILE", help="for those records (default: runs.db in the state folder)")
-    flag("--patch", type=values.path, metavar="FILE", help="write the patch of a race's winner there")
+    flag("--patch", type=values.path, metavar="FILE", help="write the sandboxed agents' patch there")

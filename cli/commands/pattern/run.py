@@ -124,18 +124,17 @@ async def _run(args: argparse.Namespace, start: Callable[..., Awaitable[PatternO
 
 async def _save_patch(outcome: PatternOutcome, path: Path) -> str | None:
     """What went wrong, if anything. The output is still to be printed."""
-    if not (outcome.winner and outcome.winner.session_id):
-        return "there is no patch to write: the pattern must end in a race or sequence of sandboxed agents"
+    if outcome.session_id is None:
+        return "there is no patch to write: no sandboxed agent's files were kept"
     try:
-        async with Client(start_daemon=True) as client:
-            diff = await client.workspace.diff(outcome.winner.session_id)
+        diff = await outcome.diff()
         if touched := project_files_in(diff.files):
             return f"the patch was not written, since no patch may change {touched[0]}"
         path.write_bytes(diff.patch)
     except (OSError, PinfoldError) as error:
-        return f"cannot write the patch: {error}; `pinfold diff {outcome.winner.session_id}` prints it"
+        return f"cannot write the patch: {error}; `pinfold diff {outcome.session_id}` prints it"
     if not diff.patch:
-        output.say("pinfold: warning: the winner changed no file, so the patch is empty")
+        output.say("pinfold: warning: no file was changed, so the patch is empty")
     return None
 
 
@@ -144,13 +143,13 @@ def _show(answer: Answer) -> None:
     if answer.status == "answered":
         said = f"{json.dumps(answer.result, ensure_ascii=False)[:200]}, confidence {answer.confidence:g}"
     who = f"{answer.step}: {answer.agent}" if answer.step else answer.agent
-    session = f", session {answer.session_id}" if answer.session_id else ""
-    output.say(output.one_line(f"{who}: {said} ({_spent(answer)}{session}{', replayed' * answer.replayed})"))
+    output.say(output.one_line(f"{who}: {said} ({_spent(answer)}{', replayed' * answer.replayed})"))
 
 
 def _spent(part: Answer | PatternOutcome) -> str:
     cost = part.usage.cost_usd
-    return f"{part.duration:.1f} s, {'cost unknown' if cost is None else f'${cost:.4f}'}"
+    session = f", session {part.session_id}" if part.session_id else ""
+    return f"{part.duration:.1f} s, {'cost unknown' if cost is None else f'${cost:.4f}'}{session}"
 
 
 def _as_json(outcome: PatternOutcome, problem: str | None) -> dict[str, Any]:
@@ -167,6 +166,7 @@ def _as_json(outcome: PatternOutcome, problem: str | None) -> dict[str, Any]:
         "error": problem,
         "output": outcome.output,
         **spent(outcome),
+        "sessionId": outcome.session_id,
         "winner": outcome.winner and described(outcome.winner),
         "answers": [described(answer) for answer in outcome.answers],
     }
