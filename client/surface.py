@@ -226,10 +226,14 @@ class Surface(ABC):
         return await self._request(methods.SESSIONS_STATS, session_id=session_id)
 
     def stream_events(
-        self, session_id: str | None = None, *, after: int = 0, types: Sequence[str] | None = None
+        self, session_id: str | None = None, *, after: int = 0, types: Sequence[str] | None = None, hold: bool = False
     ) -> AsyncGenerator[SessionEvent, None]:
-        """Stored events, then live ones, until the session ends. Without an id: the live events of all sessions."""
-        return self._subscribe(SubscribeParams.from_python({"session_id": session_id, "after": after, "types": types}))
+        """Stored events, then live ones, until the session ends. Without an id: the live events of all sessions.
+
+        With `hold`, an attached session does not stop meanwhile.
+        """
+        given = {"session_id": session_id, "after": after, "types": types} | ({"hold": True} if hold else {})
+        return self._subscribe(SubscribeParams.from_python(given))
 
     def stream_job(
         self, job_id: str, *, after: int = 0, types: Sequence[str] | None = None, hold: bool = False

@@ -195,10 +195,10 @@ class SyncClient:
         return SyncSandboxHandle(self._inner.sandbox(session_id))
 
     def stream_events(
-        self, session_id: str | None = None, *, after: int = 0, types: Sequence[str] | None = None
+        self, session_id: str | None = None, *, after: int = 0, types: Sequence[str] | None = None, hold: bool = False
     ) -> Generator[SessionEvent, None, None]:
         """Stored events, then live ones, until the session ends. Without an id: the live events of all sessions."""
-        return iterate(self._inner.stream_events(session_id, after=after, types=types), ahead=1000)
+        return iterate(self._inner.stream_events(session_id, after=after, types=types, hold=hold), ahead=1000)
 
     def stream_job(
         self, job_id: str, *, after: int = 0, types: Sequence[str] | None = None, hold: bool = False
