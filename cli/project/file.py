@@ -124,7 +124,7 @@ class ProjectFile:
         """All that does not depend on this machine or this shell."""
         settings = self.settings
         checks: dict[str, Callable[[str], object]] = {
-            "protect": lambda glob: Globs([glob]),
+            **dict.fromkeys(("protect", "may_change"), lambda glob: Globs([glob])),
             "agent": _check_agent,
             "model": _check_agent,
             "allow_hosts": _check_host,

@@ -57,11 +57,12 @@ class Settings(Params):
 
 
 # These keys judge or restrict a job, in a sandbox that has no model. Any other key needs approval, a new one too.
-_HARMLESS = ("check", "protect", "may_change", "first")
+_HARMLESS = ("check", "protect", "first")
 _SPENDS = "decides what is spent"
 _REACHES = "lets the sandbox reach these hosts"
 _ISOLATES = "chooses the sandbox"
 _EFFECTS = {
+    "may_change": "lets a patch rewrite the tests that judge it",
     "include": "shows the agent ignored files",
     "agent": "decides which vendor gets the code",
     "policy": "replaces your rules for tool calls",

@@ -38,7 +38,9 @@ def test_detached_jobs_are_waited_for_listed_shown_and_applied(cli, client):
     cli.text("apply", "--undo")
     cli.text("apply", good)
     assert (cli.project / "old.txt").read_text() == "new\n"
-    assert cli.text("rm", good, bad).split() == [good, bad] and client.list_sessions() == []
+    assert len(client.list_sessions(labels={"job": bad})) == 2
+    assert cli.text("rm", good, bad).split() == [good, bad]
+    assert [session for session in client.list_sessions() if session.cwd == str(cli.project)] == []
 
 
 def test_a_patch_is_not_applied_before_its_verdict(cli, client):

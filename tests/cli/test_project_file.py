@@ -55,6 +55,7 @@ WIDENING = {
     "include": '".env"',
     "agent": '"codex"',
     "model": '"opus"',
+    "may_change": '"tests/"',
     "retries": 3,
     "attempts": 2,
     "budget_usd": 900,
@@ -111,6 +112,7 @@ def test_every_key_of_the_manual_reaches_the_job_and_flags_override_it(block, cl
     job = job_of(cli, trust := save(cli, block))
     assert (job.check, job.agent, job.model) == ("make test", ["claude-code", "codex"], {"claude-code": "sonnet"})
     assert (job.attempts, job.retries, job.first, job.budget.usd, job.budget.timeout) == (4, 1, True, 5, 1200)
+    assert job.may_change == ["*.snap"]
     assert (job.workspace.include, job.policy.rules[0].match) == ([".env.test"], "git push*")
     assert [list(job.options[kind].mcp_servers) for kind in job.agent] == [["notes"]] * 2
     assert job.sandbox.model_dump(exclude_none=True) == {

@@ -269,5 +269,7 @@ def test_nothing_outside_the_machine_assigns_to_a_field_of_the_state():
         for node in ast.walk(ast.parse(path.read_text()))
         if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store) and node.attr in fields
         if ast.unparse(node.value) != "self"
+        # A job's own state has fields of the same names. It reaches a session's through the session's `record`.
+        if "jobs" not in path.relative_to(folder.parent).parts or "record" in ast.unparse(node.value)
     ]
     assert writes == []

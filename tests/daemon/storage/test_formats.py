@@ -17,6 +17,7 @@ from pinfold.daemon.store.database import MIGRATIONS
 from support.daemon import Daemon
 from support.grammar import check_grammar
 from support.repos import write_files
+from support.soak_jobs import hear_job
 
 FORMATS = Path(__file__).with_name("formats")
 
@@ -65,6 +66,14 @@ def test_a_newer_format_is_refused_untouched(make_daemon):
     assert path.read_bytes() == before and any(daemon.state.glob("sessions/*/files/*"))
 
 
+def record_job(rpc, project):
+    task = {"prompt": "Fix it.", "cwd": str(project), "check": "grep one start.txt", "labels": {"a": "b"}}
+    agent = {"agent": "mock", "options": {"script": [[{"run": "echo one >> start.txt"}]]}}
+    job = {"jobId": rpc.call("jobs.create", **task, **agent, sandbox={"hostTools": False})["jobId"]}
+    hear_job(rpc, job["jobId"], [])
+    return [(name, job, rpc.call(name, **job)) for name in ("jobs.get", "jobs.events")]
+
+
 def record(target):
     with tempfile.TemporaryDirectory() as folder:
         daemon = Daemon(folder).start()
@@ -82,6 +91,7 @@ def record(target):
         calls = [("sessions.get", {}), ("events.list", {}), ("workspace.diff", {})]
         calls += [("workspace.diff", {"turnId": first["turnId"]}), ("fs.read", {"path": "new.txt"})]
         answers = [(name, {"sessionId": session.id, **more}, session.call(name, **more)) for name, more in calls]
+        answers += record_job(daemon.rpc(), Path(folder, "project"))
         daemon.kill(signal.SIGTERM)
         skipped = shutil.ignore_patterns("home", "tmp", "passwd", "group", "hosts")
         shutil.copytree(daemon.state / "sessions", target / "sessions", ignore=skipped)
