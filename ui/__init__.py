@@ -1,0 +1,1 @@
+"""The console: pages over the daemon's public contract, served on loopback."""
