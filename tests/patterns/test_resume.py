@@ -1,4 +1,3 @@
-import itertools
 import json
 import random
 import signal
@@ -197,12 +196,13 @@ def test_kills_at_seeded_random_moments_change_no_result_and_repeat_only_what_wa
 
         expected, needed, all_kills = call("whole", -1), (tmp_path / "whole.log").read_text().split(), 0
         assert expected[0] and len(needed) == 14
-        for seed in itertools.takewhile(lambda _: all_kills < 16, range(100)):
+        for seed in range(100):
             moments, kills = random.Random(seed), 0
             while (ending := call(f"run{seed}", moments.randrange(1200 + 300 * kills))) == -signal.SIGKILL:
                 kills += 1
             paid = (tmp_path / f"run{seed}.log").read_text().split()
             assert (ending, set(paid)) == (expected, set(needed)), seed
             assert len(paid) <= len(needed) + 3 * kills, seed  # at most three agents work at once
-            all_kills += kills
+            if (all_kills := all_kills + kills) >= 16:
+                break
         assert all_kills >= 16
