@@ -35,9 +35,19 @@ _EXTRA_STEPS = ("compaction", "advisor_message")
 
 @lru_cache(maxsize=256)  # the library's own look-up remembers every name, and a sandbox may choose the names
 def listed_model(vendor: str, name: str) -> "types.ModelInfo | None":
+    """By its maker's list, whichever API serves it; else by OpenRouter's, whose names are `MAKER/MODEL`."""
+    from genai_prices.data import providers
+
     if _BEDROCK_NAME.match(name):
         return _provider("aws").find_model(name)
-    return _provider(vendor).find_model(name.removeprefix(f"{vendor}/"))  # as OpenRouter and LiteLLM write it
+    if own := _provider(vendor).find_model(name.removeprefix(f"{vendor}/")):
+        return own
+    # Ollama's names, such as `deepseek-r1:8b`, are of smaller models than the one that their maker sells.
+    for bare in () if ":" in name else (name, name.partition("/")[2]):
+        makers = (each for each in providers if each.model_match and each.model_match.is_match(bare))
+        if found := next(filter(None, (maker.find_model(bare) for maker in makers)), None):
+            return found
+    return _provider("openrouter").find_model(name) if "/" in name else None
 
 
 def context_tokens(vendor: str, name: str) -> int:

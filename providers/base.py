@@ -125,6 +125,7 @@ class Provider(BaseModel, ABC):
     tested_version: ClassVar[str | None] = None  # of the binary, as its `--version` gives it
     vendor: ClassVar[Vendor | None] = None  # whose API it calls, at `layout.MODEL_URL`
     option_names: ClassVar[frozenset[str]] = frozenset()  # the fields of `Options` that it takes
+    hides_api_errors: ClassVar[bool] = False  # It may end a turn normally after one, so the gateway is believed.
     tool_kinds: ClassVar[dict[str, ToolKind]]  # by name; a tool that is not here is of kind `other`
     conversation_folder: ClassVar[str]  # under HOME: all that a resume needs
 

@@ -70,6 +70,8 @@ class Account:
         for call_id, call in list(self._state.model_calls.items()):
             note = latest.get(call.number) or _Note(**dict(call))
             self.call_ended(call_id, note.estimate, note.estimated)
+            if "estimated" not in note.model_fields_set:  # no second note tells of its end
+                self.call_failed("the daemon stopped in the middle of a model call, and the agent did not try again")
 
     async def credentials(self) -> ModelApi:
         if not (api := self._current_api()).secret:
@@ -143,6 +145,9 @@ class Account:
         self._note(_Note(**dict(call, estimate=usage, estimated=estimated)))
         if self._balance and usage.cost_usd:
             self._context.pools.charge(self._balance, usage.cost_usd)
+
+    def call_failed(self, message: str) -> None:
+        self._journal.apply(bookkeeping.fail_model_call, message)
 
     def progress(self) -> None:
         self._journal.note_progress()

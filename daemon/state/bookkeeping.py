@@ -74,8 +74,15 @@ def add_model_call(step: Step, call: OpenModelCall) -> str:
     step.is_minor = True
     call_id, step.state.model_calls_begun = step.new_id(8), call.number
     step.state.model_calls[call_id] = call
+    if step.state.turn:
+        step.state.turn.model_error = None
     step.emit(events.LlmStartEvent(model=call.model), span=call_id)
     return call_id
+
+
+def fail_model_call(step: Step, message: str) -> None:
+    if step.state.turn:
+        step.state.turn.model_error = message
 
 
 def end_model_call(step: Step, call_id: str, usage: Usage, estimated: bool) -> OpenModelCall:

@@ -347,6 +347,8 @@ def _take_turn_end(step: Step, end: TurnEnd) -> None:
         end_session(step, "failed", f"the agent could not start: {end.error}")
     if turn is None:
         return
+    if turn.model_error and agent and agent.provider.hides_api_errors and end.reason != "interrupted":
+        end = TurnEnd("failed", turn.model_error)
     if turn.phase == "stopping":
         _move_turn(turn, "closing")
     elif turn.phase == "running" and end.reason == "completed" and step.plan.output_schema is not None:

@@ -123,6 +123,7 @@ class Turn(BaseModel):
     outcome: Ending | None = None  # from `stopping` or `closing` on
     cut: bool = False  # We ended the turn, so the agent and its commands must die.
     output_json: str | None = None  # while `checking`
+    model_error: str | None = None  # why the latest model call failed, if it did
 
     @property
     def is_open(self) -> bool:

@@ -34,6 +34,9 @@ class Account(Protocol):
     def call_ended(self, call_id: str, usage: Usage, estimated: bool) -> None:
         """Called exactly once for each id, and before the reply's last bytes reach the agent."""
 
+    def call_failed(self, message: str) -> None:
+        """The agent gets an error in place of a reply. Unless another call follows, its turn has failed."""
+
     def progress(self) -> None:
         """Part of a reply came, or a wait for a rate limit goes on."""
 
@@ -56,6 +59,7 @@ class Bill:
     def __init__(self, account: Account, meter: Meter, model: str, billable: bool) -> None:
         self.meter = meter
         self._account = account
+        self.is_billable = billable
         self._started = anyio.current_time()
         self._call_id = account.call_started(model, meter.opening_estimate()) if billable else None
 

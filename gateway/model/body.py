@@ -55,9 +55,14 @@ class SpooledBody:
             while data:
                 data = data[await anyio.to_thread.run_sync(self._file.write, data) :]
 
+    async def replace_end(self, size: int, data: bytes) -> None:
+        self._size = self._file.seek(self._size - size)
+        await self.append(data)
+
     async def parts(self) -> AsyncIterator[bytes]:
         for offset in range(0, self._size, MIB):
-            yield await anyio.to_thread.run_sync(os.pread, self._file.fileno(), MIB, offset)
+            size = min(MIB, self._size - offset)
+            yield await anyio.to_thread.run_sync(os.pread, self._file.fileno(), size, offset)
 
 
 class _Room:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from pinfold.contract.limits import MIB
 from pinfold.contract.settings import ModelApi
-from pinfold.gateway.model.events import Event
+from pinfold.gateway.model.events import Event, Piece
 
 MASK = b"[masked]"
 _FREE_CHARS = 3  # of a secret's start, such as `sk-`. Text that ends in more of it waits for what follows.
@@ -68,7 +68,7 @@ class _Tail:
     """The end of one streamed text, where that could be the start of a secret."""
 
     text: str
-    pieces: list[tuple[Event, int]]  # the events that it came in, each with how many of its last characters
+    pieces: list[tuple[Piece, int]]  # those that it came in, each with how many of its last characters
 
 
 class StreamMask:
@@ -85,8 +85,8 @@ class StreamMask:
         """Returns the events that may now be sent, in their order."""
         self._held.append(event)
         self._held_bytes += len(event.raw)
-        if event.delta:
-            self._follow(event)
+        for piece in event.pieces:
+            self._follow(piece)
         if self._suspects and self._held_bytes < _MOST_HELD_BYTES and not event.ends_text:
             return []
         return self.flush()
@@ -96,28 +96,28 @@ class StreamMask:
         self._suspects.clear()
         return held
 
-    def _follow(self, event: Event) -> None:
-        channel = event.channel
+    def _follow(self, piece: Piece) -> None:
+        channel = piece.channel
         tail = self._tails.pop(channel, None) or _Tail("", [])
         self._suspects.discard(channel)
         for secret in self._secrets:
-            if 0 <= (start := (tail.text + event.delta).find(secret)) < len(tail.text):
+            if 0 <= (start := (tail.text + piece.text).find(secret)) < len(tail.text):
                 self._cut(tail, len(tail.text) - start)
-                event.delta = MASK.decode() + event.delta[start + len(secret) - len(tail.text) :]
+                piece.text = MASK.decode() + piece.text[start + len(secret) - len(tail.text) :]
                 tail = _Tail("", [])
-        text = tail.text + event.delta
+        text = tail.text + piece.text
         if size := max((_overlap(text, secret) for secret in self._secrets), default=0):
-            earlier = tail.pieces if size > len(event.delta) else []
-            self._tails[channel] = _Tail(text[-size:], [*earlier[-size:], (event, min(size, len(event.delta)))])
+            earlier = tail.pieces if size > len(piece.text) else []
+            self._tails[channel] = _Tail(text[-size:], [*earlier[-size:], (piece, min(size, len(piece.text)))])
             if size > _FREE_CHARS:
                 self._suspects.add(channel)
 
     @staticmethod
     def _cut(tail: _Tail, count: int) -> None:
         """Removes so many characters from the end. Those of an event that is already sent are past recall."""
-        for event, size in reversed(tail.pieces):
+        for piece, size in reversed(tail.pieces):
             if size := min(size, count):
-                event.delta, count = event.delta[:-size], count - size
+                piece.text, count = piece.text[:-size], count - size
 
 
 def _overlap(text: str, secret: str) -> int:

@@ -6,7 +6,7 @@ from pinfold.common.vendor_errors import ApiError
 from pinfold.contract.prices import BYTES_PER_TOKEN, context_tokens
 from pinfold.contract.settings import Vendor
 from pinfold.contract.usage import Usage
-from pinfold.gateway.model.events import Event, as_object, json_object
+from pinfold.gateway.model.events import CHAT_CHUNK, Event, as_object, json_object
 from pinfold.gateway.model.prices import Prices
 from pinfold.gateway.model.request import ModelRequest
 
@@ -34,7 +34,7 @@ class Meter:
         self._unseen_since = None if request.is_streamed else 0.0
         self._unseen_seconds = 0.0
         self.finished = False
-        """The stream's last event was seen."""
+        """The stream has said all that the agent needs."""
         self.error: ApiError | None = None
         """What the reply reported, if it failed under the status 200."""
 
@@ -52,7 +52,7 @@ class Meter:
     def read_whole(self, body: bytes) -> None:
         reply = json_object(body)
         self._unseen_since = None
-        self._note(reply, final=True)
+        self._note(_as_response(reply) if self._request.is_chat else reply, final=True)
         if reply.get("error") and not reply.get("output"):
             self.error = ApiError.of(reply["error"])
         else:
@@ -64,9 +64,12 @@ class Meter:
             self._note(as_object(data.get("message")), final=False)
         elif kind == "message_delta":
             self._note(data, final=True)
+        elif kind == CHAT_CHUNK:  # some servers put a running count in every chunk
+            self.finished |= event.ends_choice
+            self._note(_as_response(data), final=self.finished)
         elif "response" in data:
             self._note(as_object(data["response"]), final=event.is_last)
-        self._output_bytes += len(event.delta.encode(errors="replace"))
+        self._output_bytes += event.output_bytes
         self._time_reasoning(event, seconds)
         if kind in ("error", "response.failed"):
             error = ApiError.of(as_object(data.get("response", data)).get("error") or data)
@@ -110,3 +113,15 @@ class Meter:
             name: value for name, value in usage.items() if value or (value == 0 and name not in self._usage)
         }
         self._usage_is_final |= final and usage.get("output_tokens") is not None
+
+
+def _as_response(completion: dict[str, Any]) -> dict[str, Any]:
+    """A chat completion, or a chunk of one, with its usage as the Responses API gives it."""
+    usage = as_object(completion.get("usage"))
+    given, output, total = (usage.get(f"{name}_tokens") for name in ("prompt", "completion", "total"))
+    if type(given) is not int or type(output) is not int:
+        return {**completion, "usage": None}
+    if type(total) is int:  # Google and xAI bill reasoning as output, and count it only in the total
+        output = max(output, total - given)
+    counts = {"input_tokens": given, "output_tokens": output}
+    return {**completion, "usage": {**counts, "input_tokens_details": usage.get("prompt_tokens_details")}}

@@ -23,6 +23,10 @@ _FIRST_BACKOFF, _MAX_BACKOFF = 1.0, 30.0
 _PROGRESS_INTERVAL = 0.25
 
 
+class _LateBreak(Refusal):
+    """A stream broke off when the agent had all of its answer."""
+
+
 class ModelGateway:
     """The model proxy of one session. It knows that session's calls in flight, so that a turn's end can cut them."""
 
@@ -60,7 +64,9 @@ class ModelGateway:
             try:
                 async with self._reader.read(caller, head) as request:
                     await caller.while_connected(partial(self._call, caller, request, billable))
-            except Refusal:
+            except Refusal as refusal:
+                if billable and not isinstance(refusal, _LateBreak):
+                    self._account.call_failed(str(refusal))
                 await self._account.stored()  # else, after a crash, the agent's error would hide the reason
                 raise
             finally:
@@ -111,7 +117,6 @@ class ModelGateway:
 
     async def _attempt(self, caller: Caller, request: ModelRequest, billable: bool) -> None:
         api = await self._account.credentials()
-        assert api.secret
         if self._masks is None or self._masks.api != api:
             self._masks = Masks(api)
         masks, priced = self._masks, self._upstream.prices.knows(self._vendor, request.model)
@@ -130,8 +135,9 @@ class ModelGateway:
             if response is None:
                 bill.waive()
             message = masks.message(str(error))[:MAX_MESSAGE_CHARS]
-            if not (bill.meter.finished and caller.answered):
-                self._account.warn("model_unreachable", message)
+            if bill.meter.finished and caller.answered:
+                raise _LateBreak(502, message) from None
+            self._account.warn("model_unreachable", message)
             raise Refusal(502, message) from None
         finally:
             bill.charge()

@@ -75,6 +75,8 @@ class Relay:
         for event in reader.finish():
             await self._take(event)
         self._bill.charge()
+        if not self._bill.meter.finished:
+            await self._report("the model API ended its stream before the reply was complete")
         self._unsent += self._stream_mask.flush()
         await self._send()
         await self._caller.end_reply()
@@ -88,7 +90,7 @@ class Relay:
             await self._send()
             await anyio.lowlevel.checkpoint()
         if event.is_last and meter.error:
-            self._judge_inside(meter.error)
+            await self._judge_inside(meter.error)
         # Azure ends a refused response as failed with no cause, and names the cause in the next event.
         awaits_cause = event.kind == "response.failed" and not (self._has_begun or (meter.error and meter.error.kind))
         if event.is_last and not awaits_cause:
@@ -108,7 +110,7 @@ class Relay:
         self._bill.meter.read_whole(body)
         self._bill.charge()
         if error := self._bill.meter.error:
-            self._judge_inside(error)
+            await self._judge_inside(error)
         mask = self._masks.error if error else self._masks.output
         await self._caller.reply(self._response.status, self._headers(), mask(body))
 
@@ -126,9 +128,10 @@ class Relay:
             raise UpstreamFailed(f"the model API answered {status}, and no redirect is followed; check the base URL")
         if self._vendor == "openai" and status != 400 and not error.is_passing:
             raise vendors.final_refusal(self._vendor, status, message)  # codex would retry it for minutes
+        await self._report(message)
         await self._caller.reply(status, self._headers(), body)
 
-    def _judge_inside(self, error: ApiError) -> None:
+    async def _judge_inside(self, error: ApiError) -> None:
         """For an error under the status 200. Once the model has begun, only the agent can try again."""
         message = f"the model API reported {error.status}: {self._one_line(error.message)}"
         if error.kind != "busy" or not self._has_begun:
@@ -136,6 +139,13 @@ class Relay:
         elif self._vendor == "openai":  # codex soon gives up on such an event, but tries on if the stream breaks
             self._account.warn("rate_limited", message)
             raise Refusal(503, message)
+        await self._report(message)
+
+    async def _report(self, failure: str) -> None:
+        """Comes before the agent learns of it, since some agents end their turn as if nothing were wrong."""
+        if self._bill.is_billable:
+            self._account.call_failed(failure)
+            await self._account.stored()
 
     def _judge(self, error: ApiError, message: str) -> None:
         """Raises for what the gateway deals with itself, since both agents give up too soon or too late."""

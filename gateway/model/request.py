@@ -3,8 +3,9 @@
 import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
@@ -13,7 +14,8 @@ from pinfold.contract.settings import Vendor
 from pinfold.gateway.http.http1 import Head
 from pinfold.gateway.http.serving import Caller, Refusal
 from pinfold.gateway.model.body import BodyReader, SpooledBody, count_attachments
-from pinfold.gateway.model.vendors import OUTPUT_LIMITS
+from pinfold.gateway.model.events import as_object
+from pinfold.gateway.model.vendors import CHAT_OUTPUT_LIMITS, CHAT_ROUTE, OUTPUT_LIMITS
 
 MAX_JSON_VALUES = 1_000_000  # a parsed value takes many times its bytes
 
@@ -21,10 +23,13 @@ _TOKENS_PER_ATTACHMENT = 1000  # about a screenshot's, whatever its bytes
 _MODEL_NAME = re.compile(r"[!-~]{1,256}")
 # With these the vendor works on after the reply, or on input that we never saw.
 _UNMETERED = ("background", "previous_response_id", "conversation", "prompt", "thread")
-_READ = frozenset(("model", "stream", "service_tier", "speed", *OUTPUT_LIMITS.values(), *_UNMETERED))
+_CHAT_FIELDS = ("stream_options", "n", "models", *CHAT_OUTPUT_LIMITS)
+_READ = frozenset(("model", "stream", "service_tier", "speed", *OUTPUT_LIMITS.values(), *_UNMETERED, *_CHAT_FIELDS))
+_ASKING_FOR_USAGE = b',"stream_options":{"include_usage":true}}'
 # A tool that runs at the vendor, or a file that it fetches.
 _FETCHED_INPUT = re.compile(
     rb'"(type":\s*"(web_|code_|file|mcp|url|advisor)|(file_id|file_url|image_url)":\s*"(?!data:))'
+    rb'|"(image_url":\s*\{[^{}]*?"url":\s*"(?!data:)|web_search_options":|plugins":\s*\[)'
 )
 
 
@@ -51,6 +56,8 @@ class ModelRequest:
     max_output_tokens: int | None
     service_tier: str | None
     speed: str | None
+    is_chat: bool = False
+    lacks_usage: bool = False  # Chat Completions streams its usage only when asked to
 
     @property
     def likely_input_tokens(self) -> int:
@@ -75,7 +82,17 @@ class RequestReader:
         if (head.fields.get(b"content-encoding") or b"identity").lower() != b"identity":
             raise Refusal(415, "a compressed request cannot be metered; send plain JSON")
         async with self._bodies.read(caller, head.length) as (body, text):
-            yield _parse(head, body, text, self._limit_name)
+            request = _parse(head, body, text, self._limit_name)
+            yield await _asking_for_usage(request) if request.lacks_usage else request
+
+
+async def _asking_for_usage(request: ModelRequest) -> ModelRequest:
+    body, closing = request.body, len(request.text) - request.text.rindex(b"}")
+    if isinstance(body, bytes):
+        body = body[:-closing] + _ASKING_FOR_USAGE
+    else:
+        await body.replace_end(closing, _ASKING_FOR_USAGE)
+    return replace(request, body=body, text=request.text[:-closing] + _ASKING_FOR_USAGE, lacks_usage=False)
 
 
 def _parse(head: Head, body: bytes | SpooledBody, text: bytes, limit_name: str) -> ModelRequest:
@@ -97,10 +114,22 @@ def _parse(head: Head, body: bytes | SpooledBody, text: bytes, limit_name: str) 
     for name in _UNMETERED:
         if fields.get(name) is not None and fields[name] is not False:
             raise Refusal(400, f"a call with '{name}' cannot be metered; leave it out")
-    limit = fields.get(limit_name)  # each vendor reads only its own name
-    limit = limit if type(limit) is int and limit > 0 else None
+    is_chat, is_streamed = head.target.partition(b"?")[0] == CHAT_ROUTE, fields.get("stream") is True
+    if is_chat:
+        _check_chat(fields)
+    limits = map(fields.get, CHAT_OUTPUT_LIMITS if is_chat else [limit_name])  # each API reads only its own names
+    limit = max((limit for limit in limits if type(limit) is int and limit > 0), default=None)
     tier, speed = _word(fields.get("service_tier")), _word(fields.get("speed"))
-    return ModelRequest(head, body, text, model, fields.get("stream") is True, limit, tier, speed)
+    lacks_usage = is_chat and is_streamed and "stream_options" not in fields
+    return ModelRequest(head, body, text, model, is_streamed, limit, tier, speed, is_chat, lacks_usage)
+
+
+def _check_chat(fields: dict[str, Any]) -> None:
+    if fields.get("n") not in (None, 1) or fields.get("models"):
+        raise Refusal(400, "a call for several answers ('n') or models ('models') cannot be metered; ask for one")
+    options = as_object(fields.get("stream_options", {"include_usage": True}))
+    if fields.get("stream") and options.get("include_usage") is not True:
+        raise Refusal(400, "a stream cannot be metered unless 'stream_options.include_usage' is true")
 
 
 def _outline(body: bytes) -> dict[_Name, msgspec.Raw]:

@@ -1,4 +1,4 @@
-"""Where the two model APIs differ: routes, headers and the shape of an error."""
+"""Where Anthropic's and OpenAI's APIs differ, whoever serves them: routes, headers and the shape of an error."""
 
 import json
 import re
@@ -7,12 +7,14 @@ from pinfold.contract.settings import BASE_URLS, ModelApi, Vendor
 from pinfold.gateway.http.http1 import Fields, Headers
 from pinfold.gateway.http.serving import Refusal
 
+CHAT_ROUTE = b"/v1/chat/completions"
 # Each route, and whether the vendor bills it.
 ROUTES: dict[Vendor, dict[bytes, bool]] = {
     "anthropic": {b"/v1/messages": True, b"/v1/messages/count_tokens": False},
-    "openai": {b"/v1/responses": True},  # codex compacts through this route too
+    "openai": {b"/v1/responses": True, CHAT_ROUTE: True},  # codex compacts through the first too
 }
 OUTPUT_LIMITS: dict[Vendor, str] = {"anthropic": "max_tokens", "openai": "max_output_tokens"}
+CHAT_OUTPUT_LIMITS = ("max_tokens", "max_completion_tokens")
 
 # Nothing that chooses an account, an organisation or a route.
 _REQUEST_HEADERS: dict[Vendor, re.Pattern[bytes]] = {
@@ -47,7 +49,7 @@ def request_headers(vendor: Vendor, api: ModelApi, given: Fields) -> Headers:
     headers |= {b"content-type": b"application/json", b"accept-encoding": b"identity"}
     if vendor == "anthropic" and api.api_key:
         headers[b"x-api-key"] = api.api_key.encode()
-    if vendor != "anthropic" or api.auth_token or api.is_subscription:
+    if api.secret and (vendor != "anthropic" or api.auth_token or api.is_subscription):
         headers[b"authorization"] = f"Bearer {api.secret}".encode()
     headers |= {name.encode(): value.encode() for name, value in (api.headers or {}).items()}
     if vendor == "anthropic" and (betas := _betas(api, given.get(b"anthropic-beta", b""))):

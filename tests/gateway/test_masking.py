@@ -20,6 +20,8 @@ FORMS = [
         "index": 2,
         "delta": {"type": "input_json_delta", "partial_json": text},
     },
+    lambda text: {"choices": [{"delta": {"content": text}}]},
+    lambda text: {"choices": [{"delta": {"tool_calls": [{"index": 1, "function": {"arguments": text}}]}}]},
     lambda text: {"type": "response.output_text.delta", "item_id": "a", "delta": text},
     lambda text: {"type": "response.function_call_arguments.delta", "item_id": "b", "delta": text},
 ]
@@ -35,7 +37,8 @@ def through_the_mask(stream):
 def texts_in(stream):
     texts = {}
     for event in EventReader().feed(stream):
-        texts[event.channel] = texts.get(event.channel, "") + event.delta
+        for piece in event.pieces:
+            texts[piece.channel] = texts.get(piece.channel, "") + piece.text
     return [text for text in texts.values() if text]
 
 

@@ -65,7 +65,8 @@ def http(status, body=b"", **headers):
 
 
 def sse(*events):
-    return "".join(f"event: {event['type']}\ndata: {json.dumps(event)}\n\n" for event in events).encode()
+    names = (f"event: {event['type']}\n" if "type" in event else "" for event in events)
+    return "".join(f"{name}data: {json.dumps(event)}\n\n" for name, event in zip(names, events, strict=True)).encode()
 
 
 async def read_until(stream, wanted=None):
@@ -156,6 +157,7 @@ class Ledger:
     ended: list = field(default_factory=list)
     warnings: list = field(default_factory=list)
     failures: list = field(default_factory=list)
+    failed_calls: list = field(default_factory=list)
     open_calls: set = field(default_factory=set)
     worst_cases: list = field(default_factory=list)
     turn: anyio.Lock = field(default_factory=anyio.Lock)
@@ -184,6 +186,9 @@ class Ledger:
     def call_ended(self, call_id, usage, estimated):
         self.open_calls.remove(call_id)
         self.ended.append((usage, estimated))
+
+    def call_failed(self, message):
+        self.failed_calls.append(message)
 
     def progress(self):
         self.beats += 1
