@@ -1,4 +1,4 @@
-"""A client's `processes`, `fs`, `ports`, `workspace`, `approvals` and `tools`."""
+"""A client's `processes`, `fs`, `ports`, `workspace`, `approvals`, `tools` and `overview`."""
 
 import base64
 import builtins
@@ -25,6 +25,7 @@ from pinfold.contract.files import (
     encode_path,
 )
 from pinfold.contract.limits import MAX_CHUNK_BYTES, MAX_PAGE, MIB
+from pinfold.contract.overview import SpendPeriod, WorkPage
 from pinfold.contract.ports import ForwardedPort
 from pinfold.contract.processes import Process, RunResult, StartedProcess, WindowSize
 from pinfold.contract.sessions import Approval
@@ -318,6 +319,29 @@ class Tools(_Group):
         await self._request(
             methods.TOOLS_RESPOND, session_id=session_id, tool_call_id=tool_call_id, result=result, error=error
         )
+
+
+class Overview(_Group):
+    """All jobs and sessions together."""
+
+    async def list(
+        self,
+        search: str = "",
+        *,
+        state: str | None = None,
+        agent: str | None = None,
+        verdict: str | None = None,
+        offset: int = 0,
+        limit: int = 50,
+    ) -> WorkPage:
+        """A page of those that match: the idle ones, the working ones, then the ended ones, each newest first."""
+        return await self._request(
+            methods.OVERVIEW_LIST, search=search, state=state, agent=agent, verdict=verdict, offset=offset, limit=limit
+        )
+
+    async def spend(self, since: datetime, *, step: float, periods: int) -> builtins.list[SpendPeriod]:
+        """What was spent in each period of `step` seconds."""
+        return (await self._request(methods.OVERVIEW_SPEND, since=since, step=step, periods=periods)).periods
 
 
 def _path_arguments(path: AnyPath, name: str = "path") -> dict[str, str]:

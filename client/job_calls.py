@@ -35,9 +35,9 @@ class Jobs(_Group):
             jobs += page.jobs
         return jobs
 
-    async def events(self, job_id: str, *, after: int = 0) -> JobEventPage:
-        """A page of the events stored so far, as JSON."""
-        return await self._request(methods.JOBS_EVENTS, job_id=job_id, after=after)
+    async def events(self, job_id: str, *, after: int = 0, own: bool = False) -> JobEventPage:
+        """A page of the events stored so far, as JSON. `own` leaves out those of its sessions."""
+        return await self._request(methods.JOBS_EVENTS, job_id=job_id, after=after, own=own)
 
     async def stop(self, job_id: str) -> JobInfo:
         """Returns once it has ended. Its patches stay."""

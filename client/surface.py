@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from typing import Any, Self
 
-from pinfold.client.groups import Approvals, Files, Ports, Processes, Tools, Workspace
+from pinfold.client.groups import Approvals, Files, Overview, Ports, Processes, Tools, Workspace
 from pinfold.client.job_calls import Jobs
 from pinfold.client.paths import AnyPath, host_path
 from pinfold.client.sandbox import SandboxHandle
@@ -53,6 +53,10 @@ class Surface(ABC):
     @property
     def jobs(self) -> Jobs:
         return Jobs(self._request)
+
+    @property
+    def overview(self) -> Overview:
+        return Overview(self._request)
 
     @property
     def processes(self) -> Processes:
@@ -242,16 +246,27 @@ class Surface(ABC):
         params = SubscribeParams.from_python({"job_id": job_id, "after": after, "types": types, "hold": hold})
         return self._subscribe(params)
 
-    async def list_events(self, session_id: str, *, after: int = 0, limit: int | None = None) -> list[SessionEvent]:
-        """The events stored so far."""
+    async def list_events(
+        self,
+        session_id: str,
+        *,
+        after: int = 0,
+        before: int | None = None,
+        types: Sequence[str] | None = None,
+        limit: int | None = None,
+    ) -> list[SessionEvent]:
+        """The events stored so far, oldest first. With `before`, a `limit` keeps the last ones."""
         events: list[SessionEvent] = []
         while True:
             wanted = None if limit is None else min(limit - len(events), MAX_PAGE)
-            page = await self._request(methods.EVENTS_LIST, session_id=session_id, after=after, limit=wanted)
-            events += map(parse_event, page.events)
+            page = await self._request(
+                methods.EVENTS_LIST, session_id=session_id, after=after, before=before, types=types, limit=wanted
+            )
+            at = len(events) if before is None else 0
+            events[at:at] = map(parse_event, page.events)
             if not page.more or len(events) == limit:
                 return events
-            after = events[-1].seq
+            after, before = (events[-1].seq, None) if before is None else (after, events[0].seq)
 
 
 def _with_own_tools(sandbox: SandboxDict | Params | None) -> SandboxDict | Params | None:

@@ -6,7 +6,7 @@ from typing import Any, Self
 from pinfold.client.blocking import blocking, iterate, wrapped
 from pinfold.client.blocking import run_blocking as run_blocking
 from pinfold.client.client import Client
-from pinfold.client.groups import Approvals, Files, Ports, Processes, Tools, Workspace
+from pinfold.client.groups import Approvals, Files, Overview, Ports, Processes, Tools, Workspace
 from pinfold.client.job_calls import Jobs
 from pinfold.client.paths import AnyPath
 from pinfold.client.sandbox import SandboxFiles, SandboxHandle, SandboxPorts
@@ -27,6 +27,11 @@ class SyncJobs(_Group):
     stop = blocking(Jobs.stop)
     delete = blocking(Jobs.delete)
     set_secrets = blocking(Jobs.set_secrets)
+
+
+class SyncOverview(_Group):
+    list = blocking(Overview.list)
+    spend = blocking(Overview.spend)
 
 
 class SyncProcessHandle:
@@ -153,6 +158,7 @@ class SyncClient:
     """`Client` without `await`. Threads may share one, and `with` is optional."""
 
     jobs: SyncJobs
+    overview: SyncOverview
     processes: SyncProcesses
     fs: SyncFiles
     ports: SyncPorts
@@ -163,6 +169,7 @@ class SyncClient:
     def __init__(self, socket: AnyPath | None = None, *, start_daemon: bool = False) -> None:
         self._inner = Client(socket, start_daemon=start_daemon)
         self.jobs = SyncJobs(self._inner.jobs)
+        self.overview = SyncOverview(self._inner.overview)
         self.processes = SyncProcesses(self._inner.processes)
         self.fs = SyncFiles(self._inner.fs)
         self.ports = SyncPorts(self._inner.ports)

@@ -140,6 +140,8 @@ class JobEventsParams(JobParams):
     after: Seq = 0
     """An exclusive `cursor`."""
     limit: int = Field(default=1000, ge=1, le=MAX_PAGE)
+    own: bool = False
+    """Only the job's own events, such as the steps of its checks, and none of its sessions'."""
 
 
 class JobEventPage(Result):
@@ -183,6 +185,8 @@ class JobInfo(Result):
     labels: dict[str, str | None] = Field(default_factory=dict)
     cap_usd: float | None = None
     keep_alive: bool = False
+    needs_secrets: bool = False
+    """The daemon has restarted, and lacks a key or a set-up secret of the job's. `jobs.setSecrets` offers it."""
     created_at: datetime
     ended_at: datetime | None = None
     attempts: list[AttemptInfo] = []

@@ -3,7 +3,7 @@
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Generic, Literal, TypeVar
 
-from pinfold.contract import daemon, files, jobs, ports, processes, sessions
+from pinfold.contract import daemon, files, jobs, overview, ports, processes, sessions
 from pinfold.contract.limits import MAX_LOG_READ_BYTES, MAX_OUTPUT_BYTES
 from pinfold.contract.model import Params, Result
 
@@ -171,6 +171,23 @@ JOBS_SET_SECRETS = Method(
     Empty,
     "Answers `job.secrets.needed`: offers a job's keys again after the daemon restarts.",
     effect="idempotent",
+)
+
+OVERVIEW_LIST = Method(
+    "overview.list",
+    overview.ListWorkParams,
+    overview.WorkPage,
+    "Searches jobs and sessions together.",
+    effect="read_only",
+    large_answer=True,
+)
+OVERVIEW_SPEND = Method(
+    "overview.spend",
+    overview.SpendParams,
+    overview.SpendOverTime,
+    "What the stored sessions have spent, by period and by agent.",
+    effect="read_only",
+    large_answer=True,
 )
 
 EVENTS_SUBSCRIBE = Method(

@@ -182,13 +182,17 @@ class UnsubscribeParams(Params):
 class ListEventsParams(SessionParams):
     after: Seq = 0
     """An exclusive `seq`."""
+    before: Seq | None = None
+    """An exclusive `seq`. The page then has the last events before it, so that a client can read backwards."""
+    types: list[str] | None = Field(default=None, max_length=100)
     limit: int = Field(default=1000, ge=1, le=MAX_PAGE)
 
 
 class EventPage(Result):
     events: list[dict[str, Any]]
-    """Fewer than `limit` when they are large."""
+    """Oldest first. Fewer than `limit` when they are large."""
     more: bool
+    """There are later ones; with `before`, earlier ones."""
 
 
 class Approval(Result):

@@ -171,10 +171,10 @@ class InMemoryAgentRuntime(Surface):
         return Empty()
 
     def _list_events(self, params: sessions.ListEventsParams) -> sessions.EventPage:
-        stored, end = self._find(params.session_id).events, params.after + params.limit
-        return sessions.EventPage(
-            events=[event.to_wire() for event in stored[params.after : end]], more=end < len(stored)
-        )
+        stored = self._find(params.session_id).events[params.after : params.before and params.before - 1]
+        found = [event for event in stored if params.types is None or event.type in params.types]
+        page = found[: params.limit] if params.before is None else found[-params.limit :]
+        return sessions.EventPage(events=[event.to_wire() for event in page], more=len(page) < len(found))
 
     def _list_approvals(self, params: sessions.ListApprovalsParams) -> sessions.ApprovalList:
         if params.session_id is not None:

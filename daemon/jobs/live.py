@@ -74,6 +74,10 @@ class LiveJob:
     def lacks_setup_secrets(self) -> bool:
         return bool(self.plan.secret_names) and not self.setup_secrets
 
+    @property
+    def needs_secrets(self) -> bool:
+        return not self.state.result and (self.lacks_setup_secrets or any(map(self.lacks_key, self.plan.kinds)))
+
     def describe(self) -> JobInfo:
         """As it stands now, without its result."""
         attempts, result = self.state.attempts, self.state.result
@@ -84,6 +88,7 @@ class LiveJob:
                 for each in attempts
             ],
             "session_id": result.session_id if result else first_id,
+            "needs_secrets": self.needs_secrets,
             "usage": sum((each.result.usage for each in attempts), Usage()),
         }
         return self.info.model_copy(update=progress)

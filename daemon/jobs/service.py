@@ -50,7 +50,7 @@ class Jobs:
                 job_rows.mark_as_ended(self._store, job_id)
                 continue
             job.was_answered = True
-            if job.lacks_setup_secrets or any(map(job.lacks_key, job.plan.kinds)):
+            if job.needs_secrets:
                 job.tell(events.JobSecretsNeededEvent(job_id=job_id))
             self._launch(job, JobSessions(self._supervisor, job))
 
@@ -95,7 +95,8 @@ class Jobs:
             with suppress(ValidationError):
                 stored = JobInfo.model_validate_json(text)
                 live = self._live.get(stored.job_id)
-                found.append(stored.model_copy(update={"usage": live.describe().usage}) if live else stored)
+                unstored = {"usage": live.describe().usage, "needs_secrets": live.needs_secrets} if live else {}
+                found.append(stored.model_copy(update=unstored))
         return JobPage(jobs=found, next_cursor=str(rows[params.limit - 1][0]) if len(rows) > params.limit else None)
 
     async def stop(self, job_id: str) -> None:

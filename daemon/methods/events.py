@@ -5,7 +5,7 @@ from pydantic_core import from_json
 from pinfold.contract import methods, sessions
 from pinfold.contract.errors import NotFound
 from pinfold.daemon.methods.registry import handles, handles_on_connection
-from pinfold.daemon.methods.subscriptions import Subscription
+from pinfold.daemon.methods.subscriptions import Subscription, require_known_types
 from pinfold.daemon.rpc.streams import Streams
 from pinfold.daemon.sessions.supervisor import Supervisor
 
@@ -27,7 +27,7 @@ async def unsubscribe(supervisor: Supervisor, params: sessions.UnsubscribeParams
 @handles(methods.EVENTS_LIST)
 async def list_events(supervisor: Supervisor, params: sessions.ListEventsParams) -> sessions.EventPage:
     store = supervisor.context.store
-    rows = await store.events(params.session_id, params.after, params.limit)
-    last_seq = (await store.session(params.session_id)).last_seq
-    more = last_seq > (rows[-1][0] if rows else params.after)
-    return sessions.EventPage(events=[from_json(body) for _, _, body in rows], more=more)
+    require_known_types(params.types)
+    bodies, more = await store.event_page(params)
+    await store.session(params.session_id)
+    return sessions.EventPage(events=[from_json(body) for body in bodies], more=more)

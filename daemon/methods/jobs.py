@@ -1,10 +1,13 @@
 """The `jobs.*` methods."""
 
+from functools import partial
+
 from pydantic_core import from_json
 
 from pinfold.contract import jobs, methods
 from pinfold.contract.methods import Empty
 from pinfold.daemon.jobs.service import Jobs
+from pinfold.daemon.methods.overview import list_work
 from pinfold.daemon.methods.registry import Handlers
 from pinfold.daemon.rpc.caller import CALLER_PID
 from pinfold.daemon.sessions.attachments import holder_of
@@ -26,8 +29,9 @@ def job_handlers(service: Jobs) -> Handlers:
         store = supervisor.context.store
         await job_rows.row(store, params.job_id)
         first, last, _ = await job_rows.span(store, params.job_id)
-        rows = await job_rows.events(store, params.job_id, max(params.after, first - 1), last, params.limit)
-        events = [from_json(body) for _, _, body in rows]
+        after = max(params.after, first - 1)
+        rows = await job_rows.events(store, params.job_id, after, last, params.limit, own=params.own)
+        events = [from_json(body) for _, body in rows]
         return jobs.JobEventPage(events=events, cursor=rows[-1][0] if rows else params.after)
 
     async def stop(_: Supervisor, params: jobs.JobParams) -> jobs.JobInfo:
@@ -50,4 +54,5 @@ def job_handlers(service: Jobs) -> Handlers:
         methods.JOBS_STOP.name: stop,
         methods.JOBS_DELETE.name: delete,
         methods.JOBS_SET_SECRETS.name: set_secrets,
+        methods.OVERVIEW_LIST.name: partial(list_work, service),
     }

@@ -19,6 +19,12 @@ _PAGE = 1000
 _RETRY_SECONDS = 0.25
 
 
+def require_known_types(types: list[str] | None) -> None:
+    for name in types or ():
+        if name not in EVENT_CLASSES:
+            raise InvalidParams(f"unknown event type {name[:100]!r}: {suggest(name, EVENT_CLASSES)}")
+
+
 class Subscription:
     """One subscriber's place in the events of a session, or of all sessions."""
 
@@ -33,9 +39,7 @@ class Subscription:
     @classmethod
     async def open(cls, supervisor: Supervisor, params: SubscribeParams) -> "Subscription":
         """Checks the request and fixes its starting point now."""
-        for name in params.types or ():
-            if name not in EVENT_CLASSES:
-                raise InvalidParams(f"unknown event type {name[:100]!r}: {suggest(name, EVENT_CLASSES)}")
+        require_known_types(params.types)
         store = supervisor.context.store
         if params.job_id is not None:
             if params.session_id is not None:
@@ -111,11 +115,7 @@ class JobSubscription(Subscription):
         job_id, types = str(self._params.job_id), self._params.types
         first, last, has_ended = await job_rows.span(self._store, job_id)
         self._last = last if has_ended else None
-        rows = await job_rows.events(self._store, job_id, max(self._cursor, first - 1), last, _PAGE)
+        rows = await job_rows.events(self._store, job_id, max(self._cursor, first - 1), last, _PAGE, types)
         opening = self._opening(b"event")
-        page = b"".join(
-            b'%b,"cursor":%d,"event":%b}}\n' % (opening, cursor, body)
-            for cursor, name, body in rows
-            if types is None or name.removeprefix(job_rows.OWN) in types
-        )
+        page = b"".join(b'%b,"cursor":%d,"event":%b}}\n' % (opening, cursor, body) for cursor, body in rows)
         return page, rows[-1][0] if rows else max(last, self._cursor)

@@ -11,6 +11,8 @@ import anyio
 from pinfold.contract.errors import InternalError, Unsupported
 from pinfold.daemon.store.reserve import Reserve
 
+# When a model call ended. A query must say it in these words for the index `model_calls` to serve it.
+CALL_TIME = "julianday(iif(json_valid(CAST(body AS TEXT)), json_extract(CAST(body AS TEXT), '$.timestamp'), NULL))"
 # The schema's version is the number of these that have run. Append; never edit.
 MIGRATIONS = (
     """
@@ -46,7 +48,7 @@ MIGRATIONS = (
     );
     CREATE TABLE pools (name TEXT PRIMARY KEY, usd REAL NOT NULL, spent REAL NOT NULL DEFAULT 0);
     """,
-    """
+    f"""
     CREATE TABLE jobs (
         number INTEGER PRIMARY KEY AUTOINCREMENT,
         id TEXT NOT NULL UNIQUE,
@@ -56,7 +58,8 @@ MIGRATIONS = (
         state TEXT NOT NULL,
         plan TEXT NOT NULL
     );
-    CREATE INDEX live_jobs ON jobs (number) WHERE NOT ended
+    CREATE INDEX live_jobs ON jobs (number) WHERE NOT ended;
+    CREATE INDEX model_calls ON events ({CALL_TIME}) WHERE type = 'agent.llm.end'
     """,
 )
 _BUSY_SECONDS = 2

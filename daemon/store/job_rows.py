@@ -5,6 +5,7 @@ stored together. The job's own events stand among the sessions', which gives all
 `OWN` before the job's id, and before their type.
 """
 
+import json
 from dataclasses import dataclass
 from typing import Literal
 
@@ -115,12 +116,18 @@ async def span(store: Store, job_id: str) -> tuple[int, int, bool]:
     return (first, newest, False) if ended == 0 else (first or 0, last or 0, True)
 
 
-async def events(store: Store, job_id: str, after: int, until: int, limit: int) -> list[tuple[int, str, bytes]]:
-    """(cursor, type, JSON) of its own and its attempts', fewer than `limit` when they are large."""
-    sql = f"""SELECT number, type, body FROM (
+async def events(
+    store: Store, job_id: str, after: int, until: int, limit: int, types: list[str] | None = None, *, own: bool = False
+) -> list[tuple[int, bytes]]:
+    """(cursor, JSON) of its own and, unless `own`, its attempts'. Fewer than `limit` when they are large."""
+    attempts = f"SELECT id FROM sessions WHERE {_has_key('?1', 'attempt')}"
+    of_job = f"+session_id IN (SELECT '{OWN}' || ?1 UNION ALL {attempts})"
+    of_itself = f"session_id = '{OWN}' || ?1"
+    sql = f"""SELECT number, body FROM (
                   SELECT number, SUM(size) OVER (ORDER BY number) - size AS before FROM (
-                      SELECT number, length(body) AS size FROM events WHERE number > ?2 AND number <= ?3 AND +session_id
-                          IN (SELECT '{OWN}' || ?1 UNION ALL SELECT id FROM sessions WHERE {_has_key("?1", "attempt")})
+                      SELECT number, length(body) AS size FROM events
+                      WHERE number > ?2 AND number <= ?3 AND {of_itself if own else of_job}
+                          AND (?5 ISNULL OR replace(type, '{OWN}', '') IN (SELECT value FROM json_each(?5)))
                       ORDER BY number LIMIT ?4)
               ) CROSS JOIN events USING (number) WHERE before < {MIB} ORDER BY number"""
-    return await store.query(sql, job_id, after, until, limit)
+    return await store.query(sql, job_id, after, until, limit, None if types is None else json.dumps(types))

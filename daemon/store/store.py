@@ -15,7 +15,7 @@ import aiosqlite
 from pinfold.common.wakeup import Signal
 from pinfold.contract.errors import InternalError, Problem, SessionNotFound
 from pinfold.contract.limits import MIB
-from pinfold.contract.sessions import ListSessionsParams, Session, SessionPage
+from pinfold.contract.sessions import ListEventsParams, ListSessionsParams, Session, SessionPage
 from pinfold.daemon.state.records import Plan, Record
 from pinfold.daemon.store.batch import Batch
 from pinfold.daemon.store.database import lacks_room, open_database, storage_error
@@ -264,6 +264,12 @@ class Store:
             raise no_such_session(session_id)
         return self._read_session(session_id, rows[0][0])
 
+    async def sessions_by_id(self, session_ids: list[str]) -> dict[str, Session]:
+        """Those of them that exist."""
+        sql = "SELECT id, CAST(session AS BLOB) FROM sessions WHERE id IN (SELECT value FROM json_each(?))"
+        rows = await self.query(sql, json.dumps(session_ids))
+        return {session_id: self._read_session(session_id, session) for session_id, session in rows}
+
     async def record(self, session_id: str) -> Record:
         rows = await self.query(
             """SELECT CAST(session AS BLOB), CAST(plan AS BLOB), CAST(state AS BLOB)
@@ -318,6 +324,28 @@ class Store:
             after,
             limit,
         )
+
+    async def event_page(self, params: ListEventsParams) -> tuple[list[bytes], bool]:
+        """The JSON of each event, oldest first, and whether more lie in the direction of the reading."""
+        order = "seq" if params.before is None else "seq DESC"
+        types = None if params.types is None else json.dumps(params.types)
+        rows = await self.query(
+            f"""SELECT body, more FROM (
+                    SELECT number, SUM(size) OVER read - size AS before, lead(1) OVER read AS more,
+                        row_number() OVER read AS place
+                    FROM (SELECT number, seq, length(body) AS size FROM events
+                          WHERE session_id = ?1 AND seq > ?2 AND seq < coalesce(?3, 9e18)
+                              AND (?4 ISNULL OR type IN (SELECT value FROM json_each(?4)))
+                          ORDER BY {order} LIMIT ?5 + 1)
+                    WINDOW read AS (ORDER BY {order})
+                ) CROSS JOIN events USING (number) WHERE before < {_PAGE_BYTES} AND place <= ?5 ORDER BY seq""",
+            params.session_id,
+            params.after,
+            params.before,
+            types,
+            params.limit,
+        )
+        return [body for body, _ in rows], bool(rows) and all(more for _, more in rows)
 
     async def last_event_number(self) -> int:
         return int((await self.query("SELECT coalesce(max(number), 0) FROM events"))[0][0])
