@@ -1,68 +1,115 @@
-"""A goal evaluator that believes a command, not the agent."""
+"""A goal evaluator that believes the daemon's verdict on a patch, not the agent."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
+from contextlib import aclosing, suppress
+from typing import TYPE_CHECKING, Any
 
-from pinfold.client.checking import run_check
-from pinfold.common.check_command import as_typed, blame_patch
+import anyio
+
+from pinfold.common.check_command import as_typed
 from pinfold.common.text import shortened
 from pinfold.contract.dicts import SandboxDict
-from pinfold.contract.events import SessionEndedEvent
+from pinfold.contract.errors import InvalidParams, PinfoldError
 from pinfold.contract.settings import SandboxSettings
+from pinfold.contract.verdicts import ACCEPTED, CheckResult
 from pinfold.runtime.checks import require_seconds
-from pinfold.runtime.errors import ConfigError
-from pinfold.runtime.sandboxed.sessions import (
-    check_client,
-    connected,
-    owned_session,
-    session_params,
-)
+from pinfold.runtime.errors import ConfigError, RunError
+from pinfold.runtime.sandboxed.rejoin import step_labels
+from pinfold.runtime.sandboxed.sessions import Access, check_client, holding, session_params
+from pinfold.runtime.workflows.files import known_daemons
 from pinfold.runtime.workflows.goals import GoalVerdict
+from pinfold.runtime.workflows.results import StepFailedError, StepResult
 
 if TYPE_CHECKING:
     from pinfold.client.surface import Surface
+    from pinfold.contract.job_results import JobResult
 
 _REASON_CHARS = 8000
 
 
 class CheckGoalEvaluator:
-    """Reached when the command exits with 0 in a fresh sandbox, on the latest session's files.
+    """Reached when the latest patch gets the verdict `fixed` or `passed`, as in `pinfold run --check`.
 
-    `session_id` names the files to check when the work was done by no sandboxed runner, but with `sandbox_tools`.
+    It is also a workflow's step, which fails on any other verdict. `session_id` names the files to check in place of
+    the workflow's latest, as for work that was done with `sandbox_tools`.
     """
 
     def __init__(
         self,
         command: str,
         *,
+        protect: Sequence[str] = (),
+        may_change: Sequence[str] = (),
         client: "Surface | None" = None,
         sandbox: SandboxDict | SandboxSettings | None = None,
         timeout: float = 600,
         session_id: str | None = None,
     ) -> None:
+        from pinfold.contract.jobs import CreateJobParams
+
         self._command = as_typed(command) if isinstance(command, str) else ""
         if not self._command or "\0" in self._command:
             raise ConfigError(f"the check must be a shell command, such as 'make test', not {command!r}")
         check_client(client)
         require_seconds(timeout, "timeout")
-        self._client = client
-        self._params = session_params("none", {"sandbox": sandbox, "from_session_id": session_id})
-        self._timeout = timeout
+        params = session_params("none", {"sandbox": sandbox, "from_session_id": session_id})
+        self._client, self._session_id, self._timeout = client, params.from_session_id, timeout
+        try:
+            rules = CreateJobParams.from_python({"prompt": "?", "protect": protect, "may_change": may_change})
+        except InvalidParams as error:
+            raise ConfigError(str(error)) from None
+        self._definition = {"check": self._command, "protect": rules.protect, "may_change": rules.may_change}
+        self._sandbox = params.sandbox
         self.instructions = f"Your work is done when this command passes on a clean copy of it: {self._command}"
+        if rules.protect:
+            self.instructions += f"\nLeave these files as they are: {', '.join(rules.protect)}"
 
     async def evaluate(self, goal: str, output: str, *, session_id: str | None = None) -> GoalVerdict:
-        if (files_of := session_id or self._params.from_session_id) is None:
+        return self._verdict(await self._judged(session_id))
+
+    async def run(self, *, session_id: str | None = None) -> StepResult[CheckResult]:
+        """As a step. Its `output` is the check's result, and the answer of the step before it stands."""
+        result = await self._judged(session_id)
+        verdict = self._verdict(result)
+        error = None if verdict.achieved else StepFailedError(verdict.reason, reason="rejected")
+        return StepResult(name="check", output=result.check, error=error)
+
+    async def _judged(self, session_id: str | None) -> "JobResult":
+        if (files_of := self._session_id or session_id) is None:
             raise ConfigError("there are no files to check: use a sandboxed runner, or give the evaluator a session_id")
-        origin = {"from_session_id": files_of, "with_commits": False, "sandbox": self._params.sandbox}
-        async with connected(self._client) as client, owned_session(client, "none", keep=False, **origin) as copy:
-            found = await run_check(client, copy.session_id, self._command, timeout=self._timeout)
-        if isinstance(found, SessionEndedEvent):
-            blame_patch(found)
-            problem, printed = f"its sandbox ended as {found.reason}", found.error or ""
-        elif found.exit_code == 0:
+        daemons = [Access(self._client)] if self._client else known_daemons() or [Access(None)]
+        async with holding(daemons, {"the check": files_of}) as (client, _):
+            fields = {"sandbox": self._sandbox, "budget": {"timeout": self._timeout}, "labels": step_labels() or None}
+            return await _result_of(client, self._definition | fields | {"patch_of": {"session_id": files_of}})
+
+    def _verdict(self, result: "JobResult") -> GoalVerdict:
+        """Raises where there is no verdict, and another round of work would bring none."""
+        if result.error_type == InvalidParams.type:
+            raise ConfigError(result.error)
+        if result.reason == "timeout":
+            return GoalVerdict(False, f"the check fails (timed out after {self._timeout:g} s)", True)
+        if result.error_type or (check := result.check) is None:
+            raise RunError(f"the check ended as {result.reason}, with no verdict: {result.error}")
+        if check.verdict in ACCEPTED:
             return GoalVerdict(True, "the check passes", True)
-        else:
-            problem = (
-                f"timed out after {self._timeout:g} s" if found.exit_code is None else f"exit code {found.exit_code}"
-            )
-            printed = found.output
-        return GoalVerdict(False, f"the check fails ({problem}):\n{shortened(printed, _REASON_CHARS)}", True)
+        if check.verdict == "protected":
+            return GoalVerdict(False, f"these files must stay as they were: {', '.join(check.protected_files)}", True)
+        problem = "is unverified" if check.verdict == "unverified" else "fails"
+        cause = check.cause or f"exit code {check.after}"
+        return GoalVerdict(False, f"the check {problem} ({cause}):\n{shortened(check.output, _REASON_CHARS)}", True)
+
+
+async def _result_of(client: "Surface", fields: dict[str, Any]) -> "JobResult":
+    """Runs a job with no agent, and leaves nothing of it behind."""
+    with anyio.CancelScope(shield=True):
+        job = await client.jobs.create(**fields, attached=True)
+    try:
+        async with aclosing(client.stream_job(job.job_id, types=["job.ended"])) as ending:
+            async for _ in ending:
+                pass
+        if (result := (await client.jobs.get(job.job_id)).result) is None:
+            raise RunError("the check was deleted before it had a verdict")
+        return result
+    finally:
+        with anyio.CancelScope(shield=True), suppress(PinfoldError):
+            await client.jobs.delete(job.job_id)

@@ -106,7 +106,8 @@ class Follower:
                 await self._tell(event, None)
 
     async def _read(self) -> None:
-        async with aclosing(self._client.stream_events(self._session_id)) as stream:
+        # A session that was rejoined is attached to a process that has died.
+        async with aclosing(self._client.stream_events(self._session_id, hold=self._past > 0)) as stream:
             async for event in stream:
                 if isinstance(event, wire.LlmStartEvent) and event.seq > self._past:
                     await self._stop_at_limit()

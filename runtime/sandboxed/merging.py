@@ -76,7 +76,7 @@ async def merge(daemons: Sequence[Access], sessions: Mapping[str, str], base: st
         first = next(iter(trees.values()))
         wanted = await _join(trees, before)
         settings = {"from_session_id": first.session_id, "sandbox": access.sandbox, "labels": step_labels() or None}
-        async with owned_session(client, "none", keep=True, **settings) as session:
+        async with owned_session(client, "none", **settings) as session:
             await _write(client, session.session_id, wanted, first)
             ended = await client.stop_session(session.session_id, completed=True)
         if ended.end_reason != "completed":

@@ -3,6 +3,7 @@
 import time
 from contextlib import AsyncExitStack, suppress
 from dataclasses import replace
+from datetime import UTC, datetime, timedelta
 from itertools import count
 from typing import Any
 
@@ -10,10 +11,11 @@ import anyio
 
 from pinfold.client.jobs.keys import own_model_api, vendors_by_kind
 from pinfold.client.surface import Surface
+from pinfold.contract import methods
 from pinfold.contract.errors import Conflict, PinfoldError, SessionNotFound
 from pinfold.contract.model import Params
 from pinfold.contract.sessions import CreateParams, Session
-from pinfold.contract.settings import Budget, Policy
+from pinfold.contract.settings import Budget, ModelApi, Policy, SandboxSettings
 from pinfold.runtime import events
 from pinfold.runtime.budget import remaining_usd, why_spent
 from pinfold.runtime.errors import ConfigError, RunError
@@ -34,6 +36,7 @@ from pinfold.runtime.sandboxed.sessions import connected, owned_session
 from pinfold.runtime.schemas import Parser, output_schema
 
 _CLOSING_PATIENCE = 10
+_STOPPING_TIME = timedelta(seconds=5)
 _LEAST_DOLLARS, _MOST_DOLLARS = 1e-10, 1e6  # that a session's cap can be
 
 
@@ -114,18 +117,21 @@ class SessionRun:
                 follower = Follower(client, self._reporter, self._mirror, self._toolbox, policy, self._limit)
                 if earlier is not None:
                     follower.carry_on(earlier)
+                asked_at = datetime.now(UTC)
                 async with AsyncExitStack() as stack:
                     stack.push_async_callback(_catch_up, follower)  # after the session has been stopped
                     session = await self._start(client, settings, stack, resumed)
                     if is_rejoining:
                         await follower.rejoin(session.session_id)
+                        await _offer_key(client, session, own.get("model_api", self._params.model_api))
                     await follower.follow(session.session_id)
-                if not (is_rejoining and _was_abandoned(session, follower)):
+                if not (is_rejoining and _was_abandoned(session, follower, asked_at)):
                     break
                 earlier = follower
                 if follower.model_calls or follower.tool_calls:
                     resumed = session.session_id
         self._model = follower.model or self._model
+        report_to_caller(follower.tool_calls)
         ending = self._ending(follower)
         return replace(ending, usage=follower.usage, tool_calls=follower.tool_calls, session_id=session.session_id)
 
@@ -136,7 +142,7 @@ class SessionRun:
             chosen = settings | vars(opening)
             if opening.resume_session_id or opening.from_session_id:
                 chosen |= {"cwd": None, "workspace": None}
-            return await stack.enter_async_context(owned_session(client, keep=True, **chosen))
+            return await stack.enter_async_context(owned_session(client, **chosen))
 
         if resumed is not None:
             with suppress(Conflict):  # it was stopped before it had any files
@@ -159,8 +165,12 @@ class SessionRun:
         params = self._params
         budget = params.budget or Budget()
         if (left := remaining_usd()) is not None:
-            cap = budget.usd or configured.get("budget", {}).get("usd") or _MOST_DOLLARS
+            usual = Budget.from_python({"usd": configured.get("budget", {}).get("usd")}).usd
+            cap = (usual if budget.usd is None else budget.usd) or _MOST_DOLLARS
             budget = budget.model_copy(update={"usd": min(max(left, _LEAST_DOLLARS), cap)})
+        sandbox = params.sandbox or SandboxSettings()
+        if sandbox.allow_hosts is None:  # or this agent would reach the hosts of the one whose files it takes
+            sandbox = sandbox.model_copy(update={"allow_hosts": configured.get("sandbox", {}).get("allow_hosts") or []})
         tools = [
             {"name": name, "description": tool.description, "input_schema": {"type": "object", **tool.input_schema}}
             for name, tool in self._toolbox.tools.items()
@@ -173,6 +183,7 @@ class SessionRun:
             "output_schema": self._schema,
             "client_tools": tools or None,
             "budget": budget,
+            "sandbox": sandbox,
         }
 
     def _ending(self, follower: Follower) -> RunResult:
@@ -184,6 +195,8 @@ class SessionRun:
             reason = "invalid_output"
         if reason != "completed":
             return RunResult(turn.response, finish_reason=reason, error=error or f"the session ended as {reason}")
+        if self._toolbox.dispose_errors:
+            return RunResult(turn.response, finish_reason="error", error="; ".join(self._toolbox.dispose_errors))
         try:
             return RunResult(turn.response, output=self._parse_output(turn.structured_output))
         except ValueError as problem:  # a pydantic model may check more than its schema says
@@ -191,10 +204,21 @@ class SessionRun:
             return RunResult(turn.response, finish_reason="invalid_output", error=error)
 
 
-def _was_abandoned(found: Session, follower: Follower) -> bool:
-    """Whether the session was stopped in mid-turn because the program that had started it went away."""
-    was_stopped = follower.turn is not None and follower.turn.finish_reason == "stopped"
-    return was_stopped and found.state == "ended"
+def _was_abandoned(found: Session, follower: Follower, asked_at: datetime) -> bool:
+    """Whether an earlier program's session was stopped in mid-turn before we came, or as we came.
+
+    A later stop is somebody's decision, and stands.
+    """
+    if follower.turn is None or follower.turn.finish_reason != "stopped" or follower.limit_hit:
+        return False
+    return found.created_at < asked_at and follower.turn.timestamp < asked_at + _STOPPING_TIME
+
+
+async def _offer_key(client: Surface, session: Session, model_api: ModelApi | None) -> None:
+    """The daemon stores no key, so it has lost this one if it was restarted too."""
+    if model_api is not None and model_api.secret and session.state != "ended":
+        with suppress(PinfoldError):  # the session's events say what is wrong
+            await client._request(methods.SESSIONS_SET_MODEL_API, session_id=session.session_id, model_api=model_api)
 
 
 def _given(params: Params | None) -> dict[str, Any]:

@@ -84,15 +84,15 @@ async def holding(daemons: Sequence[Access], sessions: Mapping[str, str]) -> Asy
 
 
 @asynccontextmanager
-async def owned_session(client: "Surface", kind: str, *, keep: bool, **settings: Any) -> AsyncIterator["Session"]:
-    """The session has ended when the block is left, however that is; and it is deleted too, unless `keep`."""
+async def owned_session(client: "Surface", kind: str, **settings: Any) -> AsyncIterator["Session"]:
+    """The session has ended when the block is left, however that is. If this process dies, the daemon stops it."""
     created: list[Session] = []
     failures: list[Exception] = []
 
     async def create() -> None:
         try:
             with anyio.CancelScope(shield=True):
-                created.append(await client.create_session(kind, **settings))
+                created.append(await client.create_session(kind, attached=True, **settings))
         except Exception as error:
             failures.append(error)
 
@@ -106,9 +106,7 @@ async def owned_session(client: "Surface", kind: str, *, keep: bool, **settings:
     finally:
         for session in created:
             with suppress(PinfoldError), anyio.CancelScope(shield=True):
-                await client.stop_session(session.session_id)  # unlike deleting, this waits out a restart
-                if not keep:
-                    await client.delete_session(session.session_id)
+                await client.stop_session(session.session_id)
 
 
 async def run_shell(client: "Surface", session_id: str, command: str, timeout: float) -> tuple[str | None, str]:

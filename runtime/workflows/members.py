@@ -48,7 +48,7 @@ def definition_of(member: Member, options: RunOptions) -> Any:
     if isinstance(member, Workflow):
         return [member._definition(), *asked]
     if not is_agent(member):
-        return getattr(member, "_definition", None)
+        return None
     agent = cast(AgentLike, member)
     return [agent.name, agent.system_prompt(), agent.model, [tool.name for tool in agent.tools], *asked]
 
@@ -85,6 +85,7 @@ async def _run_agent(agent: AgentLike, scope: Scope) -> RunResult:
 
 def _handle_caller(run: Callable[..., Any], abort: Callable[[], Any] | None) -> Call:
     positional, keywords = _wanted(run)
+    definition = getattr(getattr(run, "__self__", None), "_definition", None)
     taken = {*positional, *keywords}
 
     async def call(scope: Scope) -> Any:
@@ -92,7 +93,7 @@ def _handle_caller(run: Callable[..., Any], abort: Callable[[], Any] | None) -> 
         offered = {"task": scope.message or "", "context": dict(scope.context), "signal": signal}
         offered |= {"runner": scope.runner, "session_id": scope.session_id}
         work = partial(unblocked, run, *(offered[name] for name in positional), **{k: offered[k] for k in keywords})
-        given = [run, scope.session_id, *(offered[name] for name in ("task", "context") if name in taken)]
+        given = [run, definition, scope.session_id, *(offered[name] for name in ("task", "context") if name in taken)]
         if abort is None and "signal" not in taken:
             return await recorded("call", work, given)
         return await recorded("call", partial(_told_of_cancelling, work, signal, abort), given)

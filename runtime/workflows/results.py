@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Generic, cast
 
+from pinfold.contract.job_results import JobResult
 from pinfold.contract.usage import Usage
 from pinfold.runtime.budget import is_budget
 from pinfold.runtime.errors import ConfigError, RunError
@@ -141,6 +142,9 @@ def failure_of(name: str, result: object) -> Exception | None:
         failure = StepFailedError(f"{name} ended with {result.exit_reason}{detail}", reason=result.exit_reason)
         failure.__cause__ = result.error
         return failure
+    if isinstance(result, JobResult) and not result.ok:
+        cause = result.error or (f"its verdict is {result.check.verdict}" if result.check else result.reason)
+        return StepFailedError(f"{name}'s job has not succeeded: {cause}", reason=result.reason)
     return result.error if isinstance(result, StepResult) else None
 
 

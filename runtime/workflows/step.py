@@ -11,6 +11,7 @@ from typing import Any, Generic, Required, Unpack
 from pydantic.alias_generators import to_snake
 from pydantic_core import to_json
 
+from pinfold.contract.job_results import JobResult
 from pinfold.runtime.budget import metered
 from pinfold.runtime.checks import require_count, require_function, require_known
 from pinfold.runtime.errors import ConfigError, RunError
@@ -195,6 +196,9 @@ def _read(name: str, value: Any, scope: Scope) -> StepResult:
         return replace(value, name=name)
     if isinstance(value, Summarised):
         return replace(_read(name, value._as_run_result(), scope), value=value)
+    if isinstance(value, JobResult):
+        result = StepResult(name=name, content=value.response, output=value.structured_output, value=value)
+        return replace(result, session_id=value.session_id, error=failure_of(name, value))
     if not isinstance(value, RunResult | PatternResult):
         gathered = value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else ()
         error = next(filter(None, (failure_of(name, each) for each in gathered)), None)

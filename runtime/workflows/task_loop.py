@@ -58,9 +58,6 @@ class TaskLoop(Workflow[TaskLoopResult[OutputT]], Generic[OutputT]):
     def _members(self) -> Sequence[Step]:
         return [self._body]
 
-    def _definition(self) -> Any:
-        return [super()._definition(), self._evaluator, getattr(self._evaluator, "_definition", None)]
-
     async def _work(self, scope: Scope) -> TaskLoopResult[OutputT]:
         goal = scope.required_message(self.name)
         instructions = getattr(self._evaluator, "instructions", "")
@@ -91,7 +88,8 @@ class TaskLoop(Workflow[TaskLoopResult[OutputT]], Generic[OutputT]):
         offered = {"session_id": scope.session_id, "context": dict(scope.context)}
         with starting_from(scope.files):
             ask = partial(verdict_of, self._evaluator, goal, reply, **offered)
-            return await recorded("evaluator", ask, [reply, scope.session_id], shown=True)
+            given = [self._evaluator, getattr(self._evaluator, "_definition", None), reply, scope.session_id]
+            return await recorded("evaluator", ask, given, shown=True)
 
     def _stops(self, reply: str, verdict: GoalVerdict) -> bool:
         # An agent that says it is done, when the evaluator is sure that it is not, has to go on.

@@ -227,7 +227,7 @@ def answer_of(step: StepResult | None) -> dict[str, Any]:
 
 
 def has_answer(step: StepResult) -> bool:
-    """A function that returns None has none, and the answer before it stands."""
+    """A check has none, nor has a function that returns None. The answer before them stands."""
     return step.succeeded and (step.value is not None or bool(step.content))
 
 

@@ -40,16 +40,17 @@ def test_the_examples_run(blocks, make_daemon, model, tmp_path):
     assert (project / "workspace/a.md").read_text() == "Qubits."
 
 
-def test_the_workflow_plans_and_both_agents_loop_until_the_tests_pass(pytestconfig):
-    done = subprocess.run(
-        [sys.executable, pytestconfig.rootpath / "examples/workflow.py"], capture_output=True, text=True
-    )
-    assert (done.returncode, done.stderr) == (0, ""), done.stdout
-    for expected in (
-        "SCRIPTED",
-        "Plan: In slug.py",
-        "claude: goal_achieved in round 2",
-        "codex: goal_achieved in round 1",
-    ):
-        assert expected in done.stdout
-    assert done.stdout.count('+    return "-".join(title.lower().split())') == 2
+def test_the_example_workflow_survives_a_kill_and_ends_in_one_verified_patch(pytestconfig, tmp_path):
+    command = [sys.executable, pytestconfig.rootpath / "examples/workflow.py", tmp_path]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as first:
+        has_fixed_one = any(line.startswith(("slug:", "initials:")) for line in first.stdout)
+        first.kill()
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert (has_fixed_one, done.returncode, done.stderr) == (True, 0, ""), done.stdout
+    assert "SCRIPTED" in done.stdout and done.stdout.count("(replayed)") >= 2
+    assert "verify: the merged patch has the verdict fixed" in done.stdout
+    assert [line for line in done.stdout.splitlines() if line.startswith("+ ")] == [
+        '+    return "".join(word[0] for word in name.split())',
+        '+    return "-".join(title.lower().split())',
+    ]
+    assert list(tmp_path.iterdir()) == []

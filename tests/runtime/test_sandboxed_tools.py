@@ -184,7 +184,7 @@ async def test_a_check_sees_the_patch_and_nothing_else_of_the_session(client, tm
     assert await verdict("\ufefftest -e done\r\n") == (True, "the check passes", True)
     achieved, reason, confident = await verdict("ls ignored || ls ~/home")
     assert (achieved, confident) == (False, True) and "exit code 2" in reason and "No such file" in reason
-    assert "no lockfile" in (await verdict("true", setup="echo no lockfile; false")).reason
+    assert "no lockfile" in (await verdict("true", setup="echo no lockfile; ! test -e done")).reason
     assert len(await client.list_sessions()) == len(before)
     with pytest.raises(ConfigError, match="no files to check"):
         await CheckGoalEvaluator("true", client=client).evaluate("goal", "")

@@ -7,6 +7,7 @@ import pytest
 import pinfold
 from pinfold.runtime import (
     Agent,
+    CheckGoalEvaluator,
     ConfigError,
     MergeConflictError,
     Parallel,
@@ -15,6 +16,7 @@ from pinfold.runtime import (
     SessionRunner,
     SQLiteStore,
     Step,
+    TaskLoop,
     swarm,
 )
 from support.repos import make_repo
@@ -131,3 +133,32 @@ async def test_a_replayed_run_has_the_same_merged_patch(step, tmp_path):
     run = {"run_id": "merged", "store": SQLiteStore(tmp_path / "runs.db")}
     first, second = [await Parallel([step("a", "touch a"), step("b", "touch b")]).run(**run) for _ in range(2)]
     assert (second.session_id, await paths(second)) == (first.session_id, ["a", "b"])
+
+
+async def test_a_check_is_a_step_and_the_agent_hears_of_a_protected_file(step, runner):
+    both = Parallel([step("a", "touch a"), step("b", "touch b")])
+    passing, failing = (Step(CheckGoalEvaluator(command), name=command) for command in ("ls a b", "ls a b c"))
+    result = await Sequential([both, passing, failing]).run()
+    assert [each.output.verdict for each in result.steps[1:]] == ["fixed", "failed"]
+    assert (result.error.reason, result.final_content) == ("rejected", result.steps[0].content)
+
+    check = CheckGoalEvaluator("grep new old", protect=["old"])
+    result = await TaskLoop(CODER, check, max_iterations=1).run("Fix", runner=runner("echo new > old"))
+    assert (result.succeeded, result.verdicts[0].reason) == (False, "these files must stay as they were: old")
+
+
+async def test_a_check_of_a_named_session_ignores_the_files_of_an_earlier_step(step):
+    named = (await Sequential([step("named", "true")]).run()).session_id
+    result = await Sequential([step("earlier", "touch a"), CheckGoalEvaluator("ls a", session_id=named)]).run()
+    assert result.steps[1].output.verdict == "failed"
+
+
+async def test_a_check_that_cannot_start_ends_the_loop_at_once(runner):
+    with pytest.raises(ConfigError, match="pytets"):
+        await TaskLoop(CODER, CheckGoalEvaluator("pytets")).run("Fix", runner=runner("touch a"))
+
+
+async def test_a_check_that_hangs_is_told_to_the_agent(runner):
+    check = CheckGoalEvaluator("! test -e a || sleep 1000", timeout=3)
+    result = await TaskLoop(CODER, check, max_iterations=1).run("Fix", runner=runner("touch a"))
+    assert result.exit_reason == "max_iterations" and "timed out after 3 s" in result.verdicts[0].reason
