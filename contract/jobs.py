@@ -76,6 +76,10 @@ class CreateJobParams(Params):
     """Stop the other attempts at the first pass."""
     resume: str | None = None
     """A job or a session to follow up. Its agent, conversation, files, check and settings hold unless given here."""
+    conversation_of: str | None = None
+    """A session whose conversation the agent carries on. Its files and settings play no part."""
+    from_session_id: str | None = None
+    """Start from that session's files, in place of `cwd`. The patch and the verdict cover its changes too."""
     patch_of: PatchOf | None = None
     """Run no agent, and judge this patch against its session's start."""
     keep_alive: bool = False
@@ -121,6 +125,8 @@ class CreateJobParams(Params):
             raise ValueError(f"the job sets the label {taken[0]!r} itself; choose another name")
         if self.patch_of and (self.resume or self.agent or self.attempts or self.keep_alive):
             raise ValueError("'patchOf' runs no agent; leave out 'agent', 'attempts', 'resume' and 'keepAlive'")
+        if (self.conversation_of or self.from_session_id) and (self.resume or self.patch_of):
+            raise ValueError("'conversationOf' and 'fromSessionId' take the place of 'resume' and 'patchOf'")
         if self.patch_of and self.check is None and not self.protect:
             raise ValueError("'patchOf' needs something to judge by; give 'check' or 'protect'")
         return self

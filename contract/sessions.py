@@ -73,6 +73,8 @@ class CreateParams(Params):
     """With either of the two: as of the end of that turn."""
     with_commits: bool = True
     """With either of the two: take its git state too. False gives the start with the patch and nothing else."""
+    conversation_of: str | None = None
+    """Carry on that session's conversation alone, on the files of `cwd` as they are now, or of `fromSessionId`."""
     workspace: WorkspaceSettings | None = None
     sandbox: SandboxSettings | None = None
     model_api: ModelApi | None = None
@@ -91,6 +93,8 @@ class CreateParams(Params):
     def _check_one_origin(self) -> Self:
         if self.resume_session_id is not None and self.from_session_id is not None:
             raise ValueError("give resumeSessionId or fromSessionId, not both")
+        if self.resume_session_id is not None and self.conversation_of is not None:
+            raise ValueError("give resumeSessionId or conversationOf, not both")
         if self.at_turn_id is not None and self.origin is None:
             raise ValueError("atTurnId needs resumeSessionId or fromSessionId")
         return self

@@ -44,6 +44,10 @@ class Job:
     """Stop the other attempts at the first pass."""
     resume: str | None = None
     """A job or a session to follow up. Its agent, conversation, files, check and settings hold unless given here."""
+    conversation_of: str | None = None
+    """A session whose conversation the agent carries on. Its files and settings play no part."""
+    from_session_id: str | None = None
+    """Start from that session's files, in place of `cwd`. The patch and the verdict cover its changes too."""
     keep_alive: bool = False
     """The session whose patch the job gives stays live after it."""
     labels: Mapping[str, str | None] | None = None

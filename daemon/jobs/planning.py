@@ -55,6 +55,8 @@ def make_job_plan(
         keep_alive=params.keep_alive,
         resume_session_id=origin.session.session_id if origin and params.resume else None,
         patch_of=params.patch_of,
+        conversation_of=params.conversation_of,
+        from_session_id=params.from_session_id,
         system_prompt=params.system_prompt,
         output_schema=params.output_schema,
         workspace=params.workspace,
@@ -79,7 +81,7 @@ def model_apis_of(given: ModelApi | Mapping[str, ModelApi | None] | None, kinds:
 
 
 def _deal(params: CreateJobParams, origin: Record | None) -> list[str]:
-    agents = params.agent or (origin.plan.kind if origin else DEFAULT_AGENT)
+    agents = params.agent or (origin.plan.kind if origin and not params.from_session_id else DEFAULT_AGENT)
     agents = [agents] if isinstance(agents, str) else agents
     for kind in [] if params.patch_of else agents:
         if kind not in PROVIDERS:

@@ -49,6 +49,8 @@ class JobPlan(BaseModel):
     cap_is_default: bool
     deadline: float | None
     holder: Holder | None
+    conversation_of: str | None = None
+    from_session_id: str | None = None
 
     @property
     def origin_id(self) -> str | None:

@@ -165,12 +165,13 @@ class Jobs:
 
     async def _find_origin(self, params: CreateJobParams) -> tuple[Record | None, Task | None]:
         """The session whose files the job takes, and the task of the job that it follows up."""
-        if (session_id := params.patch_of.session_id if params.patch_of else params.resume) is None:
+        session_id = params.patch_of.session_id if params.patch_of else params.from_session_id or params.resume
+        if session_id is None:
             return None, None
         if params.workspace:
             raise InvalidParams("the files come from the earlier session; leave out 'workspace'")
-        if params.patch_of:
-            if params.patch_of.turn_id is not None:
+        if params.resume is None:
+            if params.patch_of and params.patch_of.turn_id is not None:
                 await self._supervisor.checkpoint_of(session_id, params.patch_of.turn_id)
             return await self._store.record(session_id), None
         with suppress(NotFound):

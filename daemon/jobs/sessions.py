@@ -71,17 +71,19 @@ class JobSessions:
         job, plan, kind = self._job, self._plan, self._plan.kinds[number - 1]
         key = job_rows.session_key(job.id, "attempt", f"{number}:{sent}")
         origin: dict[str, Any] = {"from_session_id": job.state.start_id} if job.state.start_id else self._source()
+        origin["conversation_of"] = plan.conversation_of
         if resume := resume or ((plan.resume_session_id, None) if plan.resume_session_id else None):
             origin = {"resume_session_id": resume[0], "at_turn_id": resume[1]}
+        is_pristine = not (resume or plan.from_session_id)  # Else the set-up runs on an agent's changes.
         if not await lookups.session_with_key(self._store, key):
             with job.until_halted():
-                while job.lacks_key(kind) or (job.lacks_setup_secrets and not resume):
+                while job.lacks_key(kind) or (job.lacks_setup_secrets and is_pristine):
                     await job.changed.wait()
                 params = self._agent_params(
                     kind,
                     prompt=prompt,
                     keep_alive=keep_alive,
-                    sandbox=self._sandbox(with_secrets=not resume),  # a resumed session sets up on the agent's changes
+                    sandbox=self._sandbox(with_secrets=is_pristine),
                     labels={**job.info.labels, "job": job.id, "attempt": str(number)},
                     idempotency_key=key,
                     **origin,
@@ -183,6 +185,8 @@ class JobSessions:
             await self._store.until_committed()
 
     def _source(self) -> dict[str, Any]:
+        if self._plan.from_session_id:
+            return {"from_session_id": self._plan.from_session_id}
         return {"cwd": self._plan.task.cwd, "workspace": self._plan.workspace}
 
     def _sandbox(self, *, with_secrets: bool, **changes: object) -> SandboxSettings:

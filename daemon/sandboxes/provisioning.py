@@ -93,7 +93,8 @@ class Provisioner:
         if plan.cwd:
             self._journal.report("workspace", f"{'reading' if sandbox.is_direct else 'copying'} {plan.cwd}")
             source = Source(Path(plan.cwd), plan.workspace, list(self._context.private_paths()), plan.loan is not None)
-        await sandbox.workspace.capture(source, self._context.cache, on_base)
+        has_conversation = self._journal.record.state.conversation_id is not None
+        await sandbox.workspace.capture(source, self._context.cache, on_base, keep_conversation=has_conversation)
         state = sandbox.workspace.snapshots.load()
         for error_type, message in state.warnings.items():
             problem = Problem.from_wire(state.problems[error_type]) if error_type in state.problems else None

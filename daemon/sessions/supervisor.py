@@ -11,7 +11,7 @@ from weakref import WeakValueDictionary
 import anyio
 
 from pinfold.common.wakeup import Signal
-from pinfold.contract.errors import Conflict, InternalError, Overloaded, PinfoldError, SandboxUnavailable
+from pinfold.contract.errors import Conflict, InternalError, InvalidParams, Overloaded, PinfoldError, SandboxUnavailable
 from pinfold.contract.sessions import CreateParams, Session
 from pinfold.contract.settings import ModelApi
 from pinfold.daemon.admission.model_api import resolve_model_api
@@ -138,6 +138,8 @@ class Supervisor:
                             await sandbox.workspace.inherit(source.workspace, None, conversation=False, changes=False)
                         else:
                             conversation_id = await self._inherit(sandbox, params, origin_id, source)
+                if params.conversation_of is not None:
+                    conversation_id = await self._take_conversation(sandbox, plan, params.conversation_of)
                 self._require_room()
             except BaseException:
                 with anyio.CancelScope(shield=True):
@@ -329,16 +331,32 @@ class Supervisor:
             checkpoint, conversation_id = await self.checkpoint_of(origin_id, params.at_turn_id)
         elif not resuming:
             await self.refresh(origin_id)
-        elif live := self.live.get(origin_id):
-            checkpoint, conversation_id = await live.resume_point()
         else:
-            conversation_id = (await self._store.record(origin_id)).state.conversation_id
+            checkpoint, conversation_id = await self._resume_point(origin_id)
         if not source.workspace.is_restored():
             raise Conflict(f"session {origin_id} never started, so it has no files to take; give 'cwd' instead")
         await sandbox.workspace.inherit(
             source.workspace, checkpoint, conversation=resuming, commits=params.with_commits
         )
         return conversation_id if resuming else None
+
+    async def _take_conversation(self, sandbox: SessionSandbox, plan: Plan, origin_id: str) -> str | None:
+        """Returns its id."""
+        theirs = (await self._store.record(origin_id)).plan
+        if (theirs.kind, theirs.root) != (plan.kind, plan.root):  # Agents file a conversation under its folder.
+            raise InvalidParams(
+                f"that conversation is one of {theirs.kind} in {theirs.root}, "
+                f"so {plan.kind} cannot carry it on in {plan.root}; keep the agent and the folder, or start anew"
+            )
+        async with self.files(origin_id) as source:
+            checkpoint, conversation_id = await self._resume_point(origin_id)
+            await sandbox.workspace.take_conversation(source.workspace, checkpoint)
+        return conversation_id
+
+    async def _resume_point(self, session_id: str) -> tuple[str | None, str | None]:
+        if live := self.live.get(session_id):
+            return await live.resume_point()
+        return None, (await self._store.record(session_id)).state.conversation_id
 
     def _open(self, live: LiveSession, params: CreateParams, api: ModelApi | None) -> None:
         plan = live.record.plan

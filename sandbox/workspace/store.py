@@ -28,7 +28,7 @@ from pinfold.sandbox.workspace.freezing import OnBase, freeze
 from pinfold.sandbox.workspace.history import is_gits, replacing_git
 from pinfold.sandbox.workspace.intake import MAX_MANIFEST_BYTES, Answer, merge, read_answer
 from pinfold.sandbox.workspace.patch import Patch, make_patch
-from pinfold.sandbox.workspace.snapshot_store import SCOPE, Changes, Index, SnapshotStore, State
+from pinfold.sandbox.workspace.snapshot_store import SCOPE, Changes, Index, SnapshotStore, State, sync
 from pinfold.sandbox.workspace.thinning import give_up_start
 
 MAX_CHANGED_FILES = 100_000  # in one snapshot
@@ -83,12 +83,32 @@ class Workspace:
             )
         return state
 
-    async def capture(self, source: Source | None, cache: Cache, on_base: OnBase | None = None) -> None:
+    async def capture(
+        self, source: Source | None, cache: Cache, on_base: OnBase | None = None, *, keep_conversation: bool = False
+    ) -> None:
         """Record the starting files, in place of anything recorded before."""
         async with self._exclusive():
-            await run_sync(self.snapshots.reset)
+            kept = _conversation_alone(self.snapshots.load()) if keep_conversation else State()
+            await run_sync(partial(self._commit, kept) if kept.conversation else self.snapshots.reset)
             state = await freeze(source, self.snapshots, cache, self._max_bytes, on_base) if source else State()
+            if kept.conversation:
+                state.conversation, state.packs = kept.conversation, state.packs | kept.packs
+                for name in state.starting_files():  # Only a store's first durable commit would flush them.
+                    await run_sync(sync, self.snapshots.folder / name)
             await run_sync(self._commit, replace(state, capture_id=secrets.token_hex(8)))
+
+    async def take_conversation(self, other: "Workspace", checkpoint: str | None) -> None:
+        """Comes after `inherit`, or before `capture`."""
+
+        def work() -> None:
+            self.snapshots.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            state, theirs = self.snapshots.load(), _conversation_alone(other.snapshots.load(), checkpoint)
+            for name in theirs.saved_files() - state.saved_files():
+                share(other.snapshots.folder / name, self.snapshots.folder / name)
+            self.snapshots.commit(replace(state, conversation=theirs.conversation, packs=state.packs | theirs.packs))
+
+        async with self._exclusive(), other._lock:
+            await run_sync(work)
 
     async def inherit(
         self,
@@ -294,6 +314,11 @@ class Workspace:
         if len(after) > len(index) + 2 * MAX_CHANGED_FILES:
             raise TooLarge("the workspace has too many new files to save; add generated folders to .gitignore")
         return self.snapshots.write_changes(state, after) if _differences(before, after) else name
+
+
+def _conversation_alone(state: State, checkpoint: str | None = None) -> State:
+    name = state.at(checkpoint)[1]
+    return State(conversation=name, packs={name: state.packs[name]} if name else {})
 
 
 async def _ask_both(first: _Ask, second: _Ask, room: int) -> tuple[Answer, Answer]:
