@@ -4,7 +4,7 @@ Each has the fields of its model in settings.py or options.py, which says what t
 """
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal, Required, TypedDict
+from typing import Any, Literal, NotRequired, Required, TypedDict
 
 from pinfold.contract.events import ToolKind
 from pinfold.contract.settings import Action, ModelAlias
@@ -72,6 +72,7 @@ class PolicyDict(TypedDict, total=False):
 class PoolDict(TypedDict):
     name: str
     usd: float
+    strict: NotRequired[bool]
 
 
 class BudgetDict(TypedDict, total=False):

@@ -227,6 +227,8 @@ class Pool(Params):
 
     name: str = Field(min_length=1, max_length=256)
     usd: Dollars
+    strict: bool = False
+    """Near the cap, sessions that say so take turns, and together overshoot by one call, not by one each."""
 
 
 class Budget(Params):

@@ -114,8 +114,9 @@ class Account:
     def _tell_pool(self) -> None:
         if self._balance:
             self._balance.reserved.pop(self._id, None)
-            if older := list(self._in_flight.values())[:-1]:
-                self._balance.reserved[self._id] = sum(usage.cost_usd or 0 for usage in older)
+            calls = list(self._in_flight.values())
+            if counted := calls if self._budget.pool and self._budget.pool.strict else calls[:-1]:
+                self._balance.reserved[self._id] = sum(usage.cost_usd or 0 for usage in counted)
 
     def admit(self, model: str, priced: bool, from_subagent: bool) -> str | None:
         if self._state.ending or (self._state.turn and self._state.turn.cut):

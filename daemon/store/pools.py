@@ -16,7 +16,7 @@ class PoolBalance:
     usd: float
     spent: float
     reserved: dict[str, float] = field(default_factory=dict)
-    """By session: the most that its calls in flight can cost, but for the newest."""
+    """By session: the most that its calls in flight can cost, but for the newest unless the pool is strict."""
 
 
 class Pools:

@@ -80,6 +80,18 @@ def test_five_sessions_of_two_vendors_race_on_one_pool(rpc, model):
         rpc.agent("codex", model, budget={"pool": {**pool, "usd": 100}})
 
 
+def test_the_sessions_of_a_strict_pool_overshoot_by_one_call_in_all(rpc, model):
+    budget, go_on = {"pool": {"name": uuid.uuid4().hex, "usd": 0.01, "strict": True}}, threading.Event()
+    model.add(Reply("Dear.", times=None, output_tokens=2000, hold=go_on))
+    sessions = [rpc.agent("codex", model, prompt="race", budget=budget) for _ in range(3)]
+    for session in sessions:
+        session.wait_for("message.start")
+    eventually(lambda: model.requests)
+    go_on.set()
+    assert sorted(session.events()[-1]["reason"] for session in sessions) == ["budget", "budget", "completed"]
+    assert len(model.requests) == 1
+
+
 def test_a_stream_that_breaks_off_is_charged_by_estimate(real):
     session = real.create({"work": [Reply("Broken off here.", cut=True), Reply("Whole.")]})
     turn, calls = session.turn("work"), of_type(session.stored(), "llm.end")
