@@ -1,0 +1,1 @@
+"""Servers through which editors and other agents run jobs. Each is a client of the daemon."""
