@@ -9,10 +9,12 @@ from pinfold.cli.inputs import values
 SWITCH = argparse.BooleanOptionalAction
 
 
-def add_folder_flags(parser: argparse.ArgumentParser) -> None:
+def add_folder_flags(parser: argparse.ArgumentParser, *, folder: bool = True, ref: bool = True) -> None:
     flag = parser.add_argument_group("project").add_argument
-    flag("-C", dest="cwd", type=values.path, default=".", metavar="DIR", help="the folder to work on (default: .)")
-    flag("--ref", metavar="COMMIT", help="start from this commit, not from the working tree")
+    if folder:
+        flag("-C", dest="cwd", type=values.path, default=".", metavar="DIR", help="the folder to work on (default: .)")
+    if ref:
+        flag("--ref", metavar="COMMIT", help="start from this commit, not from the working tree")
     flag("--include", action="append", metavar="GLOB", help="ignored files to bring along; repeatable")
     flag("--no-project", action="store_true", help="ignore the folder's pinfold.toml")
     flag("--trust", type=values.sha256, metavar="SHA256", help="approve a pinfold.toml with this digest, for this run")

@@ -1,5 +1,8 @@
 """`pinfold run`: its flags."""
 
+from argparse import ArgumentParser
+from collections.abc import Callable
+
 from pinfold.cli.commands import Command, Subparsers
 from pinfold.cli.inputs import values
 from pinfold.cli.project.flags import SWITCH, add_folder_flags, add_sandbox_flags
@@ -43,31 +46,14 @@ def add_parser(commands: Subparsers) -> None:
     task = parser.add_argument_group("task").add_argument
     task("prompt", nargs="?", metavar="PROMPT", help="what to do; - reads it from stdin")
     task("--prompt-file", type=values.path, metavar="FILE", help="read the prompt from a file")
-    task(
-        "--agent",
-        action="append",
-        type=values.agent,
-        metavar="KIND",
-        help="claude-code (default; also claude), codex or mock; repeat it to have them compete",
-    )
-    task("--model", action="append", metavar="[KIND=]MODEL", help="default: the agent's own; repeatable, one an agent")
-    task("--mcp-config", type=values.path, metavar="FILE", help="MCP servers to start in the sandbox, like .mcp.json")
-    task("--trust-workspace", action=SWITCH, help="let the repository's own hooks, settings and MCP servers run")
-    task("--user-instructions", action=SWITCH, help="also your own notes, rules and skills")
     task("--resume", metavar="ID", help="follow up a job or a session, checked as before")
-    task("--system-prompt", metavar="TEXT", help="appended to the agent's own")
     task("--output-schema", type=values.path, metavar="FILE", help="a JSON Schema that the answer must meet")
-    task("--label", type=values.label, action="append", metavar="NAME=VALUE", help="to find the job by; repeatable")
-    task("--script", type=values.path, metavar="FILE", help="what the mock does: a JSON list of turns")
 
+    add_agent_flags(parser)
     add_folder_flags(parser)
 
     checks = parser.add_argument_group("checks and attempts").add_argument
-    checks("--check", action="append", metavar="CMD", help="a shell command that must pass on a clean, patched copy")
-    checks("--no-check", action="store_true", help="leave out the check of pinfold.toml")
-    checks("--protect", action="append", metavar="GLOB", help="files that the patch may not touch; repeatable")
-    checks("--may-change", action="append", metavar="GLOB", help="tests that the task is meant to change; repeatable")
-    checks("--retries", type=int, default=values.Default(2), metavar="N", help="of a rejected patch (default: 2)")
+    add_check_flags(checks)
     checks("--attempts", type=int, metavar="N", help="how many run in parallel (default: one for each --agent)")
     checks("--first", action=SWITCH, help="stop the other attempts at the first pass")
 
@@ -93,3 +79,29 @@ def add_parser(commands: Subparsers) -> None:
     flag("sessions", nargs="+", metavar="SESSION", help="the id of a job or a session, or a unique start of it")
     flag("--out", type=values.path, metavar="DIR", help="as for `run`; several jobs get a folder each, by id")
     flag("--json", action="store_true", help="print the JSON object of `run`, one line for each job")
+
+
+def add_agent_flags(parser: ArgumentParser) -> None:
+    flag = parser.add_argument_group("agent").add_argument
+    flag(
+        "--agent",
+        action="append",
+        type=values.agent,
+        metavar="KIND",
+        help="claude-code (default; also claude), codex or mock; repeat it to have them compete",
+    )
+    flag("--model", action="append", metavar="[KIND=]MODEL", help="default: the agent's own; repeatable, one an agent")
+    flag("--mcp-config", type=values.path, metavar="FILE", help="MCP servers to start in the sandbox, like .mcp.json")
+    flag("--trust-workspace", action=SWITCH, help="let the repository's own hooks, settings and MCP servers run")
+    flag("--user-instructions", action=SWITCH, help="also your own notes, rules and skills")
+    flag("--system-prompt", metavar="TEXT", help="appended to the agent's own")
+    flag("--label", type=values.label, action="append", metavar="NAME=VALUE", help="to find the job by; repeatable")
+    flag("--script", type=values.path, metavar="FILE", help="what the mock does: a JSON list of turns")
+
+
+def add_check_flags(checks: Callable[..., object]) -> None:
+    checks("--check", action="append", metavar="CMD", help="a shell command that must pass on a clean, patched copy")
+    checks("--no-check", action="store_true", help="leave out the check of pinfold.toml")
+    checks("--protect", action="append", metavar="GLOB", help="files that the patch may not touch; repeatable")
+    checks("--may-change", action="append", metavar="GLOB", help="tests that the task is meant to change; repeatable")
+    checks("--retries", type=int, default=values.Default(2), metavar="N", help="of a rejected patch (default: 2)")
