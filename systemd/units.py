@@ -19,18 +19,29 @@ def write_units(folder: Path, *, system: bool) -> list[Path]:
     paths = [folder / f"{stem}.service", folder / f"{stem}.socket"]
     for path in paths:
         text = resources.files("pinfold.systemd").joinpath(path.name).read_text("utf-8")
-        draft = path.with_name(f".{path.name}.{os.getpid()}")
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-            draft.write_text(_HEADER + text.replace(_PLAIN_START, start), "utf-8")
-            draft.chmod(0o644)
-            draft.replace(path)
-        except OSError as error:
-            with suppress(OSError):
-                draft.unlink()
-            cure = "run this as root, or choose" if system else "choose"
-            raise InvalidParams(f"cannot write {path}: {error.strerror}; {cure} another folder with --dir") from None
+        _write(path, text.replace(_PLAIN_START, start), system=system)
     return paths
+
+
+def write_drop_in(folder: Path, user: str, uid: int) -> Path:
+    """Starts the user's own systemd before a system service, and stops it after. A template cannot name a uid."""
+    path = folder / f"pinfold@{user}.service.d/user-manager.conf"
+    _write(path, f"[Unit]\nWants=user@{uid}.service\nAfter=user@{uid}.service\n", system=True)
+    return path
+
+
+def _write(path: Path, text: str, *, system: bool) -> None:
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft.write_text(_HEADER + text, "utf-8")
+        draft.chmod(0o644)
+        draft.replace(path)
+    except OSError as error:
+        with suppress(OSError):
+            draft.unlink()
+        cure = "run this as root, or choose" if system else "choose"
+        raise InvalidParams(f"cannot write {path}: {error.strerror}; {cure} another folder with --dir") from None
 
 
 def _exec_start(python: str) -> str:

@@ -42,6 +42,7 @@ class Limiter:
 
     async def watch(self, guest: GuestClient) -> None:
         """Until a limit ends the session. Does nothing while the sandbox does nothing."""
+        self._renew()
         by_watchdog = self._state.limits["memoryMb"].enforced_by == "watchdog"
         facts = LimitFacts(oom_kills=self._state.oom_kills)
         while not facts.disk_full:
@@ -70,6 +71,13 @@ class Limiter:
 
     async def stats(self, guest: GuestClient) -> SessionStats:
         return await guest.stats(self._state.limits)
+
+    def _renew(self) -> None:
+        limits = dict(self._state.limits)
+        for name, means in self._backend.renew_limits(self._name).items():
+            limits[name] = Limit(value=limits[name].value, enforced_by=means)
+        if limits != self._state.limits:
+            self._journal.apply(bookkeeping.describe_sandbox, self._state.python, limits)
 
     def _end_for_disk(self) -> None:
         message = f"the session has added over {self._disk_mb} MB; raise 'sandbox.diskMb'"

@@ -18,7 +18,9 @@ from pinfold.contract.sessions import Limit
 _UNPRIVILEGED_ID = 60900
 
 _BOOT = f"import sys; sys.path.insert(0, {layout.GUEST_BUNDLE!r}); from pinfold.sandbox.guest.main import main; main()"
+_BECOME = "import os; os.setgroups([]); os.setresgid({1}, {1}, {1}); os.setresuid({0}, {0}, {0}); "
 DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+MOST_PIDS = 2**22  # that a cgroup takes as its limit
 
 Marks = Literal["user", "trusted"]
 """The extended attributes in which an overlay notes replaced and renamed folders. With `user` it cannot rename them."""
@@ -154,8 +156,12 @@ class Backend(ABC):
         """Of what it drives. Asked only after `check` has succeeded."""
         return None
 
+    def renew_limits(self, name: str) -> dict[str, str]:
+        """After a restart: the limits that are no longer enforced as `start` said, each with its present means."""
+        return {}
+
     async def shed_memory(self, name: str, agent_pid: int | None, limit: int) -> bool:
-        """One round of `Watchdog.shed`. Asked only if `start` has left memory to the `watchdog`."""
+        """One round of `Watchdog.shed`. Asked only while memory is left to the `watchdog`."""
         raise NotImplementedError
 
 
@@ -163,6 +169,10 @@ def sandbox_user() -> tuple[int, int]:
     return (_UNPRIVILEGED_ID, _UNPRIVILEGED_ID) if os.geteuid() == 0 else (os.geteuid(), os.getegid())
 
 
-def guest_command(listener: int | None, label: str) -> list[str]:
-    """With no listener, the guest talks on stdin and stdout. The label only tells it from others in a process list."""
-    return ["python3", "-I", "-S", "-B", "-X", "utf8", "-c", _BOOT, "-" if listener is None else str(listener), label]
+def guest_command(listener: int | None, label: str, becoming: tuple[int, int] | None = None) -> list[str]:
+    """With no listener, the guest talks on stdin and stdout. The label only tells it from others in a process list.
+
+    One that is started as root needs `becoming`: the user and the group that it turns into before all else.
+    """
+    boot = (_BECOME.format(*becoming) if becoming else "") + _BOOT
+    return ["python3", "-I", "-S", "-B", "-X", "utf8", "-c", boot, "-" if listener is None else str(listener), label]

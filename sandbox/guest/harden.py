@@ -12,7 +12,7 @@ import stat
 import struct
 import sys
 
-from pinfold.sandbox.guest import libc
+from pinfold.sandbox.guest import engines, libc
 from pinfold.sandbox.guest.seccomp import MACHINES, build, deny, equals, has_any
 
 TYPE_CHECKING = False
@@ -20,8 +20,10 @@ if TYPE_CHECKING:
     from pinfold.sandbox.guest.seccomp import Rule
 
 _PR_SET_DUMPABLE, _PR_SET_SECCOMP, _PR_SET_NO_NEW_PRIVS, _SECCOMP_MODE_FILTER = 4, 22, 38, 2
+_PR_SET_PDEATHSIG = 1
 _NEW_NAMESPACES = 0x7E020080  # every CLONE_NEW* flag
 _TIOCSTI, _TIOCLINUX = 0x5412, 0x541C
+_F_SETOWN, _F_SETOWN_EX, _FIOSETOWN, _SIOCSPGRP = 8, 15, 0x8901, 0x8902
 _IOPRIO_WHO_USER = 3
 _CREATING = os.O_CREAT | 0o20000000  # or O_TMPFILE
 _SET_ID = stat.S_ISUID | stat.S_ISGID
@@ -48,6 +50,14 @@ _GUEST_RULES = [
     deny("ioprio_set", equals(0, _IOPRIO_WHO_USER)),
     *(deny(f"sched_set{what}", equals(0, _GUEST)) for what in ("affinity", "attr", "param", "scheduler")),
 ]
+# For where a signal would reach PID 1. A file can send one too, to its owner.
+_SIGNAL_RULES = [
+    *(deny(call, equals(0, _GUEST)) for call in ("kill", "tkill", "tgkill", "rt_sigqueueinfo", "rt_tgsigqueueinfo")),
+    deny("pidfd_send_signal", error=errno.ENOSYS),
+    *(deny("fcntl", equals(1, _F_SETOWN), equals(2, owner & 0xFFFFFFFF)) for owner in (_GUEST, -_GUEST)),
+    deny("fcntl", equals(1, _F_SETOWN_EX)),
+    *(deny("ioctl", equals(1, request)) for request in (_FIOSETOWN, _SIOCSPGRP)),
+]
 
 
 def harden() -> None:
@@ -56,6 +66,20 @@ def harden() -> None:
     _prctl("protect itself from tracing", _PR_SET_DUMPABLE, 0)  # no ptrace, and no /proc/1/{mem,fd,environ}
     _prctl("give up new privileges", _PR_SET_NO_NEW_PRIVS, 1)
     _install(_KERNEL_RULES + _GUEST_RULES)
+    is_podman = os.isatty(0)
+    if engines.IS_GVISOR or is_podman:
+        _install(_SIGNAL_RULES)
+    if engines.IS_GVISOR:  # it delivers every signal to PID 1, and shows /proc/1/environ to all
+        engines.erase_environment()
+    if is_podman:
+        engines.take_terminal()
+        # A shutdown would wait for its time limit, as nothing tells systemd of the container's own stop signal.
+        signal.signal(signal.SIGTERM, lambda number, _: os._exit(128 + number))
+
+
+def end_with_parent() -> None:
+    """For a parent that only waits for us, as bwrap does. The SIGTERM of a shutdown ends it, but never a PID 1."""
+    _prctl("tie its life to its launcher's", _PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
 def forbid_setuid() -> None:

@@ -130,4 +130,4 @@ def test_the_units_are_written(block, tmp_path):
     ran = run_shell(block, tmp_path, {"HOME": str(tmp_path), "PATH": f"{as_root.parent}:{os.environ['PATH']}"})
     assert "sudo systemctl enable --now pinfold@ci.socket" in ran.stdout and "systemctl link" not in ran.stdout
     assert sorted(os.listdir(tmp_path / ".config/systemd/user")) == ["pinfold.service", "pinfold.socket"]
-    assert sorted(unit.suffix for unit in tmp_path.glob("system-units/pinfold@*")) == [".service", ".socket"]
+    assert sorted(unit.suffix for unit in tmp_path.glob("system-units/pinfold@*")) == [".d", ".service", ".socket"]

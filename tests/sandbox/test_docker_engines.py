@@ -13,7 +13,8 @@ import pytest
 from pinfold.common import unix
 from pinfold.contract.errors import SandboxUnavailable
 from pinfold.sandbox.backends.base import Owner, SandboxGone
-from pinfold.sandbox.backends.docker.backend import Docker, _ended_by_oom
+from pinfold.sandbox.backends.docker.backend import Docker
+from pinfold.sandbox.backends.docker.endings import under_docker, under_podman
 from pinfold.sandbox.backends.docker.engine import Engine
 from pinfold.sandbox.backends.docker.image import _follow
 
@@ -110,7 +111,23 @@ def test_an_oom_counts_if_it_is_dated_at_the_exit_or_however_long_after(dated, c
         info=lambda: {"SystemTime": "1970-01-01T01:00:12.000000001+01:00"},
         events=lambda since, until, _: [b"oom"] * (float(since) <= dated <= float(until)),
     )
-    assert _ended_by_oom(api, "box", {"FinishedAt": "1970-01-01T00:00:10.000000001Z"}) == counts
+    assert under_docker(api, "box", {"ExitCode": 137, "FinishedAt": "1970-01-01T00:00:10.000000001Z"}) == (137, counts)
+
+
+@pytest.mark.parametrize(
+    ("actions", "code", "ending"),
+    [
+        (["died"], 137, (137, True)),
+        (["kill", "died"], 137, (137, False)),
+        (["died"], 1, (1, False)),
+        ([], 9, (0, False)),
+    ],
+)
+def test_under_podman_a_kill_that_is_not_its_own_is_for_memory(actions, code, ending):
+    events = [{"Action": action, "Actor": {"Attributes": {"containerExitCode": str(code)}}} for action in actions]
+    answer = SimpleNamespace(content="\n".join(map(json.dumps, events)).encode(), raise_for_status=lambda: None)
+    api = SimpleNamespace(base_url="", timeout=1, get=lambda *_, **__: answer)
+    assert under_podman(api, "box", {"ExitCode": 0}) == ending
 
 
 def test_a_build_fails_without_the_deprecated_error_field():

@@ -129,7 +129,10 @@ def _versions(info: DaemonInfo) -> Iterator[tuple[str, str | None]]:
     """Of what is there."""
     programs = {each.name: each.detail for each in info.providers if each.available and each.name in TESTED}
     programs |= {name: path for name, program in _PROGRAMS.items() if (path := shutil.which(program))}
-    yield from ((each.name, each.version) for each in info.backends if each.available and each.name in TESTED)
+    for each in info.backends:
+        if each.available and each.name in TESTED:
+            program, _, version = (each.version or "").rpartition(" ")  # another program may stand in for its own
+            yield (program, version) if program in TESTED else (each.name, each.version)
     yield "python", platform.python_version()
     with tempfile.TemporaryDirectory() as home:  # an agent runs outside a sandbox here, so it gets no key and no home
         for name, path in programs.items():

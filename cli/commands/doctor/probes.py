@@ -21,6 +21,7 @@ from contextlib import suppress
 from typing import Any
 
 _NEW_USER, _CLONE_FS, _TIOCSTI, _PTRACE_SEIZE = 0x10000000, 0x200, 0x5412, 0x4206
+_PR_GET_NO_NEW_PRIVS = 39
 # The number on x86_64 and on aarch64, and arguments for which the kernel itself has an error other than EPERM.
 _CALLS = {
     "clone": (56, 220, _NEW_USER | _CLONE_FS),
@@ -83,7 +84,12 @@ def proxy(proxy_port: int, port: int) -> Iterator[str]:
 
 
 def writable(folders: list[str]) -> Iterator[str]:
-    yield from (f"{folder} is writable" for folder in folders if not os.statvfs(folder).f_flag & os.ST_RDONLY)
+    """By the table of mounts, as gVisor's `statvfs` gives no flags."""
+    options = {row[4]: row[5].split(",") for row in _rows("/proc/self/mountinfo")}
+    for folder in folders:
+        point = max((point for point in options if os.path.commonpath((point, folder)) == point), key=len)
+        if "ro" not in options[point]:
+            yield f"{folder} is writable"
 
 
 def privileges() -> Iterator[str]:
@@ -92,7 +98,7 @@ def privileges() -> Iterator[str]:
         yield "it runs as root"
     if int(status["CapEff:"], 16):
         yield f"it has the capabilities {status['CapEff:']}"
-    if status["NoNewPrivs:"] != "1":
+    if ctypes.CDLL(None).prctl(*map(ctypes.c_long, (_PR_GET_NO_NEW_PRIVS, 0, 0, 0, 0))) != 1:
         yield "setuid programs work"
 
 
@@ -108,8 +114,8 @@ def system_calls() -> Iterator[str]:
 def guest() -> Iterator[str]:
     tries: dict[str, Callable[[], object]] = {
         "its memory opens": lambda: open("/proc/1/mem", "rb").close(),
-        "its environment opens": lambda: open("/proc/1/environ", "rb").close(),
-        "its descriptors show": lambda: os.readlink("/proc/1/fd/0"),
+        "its input opens": lambda: os.close(os.open("/proc/1/fd/0", os.O_RDONLY | os.O_NONBLOCK)),
+        "its output opens": lambda: os.close(os.open("/proc/1/fd/1", os.O_WRONLY | os.O_NONBLOCK)),
         "its limits can be set": lambda: resource.prlimit(1, resource.RLIMIT_CORE, (0, 0)),
         "its priority can be set": lambda: os.setpriority(os.PRIO_PROCESS, 1, os.getpriority(os.PRIO_PROCESS, 1)),
     }
@@ -119,8 +125,19 @@ def guest() -> Iterator[str]:
             yield success
     if ctypes.CDLL(None).ptrace(*map(ctypes.c_long, (_PTRACE_SEIZE, 1, 0, 0))) == 0:
         yield "it can be traced"
-    # The kernel drops any signal to PID 1 that has no handler.
-    caught = next(int(row[1], 16) for row in _rows("/proc/1/status") if row[0] == "SigCgt:")
+    with suppress(PermissionError), open("/proc/1/environ", "rb") as environment:
+        if environment.read().strip(b"\0"):
+            yield "its environment shows"
+    for terminal in ("/dev/console", *glob.glob("/dev/pts/[0-9]*")):  # under Podman, its stream
+        with suppress(OSError):
+            os.close(os.open(terminal, os.O_RDWR | os.O_NOCTTY | os.O_NONBLOCK))
+            yield f"{terminal} opens"
+    try:
+        os.kill(1, 0)
+    except PermissionError:
+        return
+    # Linux drops any signal to PID 1 that has no handler. gVisor shows no handlers, and drops none.
+    caught = next((int(row[1], 16) for row in _rows("/proc/1/status") if row[0] == "SigCgt:"), -1)
     for number in signal.Signals:
         if caught >> (number - 1) & 1 and number != signal.SIGCHLD:
             yield f"{number.name} reaches it"

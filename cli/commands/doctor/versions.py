@@ -32,7 +32,8 @@ class Tested:
 TESTED = {
     **{kind: Tested((version,), 3) for kind, each in PROVIDERS.items() if (version := each.tested_version)},
     "docker": Tested(("20.10.24", "28.5.2"), 1),
-    "bubblewrap": Tested(("0.12.0",), 2),
+    "podman": Tested(("4.3.1",), 1),
+    "bubblewrap": Tested(("0.8.0", "0.12.0"), 2, "between"),
     "kubernetes": Tested(("1.34.3",), 2),
     "python": Tested(("3.11", "3.15"), 2, "between"),
     "git": Tested(("2.39.5",), 2, "later"),

@@ -22,6 +22,7 @@ from pinfold.contract.errors import SandboxUnavailable, Unsupported
 from pinfold.contract.sessions import Limit
 from pinfold.sandbox.backends.base import (
     DEFAULT_PATH,
+    MOST_PIDS,
     Backend,
     Bind,
     Marks,
@@ -41,7 +42,6 @@ from pinfold.sandbox.layers import mounting
 from pinfold.sandbox.setup.tools import stamp_of_system
 
 _STAGE = "/stage"
-_MOST_PIDS = 2**22
 _NO_NAMESPACES = (
     "this machine restricts user namespaces. On Ubuntu 24.04 and later, give bwrap an AppArmor profile with "
     "'userns,' (`make setup` does); elsewhere check the sysctls kernel.unprivileged_userns_clone and "
@@ -94,7 +94,7 @@ class Bubblewrap(Backend):
             )
         folder.mkdir(parents=True)
         limits = replace(spec.limits, cpus=min(spec.limits.cpus, len(os.sched_getaffinity(0))))
-        with_launchers = replace(limits, pids=min(limits.pids + 1 + _needs_outer(spec.binds), _MOST_PIDS))
+        with_launchers = replace(limits, pids=min(limits.pids + 1 + _needs_outer(spec.binds), MOST_PIDS))
         confined = self._cgroups.confine(f"pinfold-{self._owner.mark}-{spec.name}", with_launchers, folder / "cgroups")
         binds = spec.binds + ([Bind(confined.oom_counter, COUNTERS[0])] if confined.oom_counter else [])
         binds.append(system_view.stage_settings(self._owner.state_dir / "etc", folder))
@@ -121,6 +121,9 @@ class Bubblewrap(Backend):
             pids="cgroup" if "pids" in confined.controllers else "rlimit" if _counts_by_sandbox() else "none",
         )
 
+    def renew_limits(self, name: str) -> dict[str, str]:
+        return {} if name in self._launchers else self._cgroups.renew(self._folder / name / "cgroups")
+
     async def shed_memory(self, name: str, agent_pid: int | None, limit: int) -> bool:
         def shed() -> bool:
             guest = _find_guest(self._folder / name)
@@ -129,8 +132,6 @@ class Bubblewrap(Backend):
         return await anyio.to_thread.run_sync(shed, limiter=self._watchdog_thread)
 
     async def connect(self, name: str) -> ByteStream:
-        if name not in self._launchers:
-            await self._cgroups.renew(self._folder / name / "cgroups")
         try:
             return await SocketStream.open(sock=unix.connect(self._folder / name / "socket"))
         except OSError:

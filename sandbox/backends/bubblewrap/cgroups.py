@@ -1,10 +1,11 @@
-"""Puts a process tree under limits through cgroups: v1, v2, or a scope of the user's systemd."""
+"""Puts a process tree under limits through cgroups: v1, v2, or a scope of systemd's.
+
+It writes only to cgroups that it has made, or that were delegated to the daemon.
+"""
 
 import errno
 import json
 import os
-import shutil
-import subprocess
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,11 +14,14 @@ import anyio
 
 from pinfold.contract.limits import MIB
 from pinfold.sandbox.backends.base import Limits
+from pinfold.sandbox.backends.bubblewrap import scopes
 
 _CONTROLLERS = ("memory", "cpu", "pids")
 _PERIOD = 100_000  # microseconds
 _OWN_LEAF = "daemon"
 _OOM_COUNTERS = ("memory.events", "memory.oom_control")
+_LAST_COUNT = ".events"  # the suffix of a file beside the record
+_SYSTEMD = Path("/run/systemd/system")  # there while systemd runs the machine
 # 0 is the writer. Through `tasks`, a process that moves itself is spared a machine-wide lock.
 _JOIN = 'while [ "$1" != -- ]; do echo 0 > "$1" || exit; shift; done; shift; exec "$@"'
 
@@ -36,21 +40,19 @@ class Cgroups:
         self._proc = proc
         self._v1: dict[str, Path] = {}  # for each controller, where we may make cgroups
         self._v2: dict[str, Path] = {}
-        self._scopes: dict[str, Path] = {}
-        self._scope_options: list[str] = []
+        self._scopes: scopes.Scopes | None = None
 
     async def find(self) -> None:
         with suppress(OSError):
             own = _own_cgroups(self._proc)
             self._v1 = {name: own[name] for name in _CONTROLLERS if name in own and os.access(own[name], os.W_OK)}
             if not self._v1 and "" in own:
-                self._v2 = _claim(own[""])
-                if not self._v2 and "XDG_RUNTIME_DIR" in os.environ and shutil.which("systemd-run"):
-                    await self._try_a_scope()
+                self._scopes = await scopes.Scopes.find(_mounts(self._proc)[""][1])
+                self._v2 = {} if self._scopes else _claim(own[""])
 
     def confine(self, name: str, limits: Limits, record: Path) -> Confinement:
         if self._scopes:
-            return self._in_scope(name, limits, record)
+            return _in_scope(self._scopes, name, limits, record)
         groups = {controller: parent / name for controller, parent in (self._v1 or self._v2).items()}
         record.write_text("".join(f"{group}\n" for group in set(groups.values())))
         settings = _v1_settings(limits) if self._v1 else _v2_settings(limits)
@@ -69,42 +71,45 @@ class Cgroups:
         counter = held["memory"] / _OOM_COUNTERS[bool(self._v1)] if "memory" in held else None
         return Confinement(["/bin/sh", "-c", _JOIN, "sh", *sorted(doors), "--"] if held else [], set(held), counter)
 
-    async def renew(self, record: Path) -> None:
-        """On v2, systemd can start the next daemon only with the controllers switched off, which wipes the limits."""
-        with suppress(OSError, ValueError):
-            written = json.loads(record.with_suffix(".json").read_bytes())
-            if not self._v2:
-                await self.find()
-            for file, value in written.items():
-                Path(file).write_text(value)
+    def renew(self, record: Path) -> dict[str, str]:
+        """See `Backend.renew_limits`.
 
-    def _in_scope(self, name: str, limits: Limits, record: Path) -> Confinement:
-        group = next(iter(self._scopes.values())) / f"{name}.scope"
-        record.write_text(f"{group}\n")
-        counter = group / _OOM_COUNTERS[0] if "memory" in self._scopes else None
-        launcher = _scope_launcher(limits, f"--unit={name}", *self._scope_options)
-        return Confinement(launcher, set(self._scopes), counter)
+        systemd can restart a service only with its controllers switched off, which wipes the limits of the cgroups in
+        it. A new memory controller would not count what is in use already, so memory goes to the watchdog.
+        """
+        try:
+            written = {
+                Path(file): value for file, value in json.loads(record.with_suffix(".json").read_bytes()).items()
+            }
+        except (OSError, ValueError):
+            return {}
+        weakened = {}
+        for file, value in written.items():
+            if file.name == "memory.max" and not _holds(file, value):
+                weakened["memoryMb"] = "watchdog"
+            elif (limit := {"cpu.max": "cpus", "pids.max": "pids"}.get(file.name)) and not _holds(file, value):
+                try:
+                    if file.is_relative_to(_without_leaf(own := _own_cgroups(self._proc)[""])):
+                        _claim(own)
+                    file.write_text(value)
+                except OSError:
+                    weakened[limit] = "none"
+        return weakened
 
-    async def _try_a_scope(self) -> None:
-        """Those cgroups are systemd's to make."""
-        look = 'cd "$0$(sed -n s/^0:://p /proc/self/cgroup)" && pwd && cat cgroup.controllers'
-        with anyio.move_on_after(5):
-            usage = await anyio.run_process(["systemd-run", "--help"], stdin=subprocess.DEVNULL, check=False)
-            # From 258 on, it would expand `${NAME}` in a mount's path, after we have checked that path.
-            self._scope_options = ["--expand-environment=no"] if b"--expand-environment" in usage.stdout else []
-            launcher = _scope_launcher(Limits(64, 1, 64), *self._scope_options)
-            command = [*launcher, "/bin/sh", "-c", look, str(_mounts(self._proc)[""][1])]
-            trial = await anyio.run_process(command, stdin=subprocess.DEVNULL, check=False)
-            if trial.returncode == 0:
-                group, _, granted = os.fsdecode(trial.stdout).partition("\n")
-                self._scopes = {name: Path(group).parent for name in _CONTROLLERS if name in granted.split()}
+
+def _in_scope(manager: scopes.Scopes, name: str, limits: Limits, record: Path) -> Confinement:
+    group = manager.new_group(name)
+    record.write_text(f"{group}\n")
+    held, counter = set(_CONTROLLERS).intersection(manager.controllers), group / _OOM_COUNTERS[0]
+    launcher = manager.launcher(group, limits, counter, record.with_suffix(_LAST_COUNT))
+    return Confinement(launcher, held, counter if "memory" in held else None)
 
 
 def oom_kills(record: Path) -> int:
-    for group in _recorded(record):
-        for name in _OOM_COUNTERS:
-            with suppress(OSError, IndexError):
-                return int((group / name).read_text().partition("oom_kill ")[2].split()[0])
+    counters = [group / name for group in _recorded(record) for name in _OOM_COUNTERS]
+    for counter in (*counters, record.with_suffix(_LAST_COUNT)):
+        with suppress(OSError, IndexError):
+            return int(counter.read_text().partition("oom_kill ")[2].split()[0])
     return 0
 
 
@@ -120,10 +125,19 @@ async def remove(record: Path) -> bool:
 
 def _is_busy(group: Path) -> bool:
     try:
+        if group.suffix == scopes.SUFFIX:  # systemd removes it
+            return "populated 1" in (group / "cgroup.events").read_text()
         group.rmdir()
     except OSError as error:
         return error.errno == errno.EBUSY
     return False
+
+
+def _holds(file: Path, value: str) -> bool:
+    try:
+        return file.read_text().strip() == value
+    except OSError:
+        return False
 
 
 def _recorded(record: Path) -> list[Path]:
@@ -150,36 +164,32 @@ def _v2_settings(limits: Limits) -> dict[str, dict[str, object]]:
     }
 
 
-def _scope_launcher(limits: Limits, *options: str) -> list[str]:
-    properties = {
-        "MemoryMax": f"{limits.memory_mb}M",
-        "MemorySwapMax": 0,
-        "CPUQuota": f"{round(limits.cpus * 100)}%",
-        "TasksMax": limits.pids,
-        "Delegate": "yes",  # or systemd may stop the whole scope when one command runs out of memory
-    }
-    return [
-        *("env", f"XDG_RUNTIME_DIR={os.environ['XDG_RUNTIME_DIR']}", shutil.which("systemd-run") or "systemd-run"),
-        *("--user", "--scope", "--quiet", "--collect", *options),
-        *(f"--property={name}={value}" for name, value in properties.items()),
-        *("--", "env", "-u", "XDG_RUNTIME_DIR", "-u", "INVOCATION_ID"),
-    ]
-
-
 def _claim(own: Path) -> dict[str, Path]:
-    """On v2, a cgroup that hands controllers to its children may hold no process itself."""
-    parent = own.parent if own.name == _OWN_LEAF else own
+    """On v2, a cgroup that hands controllers to its children may hold no process itself, unless it is the root."""
+    parent = _without_leaf(own)
     with suppress(OSError):
         offered = [name for name in _CONTROLLERS if name in (parent / "cgroup.controllers").read_text().split()]
-        occupants = (parent / "cgroup.procs").read_text().split()
-        if offered and occupants == [str(os.getpid())]:
+        occupants = set((parent / "cgroup.procs").read_text().split())
+        is_root = not (parent / "cgroup.type").exists()
+        if not offered or not _is_delegated(parent) or (occupants - {str(os.getpid())} and not is_root):
+            return {}
+        if occupants and not is_root:
             (parent / _OWN_LEAF).mkdir(exist_ok=True)
             (parent / _OWN_LEAF / "cgroup.procs").write_text("0")
-        elif occupants and os.geteuid() == 0 and (parent.parent / "cgroup.procs").exists():
-            parent = parent.parent  # ours is shared, as a login's is: beside it, then
         (parent / "cgroup.subtree_control").write_text(" ".join(f"+{name}" for name in offered))
         return dict.fromkeys(offered, parent)
     return {}
+
+
+def _without_leaf(own: Path) -> Path:
+    return own.parent if own.name == _OWN_LEAF else own
+
+
+def _is_delegated(group: Path) -> bool:
+    """Under systemd every other cgroup is systemd's, whatever its permissions allow."""
+    if not _SYSTEMD.exists() or {"user.delegate", "trusted.delegate"}.intersection(os.listxattr(group)):
+        return True
+    return group.stat().st_uid == os.geteuid() != group.parent.stat().st_uid  # before 251, a user saw no mark
 
 
 def _own_cgroups(proc: Path) -> dict[str, Path]:

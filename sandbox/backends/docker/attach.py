@@ -14,9 +14,13 @@ _STDOUT = 1
 
 
 class Attachment(ByteStream):
-    """A container's stdin and stdout. The end of its stderr is kept in the given buffer."""
+    """A container's stdin and stdout. The end of its stderr is kept in the given buffer.
 
-    def __init__(self, connection: ByteStream, stderr: bytearray) -> None:
+    The output of a container that `has_terminal` comes as it is, and not in the engine's frames.
+    """
+
+    def __init__(self, connection: ByteStream, stderr: bytearray, *, has_terminal: bool = False) -> None:
+        self._has_terminal = has_terminal
         self._connection = connection
         self._reader = BufferedByteReceiveStream(connection)
         self._stderr = stderr
@@ -24,7 +28,8 @@ class Attachment(ByteStream):
 
     async def open(self, container: str, api_version: str) -> None:
         request = (
-            f"POST /v{api_version}/containers/{container}/attach?stream=1&stdin=1&stdout=1&stderr=1 HTTP/1.1\r\n"
+            f"POST /v{api_version}/containers/{container}/attach?stream=1&stdin=1&stdout=1&stderr=1"
+            "&detachKeys= HTTP/1.1\r\n"  # or Podman would hang up on the bytes of Ctrl-P and Ctrl-Q
             "Host: docker\r\nConnection: Upgrade\r\nUpgrade: tcp\r\nContent-Length: 0\r\n\r\n"
         )
         await self._connection.send(request.encode())
@@ -35,6 +40,8 @@ class Attachment(ByteStream):
             raise SandboxUnavailable(f"the Docker engine would not attach to the sandbox (HTTP {status.decode()})")
 
     async def receive(self, max_bytes: int = 65536) -> bytes:
+        if self._has_terminal:
+            return await self._reader.receive(max_bytes)
         while True:
             while not self._left:
                 try:

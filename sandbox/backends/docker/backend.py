@@ -6,7 +6,6 @@ import re
 from collections.abc import Callable
 from contextlib import AsyncExitStack
 from dataclasses import replace
-from datetime import datetime
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -16,10 +15,10 @@ from anyio.abc import ByteStream
 
 from pinfold.contract import layout
 from pinfold.contract.errors import SandboxUnavailable
-from pinfold.contract.limits import MIB
 from pinfold.contract.sessions import Limit
-from pinfold.sandbox.backends.base import Backend, Limits, Marks, Owner, SandboxGone, SandboxSpec, guest_command
-from pinfold.sandbox.backends.docker import overlays, remote_files
+from pinfold.sandbox.backends.base import Backend, Marks, Owner, SandboxGone, SandboxSpec, guest_command
+from pinfold.sandbox.backends.docker import endings, overlays, remote_files
+from pinfold.sandbox.backends.docker.abilities import Abilities
 from pinfold.sandbox.backends.docker.attach import Attachment
 from pinfold.sandbox.backends.docker.engine import DEFAULT_SOCKET, Engine
 from pinfold.sandbox.backends.docker.image import DEFAULT_IMAGE, lacks
@@ -34,8 +33,6 @@ _OWNER_LABEL = "dev.pinfold.owner"
 _NAME_LABEL = "dev.pinfold.sandbox"
 _THREADS = 8
 _REMOVAL_SECONDS = 60
-_KILLED = 137
-_CPU_PERIOD = 100_000  # microseconds
 _WRONG_VERSION = re.compile(r"client version \S+ is too (old|new)")
 _BROKEN = (anyio.IncompleteRead, anyio.DelimiterNotFound, anyio.BrokenResourceError, anyio.EndOfStream, OSError)
 
@@ -51,7 +48,8 @@ class Docker(Backend):
         self.remote = self._engine.socket_path is None
         self._is_located = self.remote  # a Unix socket may lead to another machine too
         self._client: APIClient | None = None
-        self._abilities: dict[str, Any] = {}
+        self._abilities: Abilities | None = None
+        self._keeps_user = False  # a rootless Podman of our own user runs containers as that user
         # Long uploads must hold up no reconnect, and sshd refuses more than 10 logins at a time.
         self._threads = anyio.CapacityLimiter(_THREADS // 2 if self.remote else _THREADS)
         self._starting = anyio.CapacityLimiter(self._threads.total_tokens)
@@ -78,14 +76,18 @@ class Docker(Backend):
                 raise SandboxUnavailable(f"the Docker engine has no runtime {runtime!r}; it has: {', '.join(runtimes)}")
             self._locate(api, image)
             kind = "remote engine" if self.remote else "engine"
-            if _shifts_users(self._ask_abilities(api)):
+            if (abilities := self._ask_abilities(api)).shifts_users:
                 kind = "rootless or remapped engine"
+            if abilities.podman:
+                kind = "rootless Podman" if abilities.is_rootless_podman else f"Podman {kind}"
             return f"the {kind} at {self._engine.shown}, with the image {image}"
 
         return await self._call(look)
 
     def overlay_marks(self, runtime: str | None) -> Marks | None:
-        return None if self.remote else "trusted"
+        # Only root can mount these, and gVisor would hide their marks from the guest.
+        is_gvisor = self._abilities is not None and self._abilities.is_gvisor(runtime)
+        return None if self.remote or self._keeps_user or is_gvisor else "trusted"
 
     async def stamp_of_tools(self, image: str | None) -> str:
         return str(await self._call(lambda api: api.inspect_image(image or DEFAULT_IMAGE)["Id"]))  # type: ignore[no-untyped-call]
@@ -98,7 +100,9 @@ class Docker(Backend):
         return {self._engine.certificates / "key.pem": "the Docker engine's key", **sockets}
 
     async def version(self) -> str | None:
-        return (await self._call(self._ask_abilities)).get("ServerVersion")
+        abilities = await self._call(self._ask_abilities)
+        version = abilities.info.get("ServerVersion")
+        return f"podman {version}" if abilities.podman else version
 
     async def start(self, spec: SandboxSpec) -> dict[str, Limit]:
         name, image = self._container(spec.name), spec.image or DEFAULT_IMAGE
@@ -107,11 +111,12 @@ class Docker(Backend):
             from docker.errors import APIError
 
             self._locate(api, image)
-            resources, enforced = _resources(spec.limits, self._ask_abilities(api))
-            if self.remote or _declares_volumes(api, image):
+            resources, enforced = self._ask_abilities(api).resources(spec.limits, spec.runtime)
+            # The engine would make an image's volumes writable, and outside of what the disk limit counts.
+            if self.remote or _image_settings(api, image).get("Volumes"):
                 self._create_by_carrier(api, spec, resources)
             else:
-                _create(api, name, self._describe(spec, resources))
+                _create(api, name, self._describe(api, spec, resources))
             try:
                 api.start(name)
             except APIError as error:
@@ -180,9 +185,13 @@ class Docker(Backend):
         return list({each["Labels"][_NAME_LABEL] for each in (*containers, *volumes)})
 
     async def _ending(self, container: str, state: dict[str, Any], said: str) -> SandboxGone:
-        gone = SandboxGone(f"the sandbox's container exited with {state['ExitCode']}" + (said and f": {said}"))
-        if state["ExitCode"] == _KILLED and await self._call(lambda api: _ended_by_oom(api, container, state)):
-            gone.oom_kills = math.inf
+        def look(api: "APIClient") -> tuple[int, bool]:
+            how = endings.under_podman if self._ask_abilities(api).podman else endings.under_docker
+            return how(api, container, state)
+
+        code, is_oom = await self._call(look)
+        gone = SandboxGone(f"the sandbox's container exited with {code}" + (said and f": {said}"))
+        gone.oom_kills = math.inf if is_oom else 0
         return gone
 
     def _container(self, name: str) -> str:
@@ -194,14 +203,17 @@ class Docker(Backend):
     def _labels(self, name: str) -> dict[str, str]:
         return {_OWNER_LABEL: self._owner.mark, _NAME_LABEL: name}
 
-    def _ask_abilities(self, api: "APIClient") -> dict[str, Any]:
-        abilities = self._abilities = self._abilities or api.info()
+    def _ask_abilities(self, api: "APIClient") -> Abilities:
+        abilities = self._abilities = self._abilities or Abilities.ask(api)
         return abilities
 
     def _locate(self, api: "APIClient", image: str) -> None:
         if not self._is_located:
-            is_shifted = _shifts_users(self._ask_abilities(api))
+            abilities = self._ask_abilities(api)
+            is_own = abilities.rootless_user == os.geteuid()
+            is_shifted = abilities.shifts_users and not is_own
             self.remote = is_shifted or not remote_files.sees(api, self._owner.state_dir, image)
+            self._keeps_user = is_own and not self.remote
             self._is_located = True
 
     def _create_by_carrier(self, api: "APIClient", spec: SandboxSpec, resources: dict[str, int]) -> None:
@@ -213,34 +225,44 @@ class Docker(Backend):
             if any(bind.is_agent for bind in spec.binds):
                 anyio.from_thread.run_sync(spec.report, "image", "sending the agent's program, which the image lacks")
             spec = replace(spec, binds=remote_files.fill(api, carrier, spec))
-        description = self._describe(spec, resources)
+        description = self._describe(api, spec, resources)
         description["HostConfig"]["VolumesFrom"] = [f"{carrier}:ro"]  # so they last as long as the sandbox
         _create(api, self._container(spec.name), description)
         api.remove_container(carrier, v=True)
 
-    def _describe(self, spec: SandboxSpec, resources: dict[str, int]) -> Any:
+    def _describe(self, api: "APIClient", spec: SandboxSpec, resources: dict[str, int]) -> Any:
+        abilities = self._ask_abilities(api)
+        # gVisor lets a user open the descriptors of its PID 1, so there the stream to the daemon must be root's.
+        starts_as_root = abilities.is_gvisor(spec.runtime)
+        owner = "U" if abilities.podman else f"uid={spec.uid},gid={spec.gid}"  # of a tmpfs, as each engine spells it
+        image = spec.image or DEFAULT_IMAGE
+        # Podman sets a timer going even for the health check `NONE`.
+        needs_no_check = abilities.podman and not _image_settings(api, image).get("Healthcheck")
         return {
-            "Image": spec.image or DEFAULT_IMAGE,
-            "Entrypoint": guest_command(None, spec.name),
+            "Image": image,
+            "Entrypoint": guest_command(None, spec.name, (spec.uid, spec.gid) if starts_as_root else None),
             "Cmd": [],
             "Env": [f"{TOKEN_VARIABLE}={spec.token}"],
-            "User": f"{spec.uid}:{spec.gid}",
+            "User": "0:0" if starts_as_root else f"{spec.uid}:{spec.gid}",
             "WorkingDir": layout.WORKSPACE,
             "Hostname": "sandbox",
             "OpenStdin": True,
             "StdinOnce": False,  # the guest's stdin stays open between daemons
+            "Tty": abilities.podman is not None,  # which Podman grants only to a terminal
             "StopSignal": "SIGKILL",  # PID 1 ignores TERM, which would hold up the engine's shutdown
-            "Healthcheck": {"Test": ["NONE"]},
+            "Healthcheck": None if needs_no_check else {"Test": ["NONE"]},
             "Labels": self._labels(spec.name),
             "HostConfig": {
                 **resources,
                 "NetworkMode": "none",
+                "UsernsMode": "keep-id" if self._keeps_user else "",
                 "CapDrop": ["ALL"],
+                "CapAdd": ["SETUID", "SETGID"] if starts_as_root else [],
                 "SecurityOpt": ["no-new-privileges"],
                 "ReadonlyRootfs": True,
                 "IpcMode": "private",
                 "Tmpfs": {
-                    path: f"size={megabytes}m,uid={spec.uid},gid={spec.gid},exec"
+                    path: f"size={megabytes}m,{owner},exec"
                     for path, megabytes in {"/run": 16, "/var/tmp": 256}.items()
                     if all(bind.target != path for bind in spec.binds)
                 },
@@ -263,10 +285,13 @@ class Docker(Backend):
         }
 
     async def _attach(self, container: str, stderr: bytearray) -> ByteStream:
-        api_version = self._client.api_version if self._client else await self._call(lambda api: api.api_version)
-        attachment = Attachment(await self._engine.open_stream(self._threads), stderr)
+        client, abilities = self._client, self._abilities
+        if client is None or abilities is None:
+            client, abilities = await self._call(lambda api: (api, self._ask_abilities(api)))
+        stream = await self._engine.open_stream(self._threads)
+        attachment = Attachment(stream, stderr, has_terminal=abilities.podman is not None)
         try:
-            await attachment.open(container, api_version)
+            await attachment.open(container, client.api_version)
         except BaseException as error:
             await anyio.aclose_forcefully(attachment)
             if isinstance(error, SandboxUnavailable) and not isinstance(error, SandboxGone):
@@ -306,7 +331,7 @@ class Docker(Backend):
 
     def _forget_engine(self) -> None:
         """It may have been replaced by another version, which refuses the API that we had agreed on."""
-        self._client, self._abilities = None, {}
+        self._client, self._abilities = None, None
 
 
 def _create(api: "APIClient", name: str, description: Any) -> None:
@@ -322,36 +347,5 @@ def _create(api: "APIClient", name: str, description: Any) -> None:
         api.create_container_from_config(description, name)  # type: ignore[no-untyped-call]
 
 
-def _declares_volumes(api: "APIClient", image: str) -> bool:
-    """The engine would make them writable, and outside of what the disk limit counts."""
-    return bool((api.inspect_image(image).get("Config") or {}).get("Volumes"))  # type: ignore[no-untyped-call]
-
-
-def _shifts_users(engine: dict[str, Any]) -> bool:
-    """A container's user is then another one on the host, who cannot write to our folders."""
-    return not {"name=rootless", "name=userns"}.isdisjoint(engine.get("SecurityOptions") or ())
-
-
-def _resources(limits: Limits, engine: dict[str, Any]) -> tuple[dict[str, int], dict[str, Limit]]:
-    """Asks only for what the engine says that it can enforce: it would drop the rest with a mere warning."""
-    limits = replace(limits, cpus=min(limits.cpus, engine.get("NCPU") or limits.cpus))
-    by_ability = {
-        "MemoryLimit": {"Memory": limits.memory_mb * MIB},
-        "SwapLimit": {"MemorySwap": limits.memory_mb * MIB} if engine.get("MemoryLimit") else {},
-        "CpuCfsQuota": {"CpuPeriod": _CPU_PERIOD, "CpuQuota": round(limits.cpus * _CPU_PERIOD)},
-        "PidsLimit": {"PidsLimit": limits.pids},
-    }
-    resources = {name: value for able, part in by_ability.items() if engine.get(able) for name, value in part.items()}
-    return resources, limits.enforced_by(
-        memory="cgroup" if "Memory" in resources else "none",
-        cpus="cgroup" if "CpuQuota" in resources else "affinity",
-        pids="cgroup" if "PidsLimit" in resources else "none",  # containers share their user's RLIMIT_NPROC
-    )
-
-
-def _ended_by_oom(api: "APIClient", container: str, state: dict[str, Any]) -> bool:
-    """The engine's `OOMKilled` is also true if only some earlier command was."""
-    end, now = (datetime.fromisoformat(time).timestamp() for time in (state["FinishedAt"], api.info()["SystemTime"]))
-    # An event is dated when the engine gets to it, which may be only after it has dealt with the exit.
-    wanted = {"container": container, "event": "oom"}
-    return any(api.events(f"{end - 1:.9f}", f"{now + 0.3:.9f}", wanted))  # type: ignore[call-overload]
+def _image_settings(api: "APIClient", image: str) -> dict[str, Any]:
+    return api.inspect_image(image).get("Config") or {}  # type: ignore[no-untyped-call]

@@ -1,7 +1,8 @@
 """Starts and reaps processes.
 
 Each gets a lineage: a number that all its descendants inherit, through `setsid` and double forks too. It travels as
-the soft RLIMIT_LOCKS, which Linux has not enforced since 2.4 and which /proc shows for every process.
+the soft RLIMIT_LOCKS, which Linux has not enforced since 2.4 and which /proc shows for every process. gVisor
+lets nobody set that, so there it is added to a soft RLIMIT_RSS that is too large to matter.
 """
 
 from __future__ import annotations
@@ -12,6 +13,7 @@ import resource
 import signal
 
 from pinfold.sandbox.guest import loop
+from pinfold.sandbox.guest.engines import IS_GVISOR
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -19,6 +21,7 @@ if TYPE_CHECKING:
 
 GUEST_LINEAGE = 1_000_000
 AGENT_LINEAGE = GUEST_LINEAGE + 1
+RSS_BASE = 2**60
 _RLIMIT_LOCKS = 10
 # Python ignores the first two, and the daemon's own starter may have left the others ignored.
 _MAYBE_IGNORED = (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGHUP, signal.SIGQUIT, signal.SIGTSTP, signal.SIGTTIN)
@@ -186,7 +189,8 @@ def _find(program: str, env: dict[str, str]) -> str | None:
 
 
 def _pass_on(lineage: int, oom_score: int) -> None:
-    resource.setrlimit(_RLIMIT_LOCKS, (lineage, resource.RLIM_INFINITY))
+    carrier, value = (resource.RLIMIT_RSS, RSS_BASE + lineage) if IS_GVISOR else (_RLIMIT_LOCKS, lineage)
+    resource.setrlimit(carrier, (value, resource.RLIM_INFINITY))
     if _own_oom_score is not None:
         try:
             _own_oom_score.write(b"%d" % oom_score)

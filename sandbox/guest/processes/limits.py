@@ -7,6 +7,7 @@ import resource
 import time
 
 from pinfold.sandbox.guest import loop
+from pinfold.sandbox.guest.engines import IS_GVISOR
 from pinfold.sandbox.guest.harden import forbid_affinity
 from pinfold.sandbox.guest.processes import agent, children, listing, oom
 from pinfold.sandbox.guest.processes.disk import Meter
@@ -86,6 +87,8 @@ class Keeper:
         if child := agent.process():
             oom.note_alive(child)
             oom.expose_commands(table, child)
+        if IS_GVISOR:
+            oom.shed(table, child)
         cpu_seconds = sum(process.cpu_seconds for pid, process in table.items() if pid != 1)
         self.busy = (
             children.activity.is_set

@@ -7,6 +7,7 @@ import signal
 import time
 
 from pinfold.sandbox.guest import loop
+from pinfold.sandbox.guest.engines import IS_GVISOR
 from pinfold.sandbox.guest.errors import Refusal
 from pinfold.sandbox.guest.processes import children
 
@@ -45,8 +46,11 @@ class Process:
         self.reaped_cpu_seconds = (int(fields[13]) + int(fields[14])) / _TICKS
         self.started_at = _BOOTED_AT + int(fields[19]) / _TICKS
         self.rss_bytes = int(fields[21]) * _PAGE
+        self._rss_limit = int(fields[22])
 
     def lineage(self) -> int | None:
+        if IS_GVISOR:
+            return self._rss_limit - children.RSS_BASE
         soft_limit = _read(self.pid, "limits").partition(b"Max file locks")[2].split()[:1]
         return int(soft_limit[0]) if soft_limit and soft_limit[0].isdigit() else None
 
