@@ -7,7 +7,7 @@ import sys
 
 from pinfold.sandbox.guest import loop
 from pinfold.sandbox.guest.files import beneath, calls, renames, transfers
-from pinfold.sandbox.guest.harden import forbid_setuid, harden
+from pinfold.sandbox.guest.harden import end_with_parent, forbid_setuid, harden
 from pinfold.sandbox.guest.link import frames, inbound, relay, sockets
 from pinfold.sandbox.guest.link.channels import Link
 from pinfold.sandbox.guest.processes import agent, children, commands, limits, listing, started
@@ -122,6 +122,7 @@ def _filling_the_disk(handler: Handler) -> Handler:
 
 
 async def _serve_daemons(link: Link, fd: int) -> None:
+    end_with_parent()
     os.set_inheritable(fd, False)
     listener = sockets.inherit(fd)
     connection = await sockets.accept(listener)
