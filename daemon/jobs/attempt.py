@@ -9,6 +9,7 @@ from pinfold.common.check_command import OWN_FAULTS
 from pinfold.common.job_results import append_error, note_event, set_error
 from pinfold.contract import events
 from pinfold.contract.errors import InvalidParams, PinfoldError, Problem, SandboxUnavailable, SessionEnded
+from pinfold.contract.sessions import ListEventsParams
 from pinfold.daemon.jobs.checking import SessionBench
 from pinfold.daemon.jobs.live import LiveJob
 from pinfold.daemon.jobs.records import AttemptPhase, Halted
@@ -42,7 +43,10 @@ class Attempt:
         state.began_at = state.began_at or time.time()
         while state.phase != "done":
             try:
-                state.phase = await phases[state.phase]()
+                following = await phases[state.phase]()
+                if state.phase in ("fetch", "judge") and following != "judge" and await self._was_sent_more():
+                    following, state.completed_turn_id, result.reason = "follow", None, "stopped"
+                state.phase = following
             except PinfoldError as error:
                 state.phase, state.error_type = "done", error.type
                 result.reason = "failed" if result.reason == "completed" else result.reason
@@ -102,13 +106,23 @@ class Attempt:
                         self._job.note_stage(event.stage)
                     elif isinstance(event, events.TurnCompletedEvent):
                         state.completed_turn_id = event.turn_id
-                        if state.stays_open:
+                        if state.stays_open and not await self._was_sent_more():
                             break
         if result.reason != "completed":
             await self._close()
             state.completed_turn_id = None
             self._refuse_bad_start()
         return "fetch"
+
+    async def _was_sent_more(self) -> bool:
+        """A user may post to the session too. That turn is part of the attempt, and its patch is the one judged."""
+        state, supervisor = self._state, self._sessions.supervisor
+        if not state.is_open or self._job.state.halted or not (live := supervisor.live.get(self._session_id)):
+            return False
+        await live.journal.until_own_committed()
+        later = ListEventsParams(session_id=live.id, after=state.seq, types=["agent.turn.started"], limit=1)
+        begun, _ = await supervisor.context.store.event_page(later)
+        return bool(begun or live.record.state.turn or live.record.state.queue)
 
     def _count(self, event: events.Event) -> None:
         note_event(self._result, event)
