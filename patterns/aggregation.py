@@ -68,7 +68,9 @@ def agrees(config: object, answer: Answer, verdict: Verdict) -> bool:
 def turnout_of(config: object, votes: Sequence[Answer], lost: Sequence[Answer]) -> float:
     """The share of the agents asked that answered; in a weighted vote, of their weight."""
     asked = [*votes, *lost]
-    weights = _weights(config, asked) if isinstance(config, VotingConfig) else [1.0] * len(asked)
+    weights = [1.0] * len(asked)
+    if isinstance(config, VotingConfig) and config.method == "weighted":
+        weights = _weights(config, asked)
     return fsum(weights[: len(votes)]) / total if (total := fsum(weights)) else 1.0
 
 

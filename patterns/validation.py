@@ -167,7 +167,11 @@ class _Checker:
             message = f"a race leaves one answer, too few for {aggregation.strategy}; use parallel execution, or first"
             self._error((*path, "aggregation", "strategy"), "INCOMPATIBLE_AGGREGATION", message)
         if isinstance(aggregation, parts.VotingConfig) and aggregation.weights and aggregation.method != "weighted":
-            self._error((*path, "aggregation", "weights"), "INVALID_VALUE", "have no effect unless method is weighted")
+            place, message = (*path, "aggregation", "weights"), "have no effect unless method is weighted"
+            if "method" in aggregation.model_fields_set:
+                self._warn(place, "UNUSED_WEIGHTS", message)
+            else:  # weights alone ask for a weighted vote, which they would not get
+                self._error(place, "INVALID_VALUE", message)
         for index, field in (
             enumerate(aggregation.fields or ()) if isinstance(aggregation, parts.ConsensusConfig) else ()
         ):

@@ -41,6 +41,7 @@ async def ending(builder, agents, given=None):
         (everyone().voting(method="plurality"), ["A", None], "too_few_answers"),
         (everyone().voting(method="weighted"), ["A", "A", "A", None], ("A", 0.75)),
         (everyone().voting(method="weighted", weights={"a2": 5.0}), ["A", "A", None], "too_few_answers"),
+        (everyone().voting(method="majority", weights={"a2": 5.0}), ["A", "A", None], ("A", 0.67)),
         (everyone().voting(min_votes=2), ["A", "A", None, None, None], ("A", 1)),
         (everyone().consensus(threshold=0.3), ["A", None, None], "too_few_answers"),
         (everyone().consensus(), ["A", "A", None], "no_winner"),
