@@ -1,8 +1,10 @@
 import json
+import os
 import random
 import signal
 import subprocess
 import sys
+from collections import Counter
 
 import anyio
 import pytest
@@ -11,6 +13,7 @@ from pinfold.contract.usage import Usage
 from pinfold.patterns import PatternAgent, PatternBuilder, PatternFailedError, PatternWorkflow, run_pattern
 from pinfold.runtime import Budget, MemoryStore, PatternHooks, Sequential, WorkflowChangedError
 from pinfold.runtime.budget import charge
+from pinfold.testing import Reply
 from support.clock import virtual_time
 from support.patterns import statuses
 
@@ -206,3 +209,51 @@ def test_kills_at_seeded_random_moments_change_no_result_and_repeat_only_what_wa
             if (all_kills := all_kills + kills) >= 16:
                 break
         assert all_kills >= 16
+
+
+# The same for the command. What it prints goes to files, so that stdout has only each child's exit code.
+KILLED_COMMAND = """
+import itertools, json, os, signal, sys, threading, anthropic.resources, jsonschema, pinfold.cli.commands.pattern.run
+from pinfold.cli.main import main
+
+for line in sys.stdin:
+    name, moment = json.loads(line)
+    if (child := os.fork()) == 0:
+        for descriptor in 1, 2:
+            os.dup2(os.open(f"{name}.{descriptor}", os.O_WRONLY | os.O_TRUNC | os.O_CREAT), descriptor)
+        calls = itertools.count()
+        def count(frame, event, argument):
+            if event == "call" and frame.f_code.co_filename.endswith(("rounds.py", "records.py")):
+                if next(calls) == moment:
+                    os.kill(os.getpid(), signal.SIGKILL)
+        sys.setprofile(count)
+        threading.setprofile(count)
+        sys.argv[1:] = f"pattern run p.yaml --agents a.yaml --input run={name} --run-id {name} --store runs.db".split()
+        code = main()
+        sys.stdout.flush()
+        os._exit(code)
+    print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), flush=True)
+"""
+
+
+def test_the_command_survives_kills_at_seeded_random_moments(tmp_path, model):
+    model.add(Reply(json.dumps({"result": "yes", "confidence": 0.9}), times=None))
+    sequence = {"name": "p", "input": {"run": "string"}, "agents": {}, "execution": {"strategy": "sequential"}}
+    agents = [{"name": name, "kind": "anthropic", "model": "claude-sonnet-4-6"} for name in "abcd"]
+    (tmp_path / "p.yaml").write_text(json.dumps(sequence))
+    (tmp_path / "a.yaml").write_text(json.dumps({"agents": agents}))
+    env = os.environ | {f"ANTHROPIC_{name.upper()}": value for name, value in model.model_api("claude-code").items()}
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "-c", KILLED_COMMAND], cwd=tmp_path, env=env, **pipes) as program:
+
+        def call(name, moment):
+            print(json.dumps([name, moment]), file=program.stdin, flush=True)
+            return int(program.stdout.readline())
+
+        for seed in range(2):
+            name, moments = f"run{seed}", random.Random(seed)
+            assert [call(name, moments.randrange(80, 150)) for _ in range(2)] == [-signal.SIGKILL] * 2
+            code, said = call(name, -1), (tmp_path / f"{name}.2").read_text()
+            assert (code, json.loads((tmp_path / f"{name}.1").read_text())) == (0, "yes"), said
+            paid = Counter(body for each in model.requests if name in (body := json.dumps(each.body)))
+            assert len(paid) == 4 and paid.total() <= 4 + 2 and "replayed" in said, said

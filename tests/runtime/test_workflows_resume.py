@@ -310,7 +310,13 @@ class Length:
 loop = TaskLoop(Step(Agent("fix"), context_extractor=counted), Third())
 drafts = swarm([EvaluatorLoop(Agent("draft"), Length(), min_improvement=0, max_refinements=2), Agent("rival")])
 branches = Parallel([loop, drafts, supervisor(Agent("lead"), [Agent("x"), Agent("y")], max_rounds=2)])
-workflow = Sequential([Agent("plan"), branches, blackboard([Agent("critic")], max_iterations=2)])
+desk = hierarchical(HierarchicalNode(Agent("desk"), children=[HierarchicalNode(Agent("clerk"), tags=["critic"])]))
+
+async def started_by_a_function(task):
+    return await Sequential([RetryLoop(desk), Agent("sign")]).run(task)
+
+board = blackboard([Agent("critic")], max_iterations=2)
+workflow = Sequential([Agent("plan"), branches, board, started_by_a_function])
 
 def killer(moment):
     calls = itertools.count()
@@ -347,7 +353,7 @@ def test_kills_at_seeded_random_moments_change_no_result_and_repeat_only_what_wa
         kills_in_all = 0
         for seed in range(12):
             moments, kills = random.Random(seed), 0
-            while (result := call(f"run{seed}", moments.randrange(2500 + 500 * kills))) == -signal.SIGKILL:
+            while (result := call(f"run{seed}", moments.randrange(3500 + 500 * kills))) == -signal.SIGKILL:
                 kills += 1
             paid = (tmp_path / f"run{seed}.log").read_text().split()
             assert (result, set(paid)) == (whole, set(needed)), seed
