@@ -6,8 +6,7 @@ from pinfold.patterns.agents import PatternAgent
 from pinfold.patterns.outcome import Answer, PatternFailedError
 from pinfold.runtime import MergeConflictError, StepResult
 from pinfold.runtime.workflows.files import Files, changed_sessions
-from pinfold.runtime.workflows.joining import join_files, with_own_changes
-from pinfold.runtime.workflows.workflow import Scope
+from pinfold.runtime.workflows.forks import merged_files, with_own_changes
 
 Answered = Sequence[tuple[PatternAgent, Answer]]
 
@@ -18,14 +17,12 @@ def after(files: Files, agent: PatternAgent, answer: Answer) -> Files:
 
 async def merged(files: Files, answered: Answered) -> Files:
     """The changes of all, for agents that each did a part of the work."""
-    scope = Scope(files=files)
     try:
-        await join_files(_as_steps(files, answered), scope)
+        return await merged_files(_as_steps(files, answered), files)
     except MergeConflictError as error:
         agents, paths = ", ".join(agent.name for agent, _ in answered), ", ".join(map(repr, error.paths[:20]))
         message = f"the changes of {agents} conflict in {paths}; give each its own files, or run them in sequence"
         raise PatternFailedError("merge_conflict", message if paths else str(error)) from error
-    return scope.files
 
 
 async def uncontested(files: Files, winners: Answered, answered: Answered) -> Files:

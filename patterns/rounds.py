@@ -32,6 +32,7 @@ from pinfold.runtime.budget import is_budget, metered, remaining_usd
 from pinfold.runtime.loop.calling import describe, unblocked
 from pinfold.runtime.workflows.executor import Outcome, fan_out
 from pinfold.runtime.workflows.files import Files, starting_from
+from pinfold.runtime.workflows.forks import files_left_by
 from pinfold.runtime.workflows.resume import recorded
 
 
@@ -212,6 +213,7 @@ class Round:
                 else:
                     with starting_from(agent._starting_files(self.files)):
                         returned = await unblocked(agent.handler, task)
+                        blank = replace(blank, session_id=(await files_left_by(returned)).latest)
                 if isinstance(returned, RunResult):
                     meter.cover(returned.usage)
                 return self._read(returned, blank)
@@ -233,7 +235,7 @@ class Round:
 
     def _read(self, returned: Any, answer: Answer) -> Answer:
         if isinstance(returned, RunResult):
-            answer = replace(answer, session_id=returned.session_id)
+            answer = replace(answer, session_id=returned.session_id or answer.session_id)
             if not returned.succeeded:
                 reason = returned.finish_reason
                 status: Any = reason if reason in ("budget", "timeout") else "failed"

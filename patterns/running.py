@@ -22,7 +22,7 @@ from pinfold.runtime import ConfigError, PatternResult
 from pinfold.runtime.checks import require_function
 from pinfold.runtime.loop.calling import until_signal
 from pinfold.runtime.loop.trace import trace
-from pinfold.runtime.workflows.files import Files, files_in_force
+from pinfold.runtime.workflows.files import Files, files_in_force, note_forks
 from pinfold.runtime.workflows.records import RunStore
 from pinfold.runtime.workflows.resume import resumable
 from pinfold.runtime.workflows.workflow import Scope, Workflow, WorkflowOptions
@@ -52,16 +52,18 @@ async def run_pattern(
         require_function(on_answer, "on_answer")
     if inspect.iscoroutinefunction(on_answer):
         raise ConfigError("on_answer must not be async: nothing would await it")
-    scope = Scope(files=Files.of(from_session_id) if from_session_id else files_in_force())
-    run = Run(tuple(agents), tuple(patterns), scope, on_answer or (lambda _: None))
+    files = Files.of(from_session_id) if from_session_id else files_in_force()
+    run = Run(tuple(agents), tuple(patterns), Scope(files=files), on_answer or (lambda _: None))
     with trace():
-        return await resumable(
+        outcome = await resumable(
             str(pattern.name),
             partial(until_signal, signal, partial(run.outcome, pattern, input)),
             lambda: {"": [json_key(plain_input(input)), from_session_id], **dict(outline(pattern, agents, patterns))},
             run_id=run_id,
             store=store,
         )
+    note_forks(str(pattern.name), files, outcome._files, outcome.succeeded)
+    return outcome
 
 
 class PatternWorkflow(Workflow[PatternResult]):

@@ -34,6 +34,7 @@ from pinfold.runtime.sandboxed.mirror import Mirror
 from pinfold.runtime.sandboxed.rejoin import carrying_on, lasting_key, step_labels
 from pinfold.runtime.sandboxed.sessions import connected, owned_session
 from pinfold.runtime.schemas import Parser, output_schema
+from pinfold.runtime.workflows.files import Fork, forks_in_force
 
 _CLOSING_PATIENCE = 10
 _STOPPING_TIME = timedelta(seconds=5)
@@ -132,7 +133,9 @@ class SessionRun:
                     resumed = session.session_id
         self._model = follower.model or self._model
         report_to_caller(follower.tool_calls)
-        ending = self._ending(follower)
+        ending, opening = self._ending(follower), self._opening()
+        start, folder = opening.resume_session_id or opening.from_session_id, self._params.cwd or ""
+        forks_in_force().append(Fork(self._agent.name, folder, start, session.session_id, ending.succeeded))
         return replace(ending, usage=follower.usage, tool_calls=follower.tool_calls, session_id=session.session_id)
 
     async def _start(
@@ -147,14 +150,17 @@ class SessionRun:
         if resumed is not None:
             with suppress(Conflict):  # it was stopped before it had any files
                 return await start(history.Opening(carrying_on(self._message), resume_session_id=resumed))
-        params, files_of = self._params, self._options.get("from_session_id")
         try:
-            return await start(history.opening(self._history, self._message, params.kind, params.cwd, files_of))
+            return await start(self._opening())
         except SessionNotFound:
-            if files_of or not self._history:
+            if self._options.get("from_session_id") or not self._history:
                 raise
         cure = "to go on from its text alone, give its messages without their vendor_data"
         raise SessionNotFound(f"the session with this history's files was deleted; {cure}")
+
+    def _opening(self) -> history.Opening:
+        params, files_of = self._params, self._options.get("from_session_id")
+        return history.opening(self._history, self._message, params.kind, params.cwd, files_of)
 
     def _policy(self, configured: dict[str, Any]) -> Policy:
         shown = Policy.from_python(configured.get("policy", {}))

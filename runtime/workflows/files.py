@@ -62,17 +62,38 @@ class Files:
         return Files({each: new for each, new in self.by_folder.items() if new not in earlier.by_folder.values()})
 
 
-_in_force: ContextVar[Files | None] = ContextVar("files", default=None)
+@dataclass(frozen=True)
+class Fork:
+    """A session that came of a run or a workflow which a step's own code started."""
+
+    name: str
+    folder: Folder
+    start: str | None
+    session_id: str
+    succeeded: bool
+
+
+_in_force: ContextVar[tuple[Files, list[Fork]]] = ContextVar("files")
 
 
 def files_in_force() -> Files:
     """For what a step calls without a scope: judges, and the runs and workflows that a function starts."""
-    return _in_force.get() or Files()
+    return _in_force.get((Files(), []))[0]
+
+
+def forks_in_force() -> list[Fork]:
+    """Those of the innermost step, to read or to add to. Outside a step, a list that nobody reads."""
+    return _in_force.get((Files(), []))[1]
+
+
+def note_forks(name: str, start: Files, added: Files, succeeded: bool) -> None:
+    for folder, session_id in added.since(start).by_folder.items():
+        forks_in_force().append(Fork(name, folder, start.start_for(folder), session_id, succeeded))
 
 
 @contextmanager
 def starting_from(files: Files) -> Iterator[None]:
-    token = _in_force.set(files)
+    token = _in_force.set((files, []))
     try:
         yield
     finally:

@@ -6,7 +6,7 @@ from typing import Any
 
 from pinfold.runtime.errors import RunError
 from pinfold.runtime.workflows.executor import fan_out
-from pinfold.runtime.workflows.files import Folder, changed_sessions, merged_session
+from pinfold.runtime.workflows.forks import merged_files
 from pinfold.runtime.workflows.results import StepResult
 from pinfold.runtime.workflows.step import Step, is_same, report
 from pinfold.runtime.workflows.workflow import Scope
@@ -50,33 +50,7 @@ def join_contexts(results: Sequence[StepResult], scope: Scope) -> None:
 
 async def join_files(results: Sequence[StepResult], scope: Scope) -> None:
     """Raises MergeConflictError, and then leaves the scope's files as they were."""
-    files = scope.files
-    for folder, sessions, base in _by_folder(results):
-        files = files.with_session(await merged_session(sessions, base), folder)
-    scope.files = files
-
-
-async def with_own_changes(results: Sequence[StepResult]) -> list[StepResult]:
-    """The steps that have changed files. Of steps that made the same changes, the first."""
-    groups = _by_folder(results)
-    if len(names := [name for _, sessions, _ in groups for name in sessions]) > 1:
-        names = [name for _, sessions, base in groups for name in await changed_sessions(sessions, base)]
-    return [result for result in results if result.name in names]
-
-
-def _by_folder(results: Sequence[StepResult]) -> list[tuple[Folder, dict[str, str], str | None]]:
-    """For each folder: the steps' sessions, and the session that they all began from, if there is one."""
-    # A session of no known folder, or of an empty workspace, goes with the others, so that it is not overlooked.
-    folders = [folder for result in results for folder in result._files.by_folder]
-    usual = next(filter(None, folders), next(iter(folders), None))
-    sessions: dict[Folder, dict[str, str]] = {}
-    starts: dict[Folder, set[str | None]] = {}
-    for result in results:
-        for folder, session_id in result._files.by_folder.items():
-            sessions.setdefault(folder or usual, {})[result.name] = session_id
-            starts.setdefault(folder or usual, set()).add(result._began_with.start_for(folder))
-    bases = {folder: each.pop() if len(each) == 1 else None for folder, each in starts.items()}
-    return [(folder, sessions[folder], bases[folder]) for folder in sessions]
+    scope.files = await merged_files(results, scope.files)
 
 
 def all_answers(results: Sequence[StepResult]) -> str:

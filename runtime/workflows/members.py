@@ -13,6 +13,7 @@ from pinfold.runtime.errors import ConfigError
 from pinfold.runtime.loop.calling import settled, unblocked
 from pinfold.runtime.run import AgentLike, RunOptions, RunResult
 from pinfold.runtime.workflows.files import folder_of
+from pinfold.runtime.workflows.forks import with_its_files
 from pinfold.runtime.workflows.resume import recorded
 from pinfold.runtime.workflows.workflow import Scope, Workflow
 
@@ -66,7 +67,7 @@ def caller_of(member: Member) -> Call:
     raise ConfigError(f"{member!r} cannot be run: give an agent, a workflow, a function or an object with run(task)")
 
 
-async def _run_agent(agent: AgentLike, scope: Scope) -> RunResult:
+async def _run_agent(agent: AgentLike, scope: Scope) -> Any:
     if (runner := scope.runner) is None:
         raise ConfigError(f"{agent.name} has no runner: pass runner=... to run(), to the workflow or to its Step")
     message = scope.required_message(agent.name)
@@ -80,7 +81,7 @@ async def _run_agent(agent: AgentLike, scope: Scope) -> RunResult:
         return await runner.run(agent, message, **options)
 
     given = [message, options.get("history"), options.get("images"), files, getattr(runner, "_definition", None)]
-    return await recorded("run", run, given)
+    return await recorded("run", partial(with_its_files, run), given)
 
 
 def _handle_caller(run: Callable[..., Any], abort: Callable[[], Any] | None) -> Call:
@@ -94,9 +95,9 @@ def _handle_caller(run: Callable[..., Any], abort: Callable[[], Any] | None) -> 
         offered |= {"runner": scope.runner, "session_id": scope.session_id}
         work = partial(unblocked, run, *(offered[name] for name in positional), **{k: offered[k] for k in keywords})
         given = [run, definition, scope.session_id, *(offered[name] for name in ("task", "context") if name in taken)]
-        if abort is None and "signal" not in taken:
-            return await recorded("call", work, given)
-        return await recorded("call", partial(_told_of_cancelling, work, signal, abort), given)
+        if abort is not None or "signal" in taken:
+            work = partial(_told_of_cancelling, work, signal, abort)
+        return await recorded("call", partial(with_its_files, work, knows_session="session_id" in taken), given)
 
     return call
 

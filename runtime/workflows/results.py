@@ -9,7 +9,7 @@ from pinfold.contract.job_results import JobResult
 from pinfold.contract.usage import Usage
 from pinfold.runtime.budget import is_budget
 from pinfold.runtime.errors import ConfigError, RunError
-from pinfold.runtime.run import OutputT, RunResult
+from pinfold.runtime.run import OutputT, RunResult, Summarised
 from pinfold.runtime.workflows.files import Files
 from pinfold.runtime.workflows.values import UNRECORDED
 
@@ -130,8 +130,15 @@ class PatternResult(_Work[OutputT]):
         return self.final_content
 
 
+def results_in(value: object) -> list[Any]:
+    """A function may return one result, or a list or a dict of them."""
+    return list(value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else [value])
+
+
 def failure_of(name: str, result: object) -> Exception | None:
     """The error for a result that has not succeeded."""
+    if isinstance(result, Summarised):
+        result = result._as_run_result()
     if isinstance(result, RunResult) and not result.succeeded:
         detail = f": {result.error}" if result.error else ""
         return StepFailedError(f"{name} ended with {result.finish_reason}{detail}", reason=result.finish_reason)

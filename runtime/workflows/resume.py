@@ -151,7 +151,7 @@ async def recorded(
         charge(slot.spent)
         if earlier[1] is not None:
             raise earlier[1]
-        if _has_succeeded(earlier[0]):
+        if has_succeeded(earlier[0]):
             place.run.succeeded.add(place.key)
         return earlier[0]
     with metered() as meter:
@@ -164,7 +164,7 @@ async def recorded(
         except Exception as error:
             await slot.save((None, error), meter.usage, provisional=True)
             raise
-    await slot.save((value, None), meter.usage, provisional=provisional or not _has_succeeded(value))
+    await slot.save((value, None), meter.usage, provisional=provisional or not has_succeeded(value))
     return value
 
 
@@ -184,12 +184,12 @@ async def in_step(name: str, work: Callable[[], Awaitable[T]]) -> T:
 async def _in_place(place: Place | None, work: Callable[[], Awaitable[T]]) -> T:
     with at(place):
         value = await work()
-    if place is not None and place.run.records is not None and _has_succeeded(value):
+    if place is not None and place.run.records is not None and has_succeeded(value):
         place.run.succeeded.add(place.key)
     return value
 
 
-def _has_succeeded(value: object) -> bool:
+def has_succeeded(value: object) -> bool:
     return getattr(value, "succeeded", True) is not False
 
 
@@ -227,7 +227,7 @@ async def resumable(
         except Exception:
             await _reopen_failures(run, records)
             raise
-        if not _has_succeeded(value):
+        if not has_succeeded(value):
             await _reopen_failures(run, records)
         return value
 

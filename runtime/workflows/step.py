@@ -19,9 +19,18 @@ from pinfold.runtime.loop.calling import settled
 from pinfold.runtime.loop.trace import trace
 from pinfold.runtime.run import OutputT, RunnerProtocol, RunOptions, RunResult, Summarised
 from pinfold.runtime.workflows.executor import require_timeout, within
-from pinfold.runtime.workflows.files import Files, files_in_force, folder_of, known_daemons, note_daemon, starting_from
+from pinfold.runtime.workflows.files import (
+    Files,
+    files_in_force,
+    folder_of,
+    known_daemons,
+    note_daemon,
+    note_forks,
+    starting_from,
+)
+from pinfold.runtime.workflows.forks import WithFiles, session_of
 from pinfold.runtime.workflows.members import Member, caller_of, definition_of, is_agent, name_of
-from pinfold.runtime.workflows.results import PatternContext, PatternResult, StepResult, failure_of
+from pinfold.runtime.workflows.results import PatternContext, PatternResult, StepResult, failure_of, results_in
 from pinfold.runtime.workflows.resume import here, in_step, recorded, resumable
 from pinfold.runtime.workflows.workflow import Scope, checked_runner, runner_in_force
 
@@ -95,8 +104,9 @@ class Step(Generic[OutputT]):
                 with starting_from(inner.files):
                     value = await within(self._timeout, lambda: self._call(inner))
                 # A function may only pass an old result on.
-                if isinstance(value, RunResult | PatternResult) and not callable(self.agent):
-                    meter.cover(value.usage)
+                returned = value.value if isinstance(value, WithFiles) else value
+                if isinstance(returned, RunResult | PatternResult) and not callable(self.agent):
+                    meter.cover(returned.usage)
                 result = replace(_read(result.name, value, scope), usage=meter.usage)
                 if result.succeeded:
                     result = replace(result, _context_changes=await self._changes(result, scope))
@@ -190,6 +200,8 @@ async def report(result: StepResult, scope: Scope) -> None:
 
 
 def _read(name: str, value: Any, scope: Scope) -> StepResult:
+    if isinstance(value, WithFiles):
+        return replace(_read(name, value.value, scope), session_id=value.files.latest, _files=value.files)
     if isinstance(value, str | None):
         return StepResult(name=name, content=value or "", value=value)
     if isinstance(value, StepResult):
@@ -198,10 +210,9 @@ def _read(name: str, value: Any, scope: Scope) -> StepResult:
         return replace(_read(name, value._as_run_result(), scope), value=value)
     if isinstance(value, JobResult):
         result = StepResult(name=name, content=value.response, output=value.structured_output, value=value)
-        return replace(result, session_id=value.session_id, error=failure_of(name, value))
+        return replace(result, session_id=session_of(value), error=failure_of(name, value))
     if not isinstance(value, RunResult | PatternResult):
-        gathered = value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else ()
-        error = next(filter(None, (failure_of(name, each) for each in gathered)), None)
+        error = next(filter(None, (failure_of(name, each) for each in results_in(value))), None)
         return StepResult(name=name, content=_as_text(value), output=value, value=value, error=error)
     result = StepResult(
         name=name, output=value.output, error=failure_of(name, value), session_id=value.session_id, value=value
@@ -256,7 +267,10 @@ async def execute_step(
     scope = Scope(message=context.get("task"), context=context, runner=runner, files=files, first_files=files)
     alone = step if isinstance(step := _from_dict(step), Step) else as_step(step)
     with trace():
-        return await resumable("execute_step", partial(alone._perform, scope), dict)
+        result = await resumable("execute_step", partial(alone._perform, scope), dict)
+    if result is not None:
+        note_forks(result.name, result._began_with, result._files, result.succeeded)
+    return result
 
 
 def _from_dict(member: StepLike) -> Step | Member:

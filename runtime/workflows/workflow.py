@@ -17,7 +17,7 @@ from pinfold.runtime.loop.blocking import blocking
 from pinfold.runtime.loop.calling import until_signal
 from pinfold.runtime.loop.trace import trace
 from pinfold.runtime.run import RunnerProtocol, RunOptions
-from pinfold.runtime.workflows.files import Files, files_in_force, known_daemons, note_daemon
+from pinfold.runtime.workflows.files import Files, files_in_force, known_daemons, note_daemon, note_forks
 from pinfold.runtime.workflows.hooks import EventType, PatternEvent, PatternHooks, deliver
 from pinfold.runtime.workflows.records import RunStore
 from pinfold.runtime.workflows.results import PatternContext, PatternResult, StepResult
@@ -145,13 +145,15 @@ class Workflow(ABC, Generic[R]):
         )
         usd = options.get("budget_usd")
         with trace(options.get("trace_id")), nullcontext() if usd is None else Budget(usd):
-            return await resumable(
+            result = await resumable(
                 self.name,
                 lambda: until_signal(signal, lambda: self._perform(scope)),
                 lambda: dict(self._outline()) | {"": [self._definition(), scope.message, scope.session_id]},
                 run_id=options.get("run_id"),
                 store=options.get("store"),
             )
+        note_forks(self.name, scope.files, result._files, result.succeeded)
+        return result
 
     def run_sync(
         self,

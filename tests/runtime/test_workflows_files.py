@@ -5,10 +5,14 @@ import subprocess
 import pytest
 
 import pinfold
+from pinfold.patterns import PatternAgent, PatternBuilder, PatternWorkflow
 from pinfold.runtime import (
     Agent,
+    AgentRunner,
     CheckGoalEvaluator,
     ConfigError,
+    LLMResponse,
+    MemoryStore,
     MergeConflictError,
     Parallel,
     RunError,
@@ -17,7 +21,9 @@ from pinfold.runtime import (
     SQLiteStore,
     Step,
     TaskLoop,
+    ToolCall,
     swarm,
+    tool,
 )
 from support.repos import make_repo
 
@@ -117,6 +123,63 @@ async def test_a_function_that_runs_a_coding_agent_itself_starts_from_the_steps_
     assert await paths(result) == ["first", "second"]
     await own.apply(result.steps[1].value)
     assert (repo / "second").exists()
+
+
+async def test_a_function_that_returns_text_passes_on_the_files_of_all_its_runs_even_when_replayed(step, runner):
+    async def delegate(task):
+        begun = await runner("echo 1 >> first").run(CODER, "Go")
+        await runner("echo 2 > first", cwd=None).run(CODER, "Go", from_session_id=begun.session_id)
+        race = [step("kept", "touch kept"), step("lost", "touch lost")]
+        return (await Parallel(race, choose=lambda _: "kept").run()).final_content
+
+    workflow, store = Sequential([step("first", "touch first"), delegate]), MemoryStore()
+    for is_replayed in False, True:
+        result = await workflow.run(run_id="r1", store=store)
+        assert (result.steps[1].replayed, result.final_content) == (is_replayed, "touch kept")
+        assert await paths(result) == ["first", "kept"] and b"\n+2\n" in (await result.diff()).patch
+
+
+async def test_a_function_chooses_among_its_runs_by_returning_their_results(runner):
+    async def attempts(task):
+        return [await runner(command).run(CODER, "Go") for command in ("echo 1 > a", "touch b", "echo 2 > a")]
+
+    async def first_two(task):
+        return (await attempts(task))[:2]
+
+    assert await paths(await Sequential([first_two]).run()) == ["a", "b"]
+    assert (await Sequential([attempts]).run()).error.paths == ("a",)
+
+
+async def test_the_files_of_a_coding_agent_behind_a_tool_or_a_patterns_handler_flow_on(runner):
+    @tool
+    async def code() -> str:
+        """Write the code."""
+        return (await runner("touch tools").run(CODER, "Go")).response
+
+    class Model:
+        async def invoke(self, messages, *, tools=()):
+            if messages[-1].role == "tool":
+                return LLMResponse("Written.")
+            return LLMResponse("", tool_calls=[ToolCall("1", "code", {})], stop_reason="tool_use")
+
+    async def handler(task):
+        return {"result": (await runner("cp tools handlers").run(CODER, "Go")).response}
+
+    pattern = PatternWorkflow(PatternBuilder("p").agents().race().build(), [PatternAgent("a", [], handler)])
+    result = await Sequential([Agent("lead", tools=[code]), pattern]).run("Go", runner=AgentRunner(Model()))
+    assert await paths(result) == ["handlers", "tools"]
+
+
+async def test_a_jobs_patch_joins_the_files_before_it_and_a_rejected_one_fails_its_step(step, daemon, repo):
+    async def job(task):
+        settings = {"options": {"script": [[{"run": "touch second"}]]}, "sandbox": {"backend": "bubblewrap"}}
+        asked = pinfold.Job(prompt="Go", agent="mock", cwd=repo, protect=[task], retries=0, **settings)
+        async with pinfold.Client(daemon.socket) as client:
+            return await pinfold.run_job(client, asked)
+
+    result = await Sequential([step("first", "touch first"), Step(job, "old"), Step(job, "second")]).run()
+    assert await paths(result.steps[1]) == ["first", "second"]
+    assert not result.succeeded and "protected" in str(result.steps[2].error)
 
 
 async def test_each_folder_keeps_its_own_files(step, tmp_path):
