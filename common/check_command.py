@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from pinfold.common.shell.strict import strict_script
 from pinfold.contract.errors import SandboxUnavailable
 from pinfold.contract.events import SessionEndedEvent
 
@@ -24,7 +25,7 @@ def as_typed(command: str) -> str:
 
 
 def arguments_for(command: str) -> list[str]:
-    return ["/bin/sh", "-c", f"exec 2>&1; {command}", SHELL_NAME]
+    return ["/bin/sh", "-c", strict_script(command), SHELL_NAME]
 
 
 def blame_patch(ended: SessionEndedEvent) -> None:

@@ -32,7 +32,9 @@ class CheckResult(Result):
     verdict: Verdict
     """`passed` means that it passed before too."""
     cause: str | None = None
-    """Why the verdict is `unverified`, or why the check did not finish."""
+    """Why the verdict is `unverified`, or how the check stalled."""
+    stalled: bool = False
+    """The check hung with the patch, and was ended."""
     tests_before: TestCounts | None = None
     """Null if the output has no summary of a known runner."""
     tests_after: TestCounts | None = None

@@ -173,7 +173,12 @@ class Attempt:
             result.reason = "stopped"
             return "close"
         result.check, result.verdict = check, check.verdict
-        return "send" if self._may_retry and not result.passed else "close"
+        if self._may_retry and not result.passed:
+            return "send"
+        if check.stalled and check.verdict == "failed":
+            result.reason = "stalled"
+            set_error(result, f"{check.cause}; if it needs longer, raise 'budget.stallMs'")
+        return "close"
 
     async def _finish(self) -> AttemptPhase:
         if not self._plan.keep_alive or self._sessions.is_crowded():

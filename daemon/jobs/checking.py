@@ -1,22 +1,24 @@
 """Gives a judge its sandboxes, as helper sessions of the job."""
 
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import aclosing, asynccontextmanager, suppress
 from dataclasses import dataclass
+from typing import TypeVar
 
 import anyio
 from anyio.abc import TaskGroup
 
-from pinfold.common.check_command import OUTPUT_CHARS, CheckRun, arguments_for, blame_patch
-from pinfold.common.text import shortened
+from pinfold.common.check_command import blame_patch
 from pinfold.contract import events
 from pinfold.contract.errors import SandboxUnavailable, SessionEnded
 from pinfold.contract.processes import RunResult
 from pinfold.daemon.jobs.live import LiveJob, note
 from pinfold.daemon.jobs.sessions import JobSessions, MakeRoom
-from pinfold.sandbox.workspace import history
-from pinfold.sandbox.workspace.snapshot_store import SnapshotStore
+from pinfold.daemon.jobs.verdict.stored_tree import StartingTree, changes_at
+from pinfold.daemon.jobs.verdict.tree import Changes, Tree
+
+T = TypeVar("T")
 
 _PASSED_ON = (events.SessionProgressEvent, events.NetworkBlockedEvent, events.ErrorEvent)
 
@@ -28,6 +30,8 @@ class Helper:
         self._job, self._sessions = job, sessions
         self._id, self._for_id = session_id, for_id
         self._seq = 0
+        self.python = "python3"
+        self.stall: float | None = None
         self.ended: events.SessionEndedEvent | None = None
 
     async def until_ready(self) -> None:
@@ -36,15 +40,19 @@ class Helper:
             async for event in stream:
                 self._take(event)
                 if isinstance(event, events.SessionProgressEvent) and event.stage == "ready":
+                    if live := self._sessions.supervisor.live.get(self._id):
+                        self.python, self.stall = live.record.state.python, live.record.plan.budget.stall
                     return
         await self._wait_if_late()
 
-    async def run(self, arguments: list[str], stdin: str | None = None) -> RunResult | None:
+    async def run(
+        self, arguments: Sequence[str], stdin: str | None = None, timeout: float | None = None
+    ) -> RunResult | None:
         if not self.ended and (live := self._sessions.supervisor.live.get(self._id)):
             with suppress(SessionEnded, SandboxUnavailable):
                 guest = await live.guest()
                 live.note_files_touched()
-                result = await guest.run(arguments, stdin, None)
+                result = await guest.run(list(arguments), stdin, timeout)
                 if not live.record.state.ending:
                     await self._catch_up(live.record.session.last_seq)
                     return result
@@ -54,12 +62,10 @@ class Helper:
         await self._wait_if_late()
         return None
 
-    async def check(self, command: str) -> CheckRun:
-        if ran := await self.run(arguments_for(command)):
-            return CheckRun(ran.exit_code, shortened(ran.stdout + ran.stderr, OUTPUT_CHARS))
+    def why_ended(self) -> str:
         assert self.ended
         blame_patch(self.ended)
-        return CheckRun(None, self.ended.error or self.ended.reason)
+        return self.ended.error or self.ended.reason
 
     async def _catch_up(self, last_seq: int) -> None:
         if last_seq > self._seq:
@@ -105,13 +111,11 @@ class SessionBench:
         yield helper
         self.sessions.remove_soon(self.tasks, session.session_id)  # After an error, the job's end removes it.
 
-    async def starting_file(self, path: bytes, most_bytes: int) -> bytes | None:
-        def read(snapshots: SnapshotStore) -> bytes | None:
-            content = history.StartingFiles(snapshots).content(path)
-            return snapshots.read(content, 0, most_bytes) if content else None
-
-        async with self.sessions.supervisor.files(self.session_id) as sandbox:
-            return await sandbox.workspace.look(read)
+    async def look(self, read: Callable[[Tree, Changes], T]) -> T:
+        supervisor, turn_id = self.sessions.supervisor, self.turn_id
+        async with supervisor.files(self.session_id) as sandbox:
+            checkpoint = (await supervisor.checkpoint_of(self.session_id, turn_id))[0] if turn_id else None
+            return await sandbox.workspace.look(lambda saved: read(StartingTree(saved), changes_at(saved, checkpoint)))
 
     def say(self, message: str) -> None:
         self.job.tell(note("check", message, self.for_id))

@@ -291,6 +291,9 @@ class Index:
     def __len__(self) -> int:
         return len(self._paths)
 
+    def __iter__(self) -> Iterator[bytes]:
+        return iter(self._paths)
+
     def get(self, path: bytes) -> Content | None:
         number = bisect_left(self._paths, path)
         if self._paths[number : number + 1] != [path]:

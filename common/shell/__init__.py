@@ -1,0 +1,1 @@
+"""Reads a check's shell command, and rewrites it so that no failure in it goes unnoticed."""
