@@ -72,6 +72,8 @@ async def run_job(
 
 async def _prepare(client: Surface, job: Job) -> tuple[CreateJobParams, Path | None]:
     """The request, and the folder to deliver to."""
+    if not isinstance(client, Surface):
+        raise InvalidParams(f"a job needs an async pinfold.Client, not a {type(client).__name__}")
     request, target = as_request(job), None
     resumed = None if job.resume is None else await resumed_session(client, job.resume)
     if job.apply or job.branch:
