@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import unicodedata
 from collections.abc import Collection
 from fnmatch import fnmatchcase
 
@@ -80,7 +81,17 @@ def _subjects(call: ToolCall, root: str) -> list[str | None]:
     return [str(path) for path in paths] if isinstance(paths, list) and paths else [None]
 
 
+def _pasted_character(rule: Rule) -> str | None:
+    """One that a web page or a word processor puts for a plain one. It would disarm a rule that denies or asks."""
+    lookalikes = "" if rule.tool_kind in ("read", "edit") else "\u2013\u2014\u2018\u2019\u201c\u201d"
+    text = "" if rule.action == "allow" else f"{rule.tool or ''}{rule.match or ''}"
+    return next((char for char in text if char in lookalikes or not (char.isascii() or char.isprintable())), None)
+
+
 def _fault(rule: Rule, earlier: list[Rule], client_tools: Collection[str]) -> str | None:
+    if char := _pasted_character(rule):
+        name = unicodedata.name(char, f"U+{ord(char):04X}").lower()
+        return f"it has the character '{name}', as in pasted text; type the plain one, or '?' for any one character"
     kind = rule.tool_kind
     if rule.tool in client_tools:
         pass  # A client tool may have any name, however like an agent's own.
