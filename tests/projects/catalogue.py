@@ -15,10 +15,10 @@ from projects.sources import SYSTEM_PATH, run
 from support.repos import write_files
 
 # Dependencies are resolved as on this day, so that a new release cannot change a result.
-_AS_OF = "2025-06-01"
-_UV = f"UV_EXCLUDE_NEWER={_AS_OF} ~/.local/bin/uv"
-_PYENV, _CONDA = ".pyenv/versions/3.12.11", "miniforge3/envs/work"
-_NVM, _GO, _RUST = ".nvm/versions/node/v22", "sdk/go1.26.3", ".rustup/toolchains/1.95.0"
+AS_OF = "2025-06-01"
+UV = f"UV_EXCLUDE_NEWER={AS_OF} ~/.local/bin/uv"
+PYENV, _CONDA = ".pyenv/versions/3.12.11", "miniforge3/envs/work"
+NVM, GO, RUST = ".nvm/versions/node/v22", "sdk/go1.26.3", ".rustup/toolchains/1.95.0"
 _JDK, _MAVEN = ".sdkman/candidates/java/current", ".sdkman/candidates/maven/current"
 _IGNORED = (
     ".venv\nnode_modules\ntarget\n*.so\n*.egg-info\n__pycache__\n_version.py\n.nyc_output\ncoverage\nbuild\n!pom.xml\n"
@@ -50,13 +50,13 @@ class Project:
 
 def install_toolchains(home):
     sources.toolchain("python=3.12.11 pip", {".": home / _CONDA})
-    shutil.copytree(home / _CONDA, home / _PYENV, symlinks=True, ignore=shutil.ignore_patterns("conda-meta"))
+    shutil.copytree(home / _CONDA, home / PYENV, symlinks=True, ignore=shutil.ignore_patterns("conda-meta"))
     write_files(home, {".pyenv/version": "3.12.11\n", ".pyenv/shims/python": ""})
     (home / ".local/bin").mkdir(parents=True)
     shutil.copy(Path(sys.executable).with_name("uv"), home / ".local/bin")
-    sources.toolchain("nodejs=22.22.3 pnpm=10.33.0", {part: home / _NVM / part for part in ("bin", "lib", "include")})
-    sources.toolchain("go-nocgo=1.26.3", {"go": home / _GO})
-    sources.toolchain("rust=1.95.0", {part: home / _RUST / part for part in ("bin", "lib")})
+    sources.toolchain("nodejs=22.22.3 pnpm=10.33.0", {part: home / NVM / part for part in ("bin", "lib", "include")})
+    sources.toolchain("go-nocgo=1.26.3", {"go": home / GO})
+    sources.toolchain("rust=1.95.0", {part: home / RUST / part for part in ("bin", "lib")})
     java, maven = (home / _JDK).with_name("21"), (home / _MAVEN).with_name("3.9.9")
     sources.toolchain("openjdk=21.0.10 maven=3.9.9", {"lib/jvm": java, "opt/maven": maven})
     (home / _JDK).symlink_to(java)
@@ -65,23 +65,23 @@ def install_toolchains(home):
 
 def _flask(folder, shell):
     sources.pypi("flask==3.1.1", folder)
-    run(f"~/{_PYENV}/bin/python -m venv .venv; {_UV} pip install -q -e . pytest asgiref python-dotenv", folder, shell)
+    run(f"~/{PYENV}/bin/python -m venv .venv; {UV} pip install -q -e . pytest asgiref python-dotenv", folder, shell)
 
 
 def _markupsafe(folder, shell):
     sources.pypi("markupsafe==3.0.2", folder)
-    run(f"{_UV} pip install -q --system -e . pytest; ls src/markupsafe/*.so", folder, shell)
+    run(f"{UV} pip install -q --system -e . pytest; ls src/markupsafe/*.so", folder, shell)
 
 
 def _humanize(folder, shell):
     sources.pypi("humanize==4.12.3", folder)
-    write_files(folder, {"uv.toml": f'exclude-newer = "{_AS_OF}T00:00:00Z"\n'})
+    write_files(folder, {"uv.toml": f'exclude-newer = "{AS_OF}T00:00:00Z"\n'})
     run("uv sync -q --extra tests", folder, shell)
 
 
 def _minimist(folder, shell):
     sources.npm("minimist@1.2.8", folder, shell)
-    run(f"npm install --silent --ignore-scripts --no-audit --before {_AS_OF}", folder, shell)
+    run(f"npm install --silent --ignore-scripts --no-audit --before {AS_OF}", folder, shell)
 
 
 def _fastq(folder, shell):
@@ -176,7 +176,7 @@ PROJECTS = [
         "npm run tests-only",
         "node --version",
         ("index.js", "if (typeof x === 'number') { return true; }", "if (typeof x === 'string') { return true; }"),
-        [f"{_NVM}/bin"],
+        [f"{NVM}/bin"],
     ),
     Project(
         "fastq",
@@ -184,7 +184,7 @@ PROJECTS = [
         "pnpm test",
         "node --version; pnpm --version",
         ("queue.js", "    return _running\n", "    return _running + 1\n"),
-        [f"{_NVM}/bin"],
+        [f"{NVM}/bin"],
     ),
     Project(
         "uuid",
@@ -192,7 +192,7 @@ PROJECTS = [
         "go test -vet=off ./...",
         "go version",
         ("uuid.go", "return bytes.Equal(uuid1, uuid2)", "return !bytes.Equal(uuid1, uuid2)"),
-        [f"{_GO}/bin"],
+        [f"{GO}/bin"],
     ),
     Project(
         "heck",
@@ -200,7 +200,7 @@ PROJECTS = [
         "cargo test --features unicode",
         "cargo --version",
         ("src/kebab.rs", 'write!(f, "-")', 'write!(f, "+")'),
-        [f"{_RUST}/bin"],
+        [f"{RUST}/bin"],
     ),
     Project(
         "json-simple",
