@@ -44,7 +44,7 @@ def result_of(attempts: Sequence[AttemptResult], best: AttemptResult, *, prompt:
         files=best.files,
         left_out=best.left_out,
         start=best.start,
-        sensitive_files=SENSITIVE.touched_by(best.files),
+        sensitive_files=sorted({*SENSITIVE.touched_by(best.files), *(best.check.changed_tests if best.check else ())}),
         check=best.check,
         attempts=list(attempts),
         error=best.error,
