@@ -6,7 +6,7 @@
 
 BIN := .venv/bin
 
-.PHONY: setup venv demo test test-cluster test-hosts test-models test-projects soak fuzz endurance lint bench docs surface
+.PHONY: setup venv demo test test-cluster test-hosts test-models test-agents test-projects soak fuzz endurance lint bench docs surface
 .NOTPARALLEL:
 
 setup: venv
@@ -35,6 +35,10 @@ test-hosts: setup
 
 test-models: setup
 	scripts/test-models $(PYTEST_ARGS)
+
+test-agents: setup
+	@scripts/system-packages agents
+	scripts/test-agents $(PYTEST_ARGS)
 
 test-projects: setup
 	@scripts/system-packages projects

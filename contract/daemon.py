@@ -18,6 +18,20 @@ class BackendInfo(Result):
     """Of the engine, cluster or program that it drives, if that is known."""
 
 
+class Enforcement(Result):
+    """What an agent can be held to. A session that asks for more is refused."""
+
+    gated: list[str]
+    """The kinds of tool call that wait for the policy."""
+    tells_reason: bool
+    """The model is told why a call was denied, and its turn goes on."""
+    changes_arguments: bool
+    """An approval may change a call's arguments."""
+    repository_code: str
+    """Without `trustWorkspace`, a repository's hooks and plugins are `ignored`, or a repository that has any is
+    `refused`, or the agent `needs_trust` to run at all."""
+
+
 class ProviderInfo(Result):
     """Whether an agent's binary is there."""
 
@@ -28,7 +42,14 @@ class ProviderInfo(Result):
     has_key: bool
     """The daemon has a key of its own for it."""
     vendor: str | None = None
-    """Whose API it calls, such as `anthropic` or `openai`. Null if it needs no model."""
+    """The model API that it calls by default, such as `anthropic` or `openai`. Null if it needs no model."""
+    protocols: list[str] = []
+    """Those of `messages`, `responses` and `chat` in which it can call a model."""
+    options: list[str] = []
+    """The fields of `options` that it takes."""
+    enforces: Enforcement | None = None
+    version: str | None = None
+    """Of a script for Node.js, which may not run on the first `node` in `PATH`."""
 
 
 class InfoParams(Params):

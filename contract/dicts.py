@@ -16,6 +16,7 @@ Size = int | str
 
 
 class ModelApiDict(TypedDict, total=False):
+    name: str | None
     base_url: str | None
     api_key: str | None
     auth_token: str | None

@@ -57,11 +57,11 @@ class Options(Params):
     """An option that the session's kind does not take is refused."""
 
     trust_workspace: bool = False
-    """`claude-code`, `codex`: let the repository's own hooks, settings and MCP servers run."""
+    """Let the repository's own hooks, settings and MCP servers run."""
     user_instructions: bool = False
-    """`claude-code`, `codex`: also give the agent the notes, rules and skills in the home of the daemon's user."""
+    """Also give the agent the notes, rules and skills in the home of the daemon's user."""
     mcp_servers: dict[Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,48}$")], McpServer] = {}
-    """`claude-code`, `codex`: by name."""
+    """By name. `daemon.info` says which agents take them."""
     script: list[list[MockStep]] = []
     """`mock`: a list of turns, each a list of steps."""
 

@@ -34,6 +34,8 @@ class Session(Result):
     state: str
     """`queued`, `starting`, `idle`, `running` or `ended`."""
     backend: str
+    model_api: str | None = None
+    """The name of the model API that it calls."""
     cwd: str | None = None
     task: str | None = None
     """The start of its first prompt's first line."""
@@ -82,7 +84,7 @@ class CreateParams(Params):
     policy: Policy | None = None
     budget: Budget | None = None
     client_tools: list[ClientTool] | None = Field(default=None, max_length=MAX_CLIENT_TOOLS)
-    """`claude-code`, `codex`: tools that the client runs. The agent is offered them over MCP."""
+    """Tools that the client runs, for an agent that takes `options.mcpServers`. It is offered them over MCP."""
     options: Options | None = None
     attached: bool = False
     """It stops, and keeps its patch, 10 s after its client [is gone](#attached)."""

@@ -30,6 +30,9 @@ NO_CAP = "none"
 _LEAST_SECRET_CHARS = 6
 
 Vendor = Literal["anthropic", "openai"]
+ApiProtocol = Literal["messages", "responses", "chat"]  # Anthropic's Messages; OpenAI's Responses and Chat Completions
+VENDOR_OF_PROTOCOL: dict[ApiProtocol, Vendor] = {"messages": "anthropic", "responses": "openai", "chat": "openai"}
+ApiName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,63}$")]
 ModelAlias = Literal["default", "opus", "sonnet", "haiku", "fable", "subagent"]
 BASE_URLS: dict[Vendor, str] = {"anthropic": "https://api.anthropic.com", "openai": "https://api.openai.com/v1"}
 # The variables that set each field of `ModelApi`, or one entry of a field. The first that is set wins.
@@ -59,6 +62,11 @@ KEY_FIELDS = ("api_key", "auth_token", "oauth_token")
 _VARIABLE_READERS: dict[str, Callable[[str], object]] = {"base_url": check_url, "headers": read_header_lines}
 
 
+def vendor_named(name: str | None) -> Vendor | None:
+    """None for any other model API, which exists only in the daemon's configuration."""
+    return next((vendor for vendor in BASE_URLS if vendor == name), None)
+
+
 def model_variables(vendor: Vendor) -> dict[str, str]:
     """The variable that names the model of each alias."""
     settings = MODEL_API_VARIABLES[vendor].items()
@@ -85,6 +93,8 @@ Action = Literal["allow", "deny", "ask"]
 class ModelApi(Params):
     """Where model calls go. A key or a header never reaches the sandbox, the database, a log or a result."""
 
+    name: ApiName | None = None
+    """`anthropic`, `openai`, or another that the configuration has under `[model_apis]` with its address and key."""
     base_url: BaseUrl | None = Field(default=None, repr=False)
     """Its query is sent with each call. All of that but `api-version` is kept as secret as a key."""
     api_key: Key | None = Field(default=None, repr=False)
@@ -105,6 +115,11 @@ class ModelApi(Params):
     @property
     def is_subscription(self) -> bool:
         return bool(self.oauth_token) and not (self.auth_token or self.api_key)
+
+    @property
+    def has_access(self) -> bool:
+        """Whether it has anything that is meant for one server."""
+        return bool(self.secret or self.base_url or self.headers)
 
     def secrets(self, *, doubtful: bool = False) -> list[str]:
         """Every credential. With `doubtful`, also the values of the headers and the query that look like none."""
@@ -220,6 +235,12 @@ class Policy(Params):
     approval_timeout: TimeLimit = Field(default=600.0, alias="approvalTimeoutMs")
     """With no answer by then, the call is denied."""
     calls_per_minute: int | None = Field(default=None, ge=1, le=1_000_000)
+
+    @property
+    def restricts(self) -> bool:
+        """Whether any call could be denied or asked about."""
+        actions = {self.default, *(rule.action for rule in self.rules)}
+        return actions != {"allow"} or bool(self.ask_before or self.calls_per_minute)
 
 
 class Pool(Params):

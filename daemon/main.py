@@ -144,9 +144,9 @@ async def _run(
 
 
 def _own_keys(config: Config) -> Iterator[str]:
-    for vendor in MODEL_API_VARIABLES:
+    for name in {*MODEL_API_VARIABLES, *config.model_apis}:
         with suppress(PinfoldError):
-            yield from config.model_api(vendor).secrets()
+            yield from config.model_api(name).secrets()
 
 
 def _summary(supervisor: Supervisor) -> str:

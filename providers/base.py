@@ -7,16 +7,20 @@ it adds the opening and closing events, applies policy, counts usage and closes 
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import Any, ClassVar, get_args
 
 from pydantic import BaseModel
 
 from pinfold.contract import layout
+from pinfold.contract.daemon import Enforcement
 from pinfold.contract.events import Event, Reason, ToolKind
 from pinfold.contract.options import Options
-from pinfold.contract.settings import ClientTool, Vendor
+from pinfold.contract.settings import ApiProtocol, ClientTool, Vendor
+from pinfold.providers.acp.description import Description
 
 Json = dict[str, Any]
+
+DEFAULT_CONTEXT_TOKENS = 128_000
 
 
 @dataclass(frozen=True)
@@ -24,13 +28,17 @@ class Binary:
     """Where an agent's program is found on the host, unless the configuration names it."""
 
     name: str  # on PATH
-    extra: str  # our extra that brings it
-    package: str  # the import name of that extra's package
-    path: str  # inside that package
+    extra: str | None = None  # our extra that brings it
+    package: str | None = None  # the import name of that extra's package
+    path: str = ""  # inside that package
     bundle_marker: str | None = None  # if this file is in the program's grandparent folder, all of that is mounted
     oldest_version: str | None = None  # that is known to work; an older one is refused
     npm_package: str | None = None  # whose command is a launcher for a program in `PACKAGE-linux-ARCH`
     npm_path: str = ""  # a glob for that program, inside its package
+    npm_native: str | None = None  # that PACKAGE, if it is not `npm_package`
+    places: tuple[str, ...] = ()  # folders to look in after PATH
+    helpers: tuple[str, ...] = ()  # programs of the host that come with it, if they are there
+    brings_node: bool = False  # A script for Node.js is mounted with its package and a Node.js.
 
 
 @dataclass(frozen=True)
@@ -47,6 +55,11 @@ class AgentSetup:
     root: str = layout.WORKSPACE  # where the agent starts; `layout.WORKSPACE` shows the same files
     python: str = "python3"  # for the providers' own programs
     model_names: dict[str, str] = field(default_factory=dict)  # what the model API calls each alias, such as `sonnet`
+    protocol: ApiProtocol | None = None  # in which the model API is called
+    context_tokens: int = DEFAULT_CONTEXT_TOKENS  # of the model, for an agent that must be told
+    agent: Description | None = None  # of an ACP agent
+    node: str | None = None  # runs `program`, if that is a script
+    has_policy: bool = False  # Some calls may be denied or asked about.
 
 
 @dataclass(frozen=True)
@@ -124,12 +137,22 @@ class Provider(BaseModel, ABC):
     binary: ClassVar[Binary | None] = None
     tested_version: ClassVar[str | None] = None  # of the binary, as its `--version` gives it
     vendor: ClassVar[Vendor | None] = None  # whose API it calls, at `layout.MODEL_URL`
+    protocols: ClassVar[tuple[ApiProtocol, ...]] = ()  # by default that of `vendor`'s own agent
+    enforces: ClassVar[Enforcement] = Enforcement(
+        gated=list(get_args(ToolKind)), tells_reason=True, changes_arguments=True, repository_code="ignored"
+    )
     option_names: ClassVar[frozenset[str]] = frozenset()  # the fields of `Options` that it takes
     hides_api_errors: ClassVar[bool] = False  # It may end a turn normally after one, so the gateway is believed.
     tool_kinds: ClassVar[dict[str, ToolKind]]  # by name; a tool that is not here is of kind `other`
     conversation_folder: ClassVar[str]  # under HOME: all that a resume needs
 
     conversation_id: str | None = None  # given: resume it. Otherwise set as soon as the agent names it.
+
+    @classmethod
+    def spoken_protocols(cls) -> tuple[ApiProtocol, ...]:
+        if cls.protocols or cls.vendor is None:
+            return cls.protocols
+        return ("messages",) if cls.vendor == "anthropic" else ("responses",)
 
     @classmethod
     def is_model_alias(cls, model: str) -> bool:

@@ -2,6 +2,7 @@
 
 import json
 import posixpath
+import re
 import shlex
 from typing import Self
 
@@ -15,6 +16,7 @@ from pinfold.providers.base import AgentSetup, Json, Output
 # For the agents' own timeouts, so that only our limits end a wait. A longer one overflows a JavaScript timer.
 FOREVER_SECONDS = 24 * 86400
 _MAX_KEPT_CHARS = 16 * 1024
+_PATCH_HEADER = re.compile(r"^[^\S\n]*\*\*\* (?:Add File|Update File|Delete File|Move to): ?(.+)", re.MULTILINE)
 
 
 class KeptInput(BaseModel):
@@ -44,12 +46,21 @@ def program_argv(setup: AgentSetup, name: str) -> list[str]:
     return [setup.python, "-I", "-S", f"{layout.PROGRAMS}/{name}.py"]
 
 
-def instruction_hooks(setup: AgentSetup, **details: object) -> Json:
-    """The hooks that tell an agent the instructions for the files that it touches, in one form for both agents."""
+def gate_command(setup: AgentSetup) -> str:
+    """A PreToolUse hook that asks the provider. Exit code 2 blocks the call; any other failure would let it run."""
+    program = shlex.join(program_argv(setup, "ask_hook"))
+    return f"{program} || {{ echo 'The tool policy could not be asked' >&2; exit 2; }}"
+
+
+def instruction_command(setup: AgentSetup) -> str:
     module = "pinfold.sandbox.guest.instructions.hook"
     code = f"import sys; sys.path.insert(0, {layout.GUEST_BUNDLE!r}); from {module} import main; main()"
-    command = shlex.join([setup.python, "-I", "-S", "-B", "-X", "utf8", "-c", code, layout.HOME])
-    hook = {"type": "command", "command": command}
+    return shlex.join([setup.python, "-I", "-S", "-B", "-X", "utf8", "-c", code, layout.HOME])
+
+
+def instruction_hooks(setup: AgentSetup, **details: object) -> Json:
+    """The hooks that tell an agent the instructions for the files that it touches, in one form for both agents."""
+    hook = {"type": "command", "command": instruction_command(setup)}
     return {"PostToolUse": [{"hooks": [hook | details]}], "PostCompact": [{"hooks": [hook]}]}
 
 
@@ -63,6 +74,11 @@ def workspace_path(path: str, root: str, folder: str | None = None) -> str:
         if f"{absolute}/".startswith(f"{top}/"):
             return absolute[len(top) + 1 :] or "."
     return absolute
+
+
+def patch_paths(patch: str) -> list[str]:
+    """The files that a patch in the form of OpenAI's `apply_patch` names."""
+    return [path.strip() for path in _PATCH_HEADER.findall(patch)]
 
 
 def string(value: object) -> str:

@@ -1,5 +1,6 @@
-"""The providers, by a session's `kind`. Nothing else lists the kinds."""
+"""The built-in providers, by a session's `kind`. `Config.all_providers` adds the user's own agents."""
 
+from pinfold.providers.acp.kinds import shipped
 from pinfold.providers.base import Provider
 from pinfold.providers.claude.provider import ClaudeProvider
 from pinfold.providers.codex.provider import CodexProvider
@@ -8,6 +9,12 @@ from pinfold.providers.mock import MockProvider
 PROVIDERS: dict[str, type[Provider]] = {
     "claude-code": ClaudeProvider,
     "codex": CodexProvider,
+    **{kind: shipped(kind) for kind in ("opencode", "qwen-code", "openclaw")},
     "mock": MockProvider,
 }
 VENDOR_OF_KIND = {kind: provider.vendor for kind, provider in PROVIDERS.items() if provider.vendor}
+
+
+def calls_model(kind: str) -> bool:
+    """Every agent of the user's own does."""
+    return kind in VENDOR_OF_KIND or kind not in (*PROVIDERS, "none")

@@ -17,6 +17,7 @@ from pinfold.testing import _model_chat as chat
 from pinfold.testing import _model_gemini as gemini
 from pinfold.testing import _model_openai as openai
 from pinfold.testing._model_reply import Json, Reply
+from pinfold.testing._model_tools import in_agents_terms
 
 _BASE_PATHS = {"anthropic": "", "openai": "/v1", "gemini": ""}
 _APIS = {  # by the end of the path
@@ -67,7 +68,7 @@ class ScriptedModel:
             self._replies += [Reply(reply) if isinstance(reply, str) else reply for reply in replies]
 
     def base_url(self, kind: str) -> str:
-        """The base URL for an agent (`claude-code`, `codex`) or a vendor's SDK (`anthropic`, `openai`, `gemini`)."""
+        """The base URL for a built-in agent, such as `codex`, or a vendor's SDK (`anthropic`, `openai`, `gemini`)."""
         if (path := _BASE_PATHS.get(VENDOR_OF_KIND.get(kind, kind))) is None:
             known = ", ".join([*VENDOR_OF_KIND, *_BASE_PATHS])
             raise ValueError(f"no model API for the kind {kind!r}: use one of {known}")
@@ -91,7 +92,7 @@ class ScriptedModel:
                 if reply.times != 0 and json.dumps(reply.when)[1:-1] in body:
                     if reply.times is not None:
                         self._replies[index] = replace(reply, times=reply.times - 1)
-                    return reply
+                    return in_agents_terms(reply, request.body)
         return Reply("ok")
 
 

@@ -21,7 +21,7 @@ class Reply:
     write: tuple[str, str] | None = None
     """A path and its content, for the agent's edit tool. Codex ends every file with a newline."""
     calls: Sequence[tuple[str, Json | str]] = ()
-    """Tool calls by name and arguments. An MCP tool is `mcp__SERVER__TOOL` for both agents."""
+    """Tool calls by name and arguments. An MCP tool is `mcp__SERVER__TOOL` for every agent."""
     output: Any = None
     """Structured output, for a session with an output schema."""
 

@@ -71,9 +71,17 @@ def kinds() -> list[str]:
     return [*PROVIDERS, "none"]
 
 
+def own_agents() -> list[str]:
+    """Those in the configuration. Reading it is slow, so ask only about a name that is not built in."""
+    from pinfold.contract.locations import config_path
+    from pinfold.daemon.config.file import load_config
+
+    return list(load_config(config_path(), required=False).agents)
+
+
 def agent(text: str) -> str:
-    if (kind := full_name(text)) not in kinds():
-        raise argparse.ArgumentTypeError(f"there is no agent {text!r}; choose from {', '.join(kinds())}")
+    if (kind := full_name(text)) not in kinds() and kind not in (own := own_agents()):
+        raise argparse.ArgumentTypeError(f"there is no agent {text!r}; choose from {', '.join([*kinds(), *own])}")
     return kind
 
 

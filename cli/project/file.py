@@ -14,7 +14,7 @@ from typing import Any, Self
 from pydantic import ValidationError
 
 from pinfold.cli.inputs.reading import reading, text_of
-from pinfold.cli.inputs.values import full_name
+from pinfold.cli.inputs.values import full_name, own_agents
 from pinfold.cli.project.inputs import parse_mount, secret_name, variable_name
 from pinfold.cli.project.settings import Settings
 from pinfold.common.globs import Globs
@@ -166,7 +166,7 @@ class ProjectFile:
 
 
 def _check_agent(kind: str) -> None:
-    if kind not in PROVIDERS:
+    if kind not in PROVIDERS and kind not in own_agents():
         raise InvalidParams(f"there is no agent {kind!r}; {suggest(kind, PROVIDERS)}")
 
 

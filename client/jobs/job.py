@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, fields
 from typing import Any
 
-from pinfold.client.jobs.keys import own_model_api, vendors_by_kind
+from pinfold.client.jobs.keys import own_model_api, vendors_by_kind, with_own_access
 from pinfold.client.paths import AnyPath, host_path
 from pinfold.client.surface import Surface
 from pinfold.contract.dicts import BudgetDict, ModelApiDict, OptionsDict, PolicyDict, SandboxDict, WorkspaceDict
@@ -109,8 +109,11 @@ async def add_own_tools(client: Surface, sandbox: SandboxSettings | None) -> San
     return sandbox
 
 
-async def own_keys(client: Surface, kinds: Sequence[str]) -> dict[str, ModelApi | None]:
-    vendors = await vendors_by_kind(client)
+async def own_keys(
+    client: Surface, kinds: Sequence[str], sessions: Sequence[Session] = ()
+) -> dict[str, ModelApi | None]:
+    """An agent stays with the model API that it has in one of `sessions`."""
+    vendors = await vendors_by_kind(client) | {each.kind: each.model_api for each in sessions if each.model_api}
     return {kind: own_model_api(vendors.get(kind)) for kind in kinds}
 
 
@@ -118,9 +121,11 @@ async def complete_request(client: Surface, request: CreateJobParams, resumed: S
     """Adds what only this process knows: its tools and its keys."""
     if not resumed or (request.sandbox and request.sandbox.host_tools):
         request.sandbox = await add_own_tools(client, request.sandbox)
-    if not isinstance(request.model_api, ModelApi):
+    if isinstance(request.model_api, ModelApi):
+        request.model_api = with_own_access(request.model_api)
+    else:
         agents = request.agent or (resumed.kind if resumed else DEFAULT_AGENT)
-        given = {kind: api for kind, api in (request.model_api or {}).items() if api}
+        given = {kind: with_own_access(api) for kind, api in (request.model_api or {}).items() if api}
         lacking = [kind for kind in ([agents] if isinstance(agents, str) else agents) if kind not in given]
-        found = await own_keys(client, lacking) | given
+        found = await own_keys(client, lacking, [resumed] if resumed else []) | given
         request.model_api = {kind: api for kind, api in found.items() if api} or None

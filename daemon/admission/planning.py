@@ -12,10 +12,19 @@ from pinfold.contract.host_tools import tool_variables
 from pinfold.contract.limits import MAX_PROMPT_CHARS
 from pinfold.contract.model import suggest
 from pinfold.contract.options import Options
+from pinfold.contract.prices import listed_model
 from pinfold.contract.sessions import CreateParams
-from pinfold.contract.settings import Budget, ClientTool, SandboxSettings, WorkspaceSettings
+from pinfold.contract.settings import VENDOR_OF_PROTOCOL, Budget, ClientTool, SandboxSettings, WorkspaceSettings
 from pinfold.daemon.admission import binaries
-from pinfold.daemon.admission.model_api import choose_model, model_names, resolve_model_api
+from pinfold.daemon.admission.enforcement import check_enforceable
+from pinfold.daemon.admission.model_api import (
+    choose_api,
+    choose_model,
+    choose_protocol,
+    default_model,
+    model_names,
+    resolve_model_api,
+)
 from pinfold.daemon.admission.mounts import binds_for, exposure_test, refuse_exposure, refuse_exposure_by
 from pinfold.daemon.admission.output_schema import check_schema
 from pinfold.daemon.config.ceilings import Ceilings
@@ -26,7 +35,8 @@ from pinfold.daemon.state.policy import check_rules
 from pinfold.daemon.state.records import Plan
 from pinfold.daemon.store.job_rows import job_pool_name
 from pinfold.providers import client_tools
-from pinfold.providers.registry import PROVIDERS, VENDOR_OF_KIND
+from pinfold.providers.acp.provider import AcpProvider
+from pinfold.providers.base import DEFAULT_CONTEXT_TOKENS, Provider
 from pinfold.sandbox.backends.base import Backend, Bind, sandbox_user
 from pinfold.sandbox.backends.bubblewrap.backend import Bubblewrap
 from pinfold.sandbox.backends.registry import AUTOMATIC
@@ -39,11 +49,15 @@ from pinfold.sandbox.workspace.capture import check_source
 async def make_plan(
     context: DaemonContext, params: CreateParams, origin: Plan | None, *, cap_is_default: bool = False
 ) -> Plan:
-    config, provider = context.config, PROVIDERS.get(params.kind)
-    _check_fit(params, origin)
+    config, provider = context.config, context.config.all_providers().get(params.kind)
+    _check_fit(params, origin, config.all_providers())
+    agent = provider.description if provider and issubclass(provider, AcpProvider) else None
     resumed = origin if params.resume_session_id else None
     policy = layered(config.policy, params.policy or (origin.policy if origin and provider else None))
     check_rules(policy, [tool.name for tool in params.client_tools or ()])
+    options = layered(config.options(params.kind), params.options)
+    if provider:
+        check_enforceable(params.kind, provider, policy, options, [tool.name for tool in params.client_tools or ()])
     if params.output_schema is not None:
         check_schema(params.output_schema, "outputSchema")
     budget = layered(DEFAULT_BUDGET, config.budget, inherited_budget(origin), params.budget)
@@ -73,27 +87,34 @@ async def make_plan(
             refuse_exposure(folder, private, f"direct mode in {params.cwd!r}")
             (uid, gid), guarded = direct_user(folder), await anyio.to_thread.run_sync(guarded_paths, folder)
 
-    binds, program = binds_for(sandbox.mounts or [], private), ""
+    binds, installed = binds_for(sandbox.mounts or [], private), None
     if provider and provider.binary:
-        found = binaries.locate(params.kind, provider.binary, config.binary(params.kind))
-        await binaries.require_version(params.kind, provider.binary, found)
-        bind, program = binaries.mount(provider.binary, found)
-        binds.append(bind)
-    api = resolve_model_api(config, params.kind, params.model_api)
+        installed = await anyio.to_thread.run_sync(binaries.find, config, params.kind, provider.binary)
+        await anyio.to_thread.run_sync(binaries.require_version, params.kind, provider.binary, installed)
+        for bind in installed.binds if installed.node else ():
+            refuse_exposure(bind.source, private, f"the files of {params.kind}")
+        binds += installed.binds
+    api_name = choose_api(config, params.kind, params.model_api, resumed.api_name if resumed else None)
+    api = resolve_model_api(config, params.kind, params.model_api, api_name)
+    protocol = choose_protocol(config, params.kind, api_name, api) if api and api_name else None
     names = model_names(params.kind, api, sandbox.env)
-    model = choose_model(params.model or (resumed.model if resumed else None), names)
+    model = choose_model(params.model or (resumed.model if resumed and resumed.api_name == api_name else None), names)
+    context_tokens = DEFAULT_CONTEXT_TOKENS
+    if agent and api_name and protocol:
+        model = model if model and model != "default" else default_model(params.kind, api_name)
+        context_tokens = await _context_tokens(context, api_name, VENDOR_OF_PROTOCOL[protocol], model)
     if api and any(key in value for key in api.secrets() if len(key) >= 16 for value in sandbox.env.values()):
         raise InvalidParams("'sandbox.env' holds the model key, which must stay outside; the gateway adds it to calls")
     if (
         provider
-        and api
+        and protocol
         and model
         and (budget.usd or budget.pool)
         and not cap_is_default
         and not provider.is_model_alias(model)
     ):
         await context.upstream.prices.load()
-        if not context.upstream.prices.knows(VENDOR_OF_KIND[params.kind], model):
+        if not context.upstream.prices.knows(VENDOR_OF_PROTOCOL[protocol], model):
             raise InvalidParams(no_price(model))
     backend, note = await _choose_backend(context, sandbox, asked)
     refuse_exposure_by(backend, private)
@@ -120,9 +141,14 @@ async def make_plan(
         sandbox=sandbox,
         policy=policy,
         budget=budget,
-        options=layered(config.options(params.kind), params.options),
+        options=options,
         instructions_ref=origin.instructions_ref if origin else workspace.ref,
-        program=program,
+        program=installed.program if installed else "",
+        node=installed.node if installed else None,
+        agent=agent,
+        model_api=api_name,
+        protocol=protocol,
+        context_tokens=context_tokens,
         binds=sorted(binds, key=lambda bind: bind.target),
         guarded=guarded,
         oauth=bool(api and api.is_subscription),
@@ -135,6 +161,14 @@ async def make_plan(
         cap_is_default=cap_is_default,
         root=root_for(origin.cwd if origin else cwd, binds, remote=backend.remote),
     )
+
+
+async def _context_tokens(context: DaemonContext, api_name: str, vendor: str, model: str) -> int:
+    if (api := context.config.model_apis.get(api_name)) and api.context_tokens:
+        return api.context_tokens
+    await context.upstream.prices.load()
+    listed = listed_model(vendor, model)
+    return (listed and listed.context_window) or DEFAULT_CONTEXT_TOKENS
 
 
 def _find_loan(
@@ -190,18 +224,18 @@ def check_prompt(kind: str, text: str) -> None:
         raise TooLarge(f"a prompt may have {MAX_PROMPT_CHARS} characters, not {len(text)}; put the bulk in a file")
 
 
-def _check_fit(params: CreateParams, origin: Plan | None) -> None:
+def _check_fit(params: CreateParams, origin: Plan | None, providers: dict[str, type[Provider]]) -> None:
     """Refuses what would otherwise have no effect."""
-    kind, provider = params.kind, PROVIDERS.get(params.kind)
+    kind, provider = params.kind, providers.get(params.kind)
     if provider is None and kind != "none":
-        raise InvalidParams(f"there is no kind {kind[:100]!r}; {suggest(kind, [*PROVIDERS, 'none'])}")
+        raise InvalidParams(f"there is no kind {kind[:100]!r}; {suggest(kind, [*providers, 'none'])}")
     check_backend_name(params.sandbox.backend if params.sandbox else None)
     if params.prompt is not None:
         check_prompt(kind, params.prompt)
     if len(params.system_prompt or "") > MAX_PROMPT_CHARS:
         raise TooLarge(f"'systemPrompt' may have {MAX_PROMPT_CHARS} characters; put the bulk in a file")
     if params.client_tools:
-        able = [name for name, each in PROVIDERS.items() if "mcp_servers" in each.option_names]
+        able = [name for name, each in providers.items() if "mcp_servers" in each.option_names]
         if kind not in able:
             raise Unsupported(f"a session of kind '{kind}' cannot call 'clientTools'; use {' or '.join(able)}")
         _check_client_tools(params.client_tools, params.options or Options())

@@ -15,7 +15,7 @@ from pinfold.common.text import decode
 from pinfold.contract.errors import InvalidParams
 from pinfold.contract.limits import KIB
 from pinfold.contract.model import explain, suggest
-from pinfold.contract.settings import MODEL_API_VARIABLES, ModelApi
+from pinfold.contract.settings import MODEL_API_VARIABLES, VENDOR_OF_PROTOCOL, ModelApi, vendor_named
 from pinfold.daemon.config.credentials import credentials
 from pinfold.daemon.config.settings import Config, ModelApiConfig, check_backend_name
 from pinfold.daemon.state.policy import check_rules
@@ -40,12 +40,12 @@ def load_config(path: Path, *, required: bool) -> Config:
     try:
         text = decode(path.read_bytes()) if required or path.exists() else ""
         config = _validate(json.loads(text) if path.suffix == ".json" else tomllib.loads(text))
-        for vendor in MODEL_API_VARIABLES:
-            api = config.model_apis.get(vendor, ModelApiConfig())
-            if not (api.secret or api.key_files()):
+        for name in dict.fromkeys((*MODEL_API_VARIABLES, *config.model_apis)):
+            api = config.model_apis.get(name, ModelApiConfig())
+            if (vendor := vendor_named(name)) and not (api.secret or api.key_files()):
                 api = api.model_copy(update=credentials(vendor, api.base_url))
-            _read_key_files(api, vendor, path.absolute().parent)
-            config.model_apis[vendor] = api
+            _read_key_files(api, name, path.absolute().parent)
+            config.model_apis[name] = api
         return config
     except FileNotFoundError:
         raise InvalidParams(f"PINFOLD_CONFIG names {path}, which does not exist") from None
@@ -68,10 +68,8 @@ def _validate(data: object) -> Config:
         config = Config.model_validate(data, strict=False)
     except ValidationError as error:
         raise _BadSetting(error.errors()[0]["loc"], explain(Config, error, wire=False)) from None
-    programs = [kind for kind, provider in PROVIDERS.items() if provider.binary]
-    for kind in config.providers:
-        if kind not in programs:
-            raise _BadSetting(("providers", kind), f"unknown name 'providers.{kind[:100]}': {suggest(kind, programs)}")
+    _check_model_apis(config)
+    _check_agents(config)
     with _blaming("sandbox", "backend"):
         check_backend_name(config.sandbox.backend)
     for name, hosts in config.host_lists.items():
@@ -84,6 +82,33 @@ def _validate(data: object) -> Config:
     with _blaming("sandbox", "allow_hosts"):
         config.expand_hosts(config.sandbox.allow_hosts or [])
     return config
+
+
+def _check_model_apis(config: Config) -> None:
+    for name, api in config.model_apis.items():
+        vendor, place = vendor_named(name), ("model_apis", name)
+        with _blaming(*place):
+            ModelApi.from_python({"name": name})
+        if api.name:
+            raise _BadSetting((*place, "name"), f"[model_apis.{name}] has its name already; leave out 'name'")
+        if not (vendor or api.base_url):
+            cure = f"give it a 'base_url', or for a vendor's own API: {suggest(name, MODEL_API_VARIABLES)}"
+            raise _BadSetting(place, f"'model_apis.{name}' has no address; {cure}")
+        if vendor and api.protocol and VENDOR_OF_PROTOCOL[api.protocol] != vendor:
+            raise _BadSetting((*place, "protocol"), f"[model_apis.{name}] cannot speak {api.protocol}; rename it")
+
+
+def _check_agents(config: Config) -> None:
+    if taken := config.agents.keys() & {*PROVIDERS, "claude", "none", "helpers"}:
+        raise _BadSetting(("agents", min(taken)), f"the name 'agents.{min(taken)}' is taken; choose another")
+    providers = config.all_providers()
+    programs = [kind for kind, provider in providers.items() if provider.binary]
+    for kind, settings in config.providers.items():
+        if kind not in programs:
+            raise _BadSetting(("providers", kind), f"unknown name 'providers.{kind[:100]}': {suggest(kind, programs)}")
+        if settings.model_api:
+            with _blaming("providers", kind, "model_api"):
+                config.shared_protocols(kind, settings.model_api)
 
 
 @contextmanager
@@ -112,7 +137,7 @@ def line_of(text: str, location: Location) -> int | None:
     return found
 
 
-def _read_key_files(api: ModelApiConfig, vendor: str, folder: Path) -> None:
+def _read_key_files(api: ModelApiConfig, api_name: str, folder: Path) -> None:
     for field, name in api.key_files().items():
         file = folder / os.path.expanduser(name)
         try:
@@ -120,7 +145,7 @@ def _read_key_files(api: ModelApiConfig, vendor: str, folder: Path) -> None:
                 raise ValueError(f"cannot go with '{field}'; give one of the two")
             setattr(api, field, _read_key(file))
         except ValueError as error:
-            location = ("model_apis", vendor, f"{field}_file")
+            location = ("model_apis", api_name, f"{field}_file")
             raise _BadSetting(location, f"'{'.'.join(location)}' {error}") from None
         setattr(api, f"{field}_file", str(file))
 

@@ -14,15 +14,21 @@ from pinfold.contract.settings import (
     BASE_URLS,
     KEY_FIELDS,
     MODEL_API_VARIABLES,
+    ApiName,
+    ApiProtocol,
     Budget,
     ModelApi,
     Policy,
     SandboxSettings,
-    Vendor,
+    vendor_named,
 )
 from pinfold.daemon.config.ceilings import Ceilings
 from pinfold.gateway.egress.hosts import AllowList
 from pinfold.gateway.model.prices import ModelPrice
+from pinfold.providers.acp.description import Description
+from pinfold.providers.acp.kinds import provider_of
+from pinfold.providers.base import Provider
+from pinfold.providers.registry import PROVIDERS
 from pinfold.sandbox.backends.kubernetes.settings import KubernetesSettings
 from pinfold.sandbox.backends.registry import BACKENDS
 
@@ -30,17 +36,25 @@ S = TypeVar("S", bound=Params)
 
 DEFAULT_SANDBOX = SandboxSettings(backend="auto", memory_mb=4096, cpus=4, pids=1024, disk_mb=10240)
 DEFAULT_BUDGET = Budget(stall=1800.0)
+_VENDORS_PROTOCOLS: dict[str, tuple[ApiProtocol, ...]] = {"anthropic": ("messages",), "openai": ("responses", "chat")}
 _HIDDEN = "(hidden)"
 
 
 class ProviderConfig(Params):
     binary: OsText | None = None
+    node: OsText | None = None
     user_instructions: bool = False
+    model_api: ApiName | None = None
+    """For a session that names none."""
 
 
 class ModelApiConfig(ModelApi):
     """Loading reads each file into the field of that name, and makes its path absolute."""
 
+    protocol: ApiProtocol | None = None
+    """By default `chat`, but for the two vendors' own."""
+    context_tokens: int | None = Field(default=None, ge=1024, le=10**8)
+    """Of its models, for the agents that must be told."""
     api_key_file: OsText | None = Field(default=None, min_length=1, repr=False)
     auth_token_file: OsText | None = Field(default=None, min_length=1, repr=False)
     oauth_token_file: OsText | None = Field(default=None, min_length=1, repr=False)
@@ -77,9 +91,10 @@ class Config(Params):
     policy: Policy = Field(default_factory=Policy)
     budget: Budget = Field(default_factory=Budget)
     host_lists: dict[str, list[str]] = {}
-    model_apis: dict[Vendor, ModelApiConfig] = {}
+    model_apis: dict[str, ModelApiConfig] = {}
     prices: dict[str, ModelPrice] = {}
     providers: dict[str, ProviderConfig] = {}
+    agents: dict[Annotated[str, Field(pattern="^[a-z][a-z0-9-]{0,47}$")], Description] = {}
 
     @field_validator("sandbox")
     @classmethod
@@ -88,10 +103,34 @@ class Config(Params):
             raise ValueError("'setup_secrets' would reach every repository's set-up; give them with each request")
         return sandbox
 
-    def model_api(self, vendor: Vendor) -> ModelApi:
-        """The daemon's own. It may have no key."""
-        configured = self.model_apis.get(vendor, ModelApi())
-        if configured.secret:
+    def all_providers(self) -> dict[str, type[Provider]]:
+        return {**PROVIDERS, **{kind: provider_of(agent) for kind, agent in self.agents.items()}}
+
+    def default_api(self, kind: str) -> str | None:
+        """The name of the model API that an agent calls unless a session names another."""
+        provider = self.all_providers().get(kind)
+        return self.providers.get(kind, ProviderConfig()).model_api or (provider.vendor if provider else None)
+
+    def shared_protocols(self, kind: str, name: str) -> list[ApiProtocol]:
+        """Those that both an agent and a model API speak. Refuses a pair that has none."""
+        if name not in (names := [*BASE_URLS, *self.model_apis]):
+            raise InvalidParams(
+                f"the configuration has no model API named {name!r}; {suggest(name, dict.fromkeys(names))}"
+            )
+        chosen = self.model_apis.get(name, ModelApiConfig()).protocol
+        served = (chosen,) if chosen else _VENDORS_PROTOCOLS.get(name, ("chat",))
+        spoken = self.all_providers()[kind].spoken_protocols()
+        if shared := [protocol for protocol in served if protocol in spoken]:
+            return shared
+        raise InvalidParams(
+            f"{kind} speaks {' and '.join(spoken)}, and the model API {name!r} speaks {' and '.join(served)}; "
+            "choose another of either, or set 'protocol' under [model_apis.NAME] if the server speaks that too"
+        )
+
+    def model_api(self, name: str) -> ModelApi:
+        """The daemon's own. It may have no key. Only the two vendors' take anything from the environment."""
+        configured, vendor = self.model_apis.get(name, ModelApi()), vendor_named(name)
+        if configured.secret or vendor is None:
             return configured
         ambient = ModelApi.from_environment(vendor, os.environ)
         if ambient.base_url and configured.base_url not in (None, ambient.base_url):
@@ -129,11 +168,13 @@ class Config(Params):
         self.ceilings.lower(sandbox, None, "sandbox")
         self.ceilings.lower(budget, None, "budget")
         sandbox.env = dict.fromkeys(sandbox.env or (), _HIDDEN) or None
-        apis = {vendor: _shown_api(self.model_api(vendor)) for vendor in MODEL_API_VARIABLES}
+        apis = {name: _shown_api(self.model_api(name)) for name in (*MODEL_API_VARIABLES, *self.model_apis)}
         shown = self.model_copy(update={"sandbox": sandbox, "budget": budget}).model_dump(
             mode="json", exclude_none=True
         )
         retention = {name: value or False for name, value in self.retention}
+        for agent in shown["agents"].values():  # its variables and files may hold a token for one of its tools
+            agent |= {name: dict.fromkeys(agent[name], _HIDDEN) for name in ("env", "files")}
         return {**shown, "retention": retention, "model_apis": apis}
 
     def key_files(self) -> list[Path]:
@@ -144,8 +185,14 @@ class Config(Params):
         return Options(user_instructions=kind in self.providers and self.providers[kind].user_instructions)
 
     def binary(self, kind: str) -> Path | None:
-        chosen = self.providers[kind].binary if kind in self.providers else None
-        return Path(os.path.expanduser(chosen)) if chosen else None
+        return _expanded(self.providers.get(kind, ProviderConfig()).binary)
+
+    def node(self, kind: str) -> Path | None:
+        return _expanded(self.providers.get(kind, ProviderConfig()).node)
+
+
+def _expanded(path: str | None) -> Path | None:
+    return Path(os.path.expanduser(path)) if path else None
 
 
 def _shown_api(api: ModelApi) -> dict[str, Any]:

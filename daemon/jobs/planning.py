@@ -17,7 +17,7 @@ from pinfold.daemon.jobs.records import AgentPlan, JobPlan
 from pinfold.daemon.jobs.verdict.judge import Task
 from pinfold.daemon.state.records import Holder, Record
 from pinfold.daemon.store.job_rows import job_pool_name
-from pinfold.providers.registry import PROVIDERS, VENDOR_OF_KIND
+from pinfold.providers.registry import VENDOR_OF_KIND, calls_model
 
 T = TypeVar("T")
 
@@ -31,7 +31,7 @@ def make_job_plan(
     earlier: Task | None,
 ) -> JobPlan:
     """`origin` is the session to resume or to judge, and `earlier` the task of the job that is followed up."""
-    kinds = _deal(params, origin)
+    kinds = _deal(config, params, origin)
     task = Task(
         prompt=params.prompt,
         cwd=origin.plan.cwd if origin else params.cwd,
@@ -45,7 +45,7 @@ def make_job_plan(
     if sandbox.host_tools is None and not origin:
         sandbox.host_tools = True if config.sandbox.host_tools is None else config.sandbox.host_tools
     budget, cap_is_default = _choose_budget(config, job_id, params.budget, kinds, origin)
-    agents = {kind: _plan_agent(params, kind, kinds, origin) for kind in kinds if not params.patch_of}
+    agents = {kind: _plan_agent(config, params, kind, kinds, origin) for kind in kinds if not params.patch_of}
     plan = JobPlan(
         task=task,
         kinds=kinds,
@@ -76,26 +76,29 @@ def make_job_plan(
 
 
 def model_apis_of(given: ModelApi | Mapping[str, ModelApi | None] | None, kinds: list[str]) -> dict[str, ModelApi]:
-    found = {kind: _for(kind, "modelApi", given, kinds) for kind in kinds if kind in VENDOR_OF_KIND}
+    found = {kind: _for(kind, "modelApi", given, kinds) for kind in kinds if calls_model(kind)}
     return {kind: api for kind, api in found.items() if api}
 
 
-def _deal(params: CreateJobParams, origin: Record | None) -> list[str]:
+def _deal(config: Config, params: CreateJobParams, origin: Record | None) -> list[str]:
     agents = params.agent or (origin.plan.kind if origin and not params.from_session_id else DEFAULT_AGENT)
     agents = [agents] if isinstance(agents, str) else agents
     for kind in [] if params.patch_of else agents:
-        if kind not in PROVIDERS:
-            raise InvalidParams(f"there is no agent {kind!r}; {suggest(kind, PROVIDERS)}")
+        if kind not in (providers := config.all_providers()):
+            raise InvalidParams(f"there is no agent {kind!r}; {suggest(kind, providers)}")
     return list(islice(cycle(agents), params.attempts or len(agents)))
 
 
-def _plan_agent(params: CreateJobParams, kind: str, kinds: list[str], origin: Record | None) -> AgentPlan:
+def _plan_agent(
+    config: Config, params: CreateJobParams, kind: str, kinds: list[str], origin: Record | None
+) -> AgentPlan:
     api = model_apis_of(params.model_api, kinds).get(kind) or ModelApi()
     options = _for(kind, "options", params.options, kinds)
     if origin and origin.plan.kind == kind:
-        chosen = {name: value for name, value in origin.plan.options if name in PROVIDERS[kind].option_names}
+        taken = config.all_providers()[kind].option_names
+        chosen = {name: value for name, value in origin.plan.options if name in taken}
         options = layered(type(origin.plan.options)().model_copy(update=chosen), options)
-    public = ModelApi(base_url=api.base_url and public_url(api.base_url), models=api.models)
+    public = ModelApi(name=api.name, base_url=api.base_url and public_url(api.base_url), models=api.models)
     model = _for(kind, "model", params.model, kinds)
     return AgentPlan(model=model, options=options, model_api=public, has_own_key=bool(api.secret))
 
@@ -105,8 +108,9 @@ def _for(kind: str, name: str, value: T | Mapping[str, T | None] | None, kinds: 
         if strangers := value.keys() - set(kinds):
             raise InvalidParams(f"'{name}' is given for {min(strangers)!r}, which is not one of the job's agents")
         return value.get(kind)
-    vendors = {VENDOR_OF_KIND[each] for each in kinds if each in VENDOR_OF_KIND}
-    if value and name != "options" and len(vendors) > 1:  # a key must not stray
+    vendors = {VENDOR_OF_KIND.get(each, each) for each in kinds if calls_model(each)}
+    is_named = isinstance(value, ModelApi) and value.name
+    if value and name != "options" and not is_named and len(vendors) > 1:  # a key must not stray
         cause = f"one '{name}' cannot serve both agents"
         if name == "model":
             raise InvalidParams(Problem(cause, "model"))
@@ -120,7 +124,7 @@ def _choose_budget(
     """What each attempt's session asks for, and whether its dollar cap is only the default."""
     budget = layered(Budget(), inherited_budget(origin.plan if origin else None), asked)
     is_default = bool(origin and origin.plan.cap_is_default and not (asked and asked.usd))
-    if budget.usd is None and not budget.pool and any(kind in VENDOR_OF_KIND for kind in kinds):
+    if budget.usd is None and not budget.pool and any(map(calls_model, kinds)):
         is_default = config.budget.usd is None and config.budget.pool is None and config.ceilings.usd is None
         usd = DEFAULT_CAP_USD if config.budget.usd is None and not config.budget.pool else config.budget.usd
         budget.usd = usd and min(usd, config.ceilings.usd or usd)

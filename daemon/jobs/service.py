@@ -16,7 +16,7 @@ from pinfold.contract.errors import Conflict, InternalError, InvalidParams, NotF
 from pinfold.contract.job_results import AttemptResult
 from pinfold.contract.jobs import CreateJobParams, JobInfo, JobPage, ListJobsParams, SetSecretsParams
 from pinfold.contract.model_access import public_url
-from pinfold.daemon.admission.model_api import resolve_model_api
+from pinfold.daemon.admission.model_api import choose_api, resolve_model_api
 from pinfold.daemon.jobs.live import LiveJob, note
 from pinfold.daemon.jobs.owner import JobOwner
 from pinfold.daemon.jobs.planning import make_job_plan, model_apis_of
@@ -26,7 +26,7 @@ from pinfold.daemon.jobs.verdict.judge import Task
 from pinfold.daemon.sessions.supervisor import Supervisor
 from pinfold.daemon.state.records import Holder, Record
 from pinfold.daemon.store import job_rows
-from pinfold.providers.registry import VENDOR_OF_KIND
+from pinfold.providers.registry import calls_model
 
 log = logging.getLogger(__name__)
 
@@ -130,7 +130,13 @@ class Jobs:
             raise InvalidParams(f"the job's set-up secrets are: {', '.join(job.plan.secret_names) or 'none'}")
         offered = model_apis_of(params.model_api, job.plan.kinds)
         offered = {kind: api for kind, api in offered.items() if api.secret and job.lacks_key(kind)}
+        config = self._context.config
         for kind, api in offered.items():
+            name = job.plan.agents[kind].model_api.name or choose_api(
+                config, kind, api.model_copy(update={"name": None})
+            )
+            if choose_api(config, kind, api) != name:
+                raise Conflict(f"the job's calls of {kind} go to the model API {name!r}; offer its key, with that name")
             if (api.base_url and public_url(api.base_url)) != (address := job.plan.agents[kind].model_api.base_url):
                 raise Conflict(f"the job's calls of {kind} go to {address or 'the default address'}; offer its key")
         job.setup_secrets = params.setup_secrets or job.setup_secrets
@@ -139,7 +145,9 @@ class Jobs:
         for session_id in await job_rows.sessions_of(self._store, job.id, "attempt"):
             if (live := self._supervisor.live.get(session_id)) and (key := offered.get(live.record.plan.kind)):
                 at_its_address = key.model_copy(update={"base_url": key.base_url or live.record.state.base_url})
-                if api_now := resolve_model_api(self._context.config, live.record.plan.kind, at_its_address):
+                if api_now := resolve_model_api(
+                    config, live.record.plan.kind, at_its_address, live.record.plan.api_name
+                ):
                     live.account.offer(api_now)
 
     async def _admit(self, params: CreateJobParams, holder: Holder | None) -> LiveJob:
@@ -222,7 +230,7 @@ def _first_states(plan: JobPlan, origin: Record | None) -> list[AttemptState]:
 
 
 def _describe_cap(plan: JobPlan) -> str | None:
-    if not any(kind in VENDOR_OF_KIND for kind in plan.agents):
+    if not any(map(calls_model, plan.agents)):
         return None
     if plan.cap_is_default:
         return f"the job stops at the default cap of ${plan.budget.usd:g}, counting the models whose price is known"

@@ -7,16 +7,15 @@ from collections.abc import Callable
 import anyio
 
 from pinfold.contract import PROTOCOL, VERSION, daemon, limits, methods
-from pinfold.contract.errors import Conflict, InternalError, PinfoldError
+from pinfold.contract.errors import Conflict, InternalError
 from pinfold.contract.methods import NoParams
-from pinfold.daemon.admission import binaries
+from pinfold.daemon.admission.provider_info import describe_providers
 from pinfold.daemon.config.watch import ConfigWatch
 from pinfold.daemon.methods.registry import Handlers, handles
 from pinfold.daemon.ops.disk_use import disk_use
 from pinfold.daemon.ops.retention import collect
 from pinfold.daemon.sessions.supervisor import Supervisor
 from pinfold.daemon.store import reports
-from pinfold.providers.registry import PROVIDERS, VENDOR_OF_KIND
 
 _STATES = ("queued", "starting", "idle", "running", "ended")
 _DAY_SECONDS = 86400
@@ -109,19 +108,8 @@ class Operations:
 @handles(methods.DAEMON_INFO)
 async def info(supervisor: Supervisor, params: daemon.InfoParams) -> daemon.DaemonInfo:
     config = supervisor.context.config
-    backends, providers = await supervisor.context.describe_backends() if params.backends else [], []
-    for kind, provider in PROVIDERS.items():
-        available, detail, has_key = True, "built in", False
-        try:
-            has_key = kind in VENDOR_OF_KIND and bool(config.model_api(VENDOR_OF_KIND[kind]).secret)
-            if provider.binary:
-                detail = str(binaries.locate(kind, provider.binary, config.binary(kind)))
-        except PinfoldError as error:
-            available, detail = False, str(error)
-        vendor = VENDOR_OF_KIND.get(kind)
-        providers.append(
-            daemon.ProviderInfo(name=kind, available=available, detail=detail, has_key=has_key, vendor=vendor)
-        )
+    backends = await supervisor.context.describe_backends() if params.backends else []
+    providers = await anyio.to_thread.run_sync(describe_providers, config)
     bounds = {**limits.by_wire_name(), "sessions": config.max_sessions, "queuedSessions": config.max_queued_sessions}
     return daemon.DaemonInfo(
         version=VERSION, protocol=PROTOCOL, pid=os.getpid(), backends=backends, providers=providers, limits=bounds

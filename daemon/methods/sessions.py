@@ -58,7 +58,7 @@ async def set_model_api(supervisor: Supervisor, params: sessions.SetModelApiPara
     if params.model_api.is_subscription and not (params.model_api.base_url or live.record.plan.oauth):
         raise InvalidParams("this session's address was not given for a subscription's token; give 'baseUrl' beside it")
     offered = params.model_api.model_copy(update={"base_url": params.model_api.base_url or live.record.state.base_url})
-    if api := resolve_model_api(supervisor.context.config, live.record.plan.kind, offered):
+    if api := resolve_model_api(supervisor.context.config, live.record.plan.kind, offered, live.record.plan.api_name):
         live.account.offer(api)
         await supervisor.context.store.committed_or_raise()
     return Empty()

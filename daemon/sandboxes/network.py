@@ -14,7 +14,6 @@ from pinfold.gateway.egress.proxy import EgressProxy
 from pinfold.gateway.model.account import Account
 from pinfold.gateway.model.proxy import ModelGateway
 from pinfold.gateway.model.upstream import Upstream
-from pinfold.providers.registry import VENDOR_OF_KIND
 from pinfold.sandbox.link.messages import LoopbackRoute
 
 
@@ -22,7 +21,7 @@ class Network:
     """A session's model gateway and egress proxy, and the ports and variables that lead its sandbox to them."""
 
     def __init__(self, plan: Plan, upstream: Upstream, account: Account, journal: Journal) -> None:
-        vendor = VENDOR_OF_KIND.get(plan.kind)
+        vendor = plan.vendor
         self._model = ModelGateway(upstream, vendor, account) if vendor else None
         hosts = plan.sandbox.allow_hosts or []
         self._egress = EgressProxy(AllowList(hosts), journal.emit)

@@ -21,7 +21,6 @@ from pinfold.daemon.sandboxes.ports import Ports
 from pinfold.daemon.sandboxes.viewer import Viewer
 from pinfold.daemon.sandboxes.volumes import Mounting
 from pinfold.daemon.state.records import Plan
-from pinfold.providers.registry import PROVIDERS
 from pinfold.sandbox.backends.base import Backend, Bind, Limits, Marks, SandboxSpec, sandbox_user
 from pinfold.sandbox.backends.registry import QUICKEST
 from pinfold.sandbox.direct import direct_binds
@@ -58,7 +57,7 @@ class SessionSandbox:
         self.backend = context.backends[plan.backend]
         self.guest: GuestClient | None = None  # of the session's own sandbox, while that is in use
         self.ports = Ports(context.tasks, self._folder / "ports")
-        provider = PROVIDERS.get(plan.kind)
+        provider = plan.provider
         self.workspace = Workspace(
             self._folder / "files",
             conversation_folder=provider.conversation_folder if provider else None,

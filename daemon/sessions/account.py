@@ -11,7 +11,7 @@ from pinfold.common.wakeup import Signal
 from pinfold.contract.errors import Problem
 from pinfold.contract.events import Reason
 from pinfold.contract.model_access import public_url
-from pinfold.contract.settings import BASE_URLS, ModelApi
+from pinfold.contract.settings import BASE_URLS, ModelApi, vendor_named
 from pinfold.contract.usage import Usage
 from pinfold.daemon.admission.planning import no_price
 from pinfold.daemon.context import DaemonContext
@@ -19,7 +19,6 @@ from pinfold.daemon.state import bookkeeping, machine
 from pinfold.daemon.state.records import OpenModelCall
 from pinfold.daemon.store.journal import Journal
 from pinfold.daemon.store.pools import PoolBalance
-from pinfold.providers.registry import VENDOR_OF_KIND
 
 _RATE_LIMIT_PATIENCE = 300.0  # for a session with no time limit
 _POOL_POLL_SECONDS = 0.25
@@ -52,7 +51,8 @@ class Account:
 
     def offer(self, api: ModelApi) -> None:
         # The address is stored, so that a key offered again goes where it first went, whatever the configuration says.
-        base_url = api.base_url or BASE_URLS[VENDOR_OF_KIND[self._record.plan.kind]]
+        assert self._record.plan.vendor
+        base_url = api.base_url or BASE_URLS[self._record.plan.vendor]
         self._offered = api.model_copy(update={"base_url": base_url})
         self._journal.apply(bookkeeping.use_offered_key, public_url(base_url))
         self._key_offered.notify()
@@ -74,9 +74,9 @@ class Account:
                 self.call_failed("the daemon stopped in the middle of a model call, and the agent did not try again")
 
     async def credentials(self) -> ModelApi:
-        if not (api := self._current_api()).secret:
+        if not (api := self._usable_api()):
             self.warn("key_needed", "model calls wait for a key: offer one with sessions.setModelApi")
-            while not (api := self._current_api()).secret:
+            while not (api := self._usable_api()):
                 await self._key_offered.wait_at_most(1)  # the configuration may gain one too
         return api
 
@@ -165,10 +165,12 @@ class Account:
     async def stored(self) -> None:
         await self._context.store.until_committed()
 
-    def _current_api(self) -> ModelApi:
-        if self._state.key_source == "daemon":
-            return self._context.config.model_api(VENDOR_OF_KIND[self._record.plan.kind])
-        return self._offered or ModelApi()
+    def _usable_api(self) -> ModelApi | None:
+        """A vendor's API needs a key. Any other needs only to be in the configuration still."""
+        if self._state.key_source == "request":
+            return self._offered
+        api = self._context.config.model_api(name := self._record.plan.api_name or "")
+        return api if (api.secret if vendor_named(name) else api.base_url) else None
 
     def _spent_cap(self, own: Usage, others_usd: float) -> Problem | None:
         """The cap that is spent once this session, and the others of its pool, have used so much more."""

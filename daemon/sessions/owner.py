@@ -23,7 +23,6 @@ from pinfold.daemon.sessions.agent import AgentPipes
 from pinfold.daemon.sessions.live import LiveSession
 from pinfold.daemon.state import bookkeeping, machine
 from pinfold.daemon.state.records import Ending, Turn
-from pinfold.providers.registry import VENDOR_OF_KIND
 from pinfold.sandbox.link.client import GuestClient
 
 log = logging.getLogger(__name__)
@@ -100,7 +99,7 @@ class Owner:
 
     async def _provision(self) -> None:
         live, plan = self._live, self._plan
-        if plan.kind in VENDOR_OF_KIND:
+        if plan.vendor:
             self._spawn(self._context.upstream.prepare)
         provisioner = Provisioner(self._context, self._journal, self._sandbox, self._limiter, self._network)
         secrets, live.setup_secrets = live.setup_secrets, {}

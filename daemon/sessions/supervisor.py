@@ -29,7 +29,6 @@ from pinfold.daemon.state.records import Holder, Plan, Record, SessionState
 from pinfold.daemon.store import job_rows, lookups
 from pinfold.daemon.store.rows import UnreadableSession, unreadable
 from pinfold.daemon.store.store import no_such_session
-from pinfold.providers.registry import PROVIDERS
 from pinfold.sandbox.guest_bundle import remove_folder
 from pinfold.sandbox.link.client import GuestClient
 
@@ -94,7 +93,7 @@ class Supervisor:
     async def _adopt(self, session_id: str) -> None:
         record = await self._store.record(session_id)
         plan = record.plan
-        if plan.kind != "none" and plan.kind not in PROVIDERS:
+        if plan.kind != "none" and plan.provider is None:
             raise unreadable(session_id, f"there is no provider {plan.kind!r}")
         try:
             balance = await self.context.pools.join(plan.budget.pool) if plan.budget.pool else None
@@ -126,7 +125,7 @@ class Supervisor:
             origin = await self._store.record(params.origin) if params.origin is not None else None
             plan = await make_plan(self.context, params, origin.plan if origin else None, cap_is_default=cap_is_default)
             plan.holder = holder
-            api = resolve_model_api(self.context.config, plan.kind, params.model_api)
+            api = resolve_model_api(self.context.config, plan.kind, params.model_api, plan.api_name)
             balance = await self.context.pools.join(plan.budget.pool) if plan.budget.pool else None
             session, conversation_id = _new_session(session_id or secrets.token_hex(8), params, plan), None
             sandbox = self._sandbox_of(session.session_id, plan)
@@ -419,6 +418,7 @@ def _new_session(session_id: str, params: CreateParams, plan: Plan) -> Session:
         kind=plan.kind,
         state="queued",
         backend=plan.backend,
+        model_api=plan.api_name,
         cwd=plan.cwd,
         company_id=params.company_id,
         agent_id=params.agent_id,

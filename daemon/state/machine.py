@@ -30,7 +30,6 @@ from pinfold.daemon.state import agent_lines, tool_calls
 from pinfold.daemon.state.records import AgentProcess, Ending, Message, Record, SessionPhase, Turn, TurnPhase
 from pinfold.daemon.state.step import CompletedTurn, QueuedTurn, Step, clip
 from pinfold.providers.base import Output, Ready, Send, ToolCall, ToolResult, TurnEnd
-from pinfold.providers.registry import PROVIDERS
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -239,10 +238,11 @@ def complete_turn(step: Step, files_changed: list[str]) -> None:
 
 
 def start_agent(step: Step) -> None:
-    state, kind = step.state, step.plan.kind
+    state, plan = step.state, step.plan
+    assert plan.provider
     state.generations += 1
-    provider = PROVIDERS[kind](conversation_id=state.conversation_id)
-    state.agent = AgentProcess(kind=kind, generation=state.generations, provider=provider)
+    provider = plan.provider(conversation_id=state.conversation_id)
+    state.agent = AgentProcess(kind=plan.kind, generation=state.generations, provider=provider, is_acp=bool(plan.agent))
     _take(step, state.agent.provider.greet(step.record.agent_setup))
 
 
@@ -305,7 +305,8 @@ def _patience(record: Record) -> float | None:
     turn, stall = record.state.turn, record.plan.budget.stall
     if turn is None or not turn.is_open or stall is None or tool_calls.waits_for_client(turn):
         return None
-    return stall if turn.phase == "running" else _AGENT_START_SECONDS
+    start = record.plan.agent.start_seconds if record.plan.agent else _AGENT_START_SECONDS
+    return stall if turn.phase == "running" else start
 
 
 def _take(step: Step, outputs: list[Output]) -> None:

@@ -12,10 +12,22 @@ from pinfold.contract.errors import Problem, message_and_problem
 from pinfold.contract.events import Reason
 from pinfold.contract.options import Options
 from pinfold.contract.sessions import Limit, Session
-from pinfold.contract.settings import Budget, ClientTool, Policy, SandboxSettings, WorkspaceSettings
+from pinfold.contract.settings import (
+    VENDOR_OF_PROTOCOL,
+    ApiProtocol,
+    Budget,
+    ClientTool,
+    Policy,
+    SandboxSettings,
+    Vendor,
+    WorkspaceSettings,
+)
 from pinfold.contract.usage import Usage
-from pinfold.providers.base import AgentSetup, Provider
-from pinfold.providers.registry import PROVIDERS
+from pinfold.providers.acp.description import Description
+from pinfold.providers.acp.kinds import provider_of
+from pinfold.providers.acp.provider import AcpProvider
+from pinfold.providers.base import DEFAULT_CONTEXT_TOKENS, AgentSetup, Provider
+from pinfold.providers.registry import PROVIDERS, VENDOR_OF_KIND
 from pinfold.sandbox.backends.base import Bind, Limits
 from pinfold.sandbox.host_tools.loan import Loan
 
@@ -68,6 +80,25 @@ class Plan(BaseModel):
     model_names: dict[str, str] = {}  # what the model API calls each alias, such as `sonnet`
     cap_is_default: bool = False  # Nobody asked for the dollar cap, so a model with no price is not refused.
     holder: Holder | None = None
+    agent: Description | None = None  # of an ACP agent, which the configuration may since have lost
+    node: str | None = None  # inside the sandbox, if `program` is a script
+    model_api: str | None = None  # read through `api_name`
+    protocol: ApiProtocol | None = None
+    context_tokens: int = DEFAULT_CONTEXT_TOKENS
+
+    @property
+    def provider(self) -> type[Provider] | None:
+        return provider_of(self.agent) if self.agent else PROVIDERS.get(self.kind)
+
+    @property
+    def api_name(self) -> str | None:
+        """Of its model API. None if it calls no model."""
+        return self.model_api or VENDOR_OF_KIND.get(self.kind)
+
+    @property
+    def vendor(self) -> Vendor | None:
+        """Whose form its model calls have."""
+        return VENDOR_OF_PROTOCOL[self.protocol] if self.protocol else VENDOR_OF_KIND.get(self.kind)
 
     @property
     def limits(self) -> Limits:
@@ -151,6 +182,7 @@ class AgentProcess(BaseModel):
     kind: str
     generation: int
     provider: SerializeAsAny[Provider]
+    is_acp: bool = False
     ready: bool = False
     stdout_offset: int = 0  # of the first byte that is not yet accounted for
     skipping: bool = False  # inside a line that is too long
@@ -160,9 +192,11 @@ class AgentProcess(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _load_provider(cls, data: Any) -> Any:
-        if data["kind"] not in PROVIDERS:
+        if isinstance(data["provider"], Provider):
+            return data
+        if not (provider := AcpProvider if data.get("is_acp") else PROVIDERS.get(data["kind"])):
             raise ValueError(f"there is no provider {data['kind']!r}")
-        return {**data, "provider": PROVIDERS[data["kind"]].model_validate(data["provider"])}
+        return {**data, "provider": provider.model_validate(data["provider"])}
 
 
 class OpenModelCall(BaseModel):
@@ -225,4 +259,9 @@ class Record(BaseModel):
             plan.root,
             self.state.python,
             plan.model_names,
+            protocol=plan.protocol,
+            context_tokens=plan.context_tokens,
+            agent=plan.agent,
+            node=plan.node,
+            has_policy=plan.policy.restricts,
         )

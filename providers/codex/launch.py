@@ -1,12 +1,11 @@
 """How Codex is started: as an app server, with nothing that waits for a person or works behind a turn's back."""
 
 import json
-import shlex
 
 from pinfold.contract import layout
 from pinfold.providers import client_tools
 from pinfold.providers.base import AgentSetup, Instructions, Json, Launch
-from pinfold.providers.common import FOREVER_SECONDS, instruction_hooks, instructions, program_argv
+from pinfold.providers.common import FOREVER_SECONDS, gate_command, instruction_hooks, instructions
 
 _KEY_NAME = "PINFOLD_MODEL_KEY"
 _FEATURES_OFF = (
@@ -89,10 +88,7 @@ def _is_strict(schema: object) -> bool:
 
 
 def _settings(setup: AgentSetup) -> Json:
-    # Exit code 2 blocks the call. To codex, any other failure of a hook means "go ahead".
-    program = shlex.join(program_argv(setup, "ask_hook"))
-    ask = f"{program} || {{ echo 'The tool policy could not be asked' >&2; exit 2; }}"
-    hook = {"type": "command", "command": ask, "timeout": FOREVER_SECONDS}
+    hook = {"type": "command", "command": gate_command(setup), "timeout": FOREVER_SECONDS}
     return {
         "sandbox_mode": "danger-full-access",  # here too, or it warns at start that its own cannot work
         "model_provider": "pinfold",

@@ -1,15 +1,13 @@
 """Codex's tool calls in our terms, and back. They carry the names that its hook gives them."""
 
 import json
-import re
 import shlex
 
 from pinfold.contract.errors import Unsupported
 from pinfold.providers.base import Json, ToolCall, ToolResult
-from pinfold.providers.common import KeptInput, content_text, string, workspace_path
+from pinfold.providers.common import KeptInput, content_text, patch_paths, string, workspace_path
 
 ITEM_TYPES = ("commandExecution", "fileChange", "mcpToolCall", "imageView")
-_PATCH_HEADER = re.compile(r"^[^\S\n]*\*\*\* (?:Add File|Update File|Delete File|Move to): (.+)", re.MULTILINE)
 
 
 def describe(call_id: str, name: str, tool_input: Json, root: str, *, waits: bool) -> ToolCall:
@@ -17,7 +15,7 @@ def describe(call_id: str, name: str, tool_input: Json, root: str, *, waits: boo
         case "Bash", _:
             return ToolCall(call_id, name, "execute", {"command": string(tool_input.get("command", ""))}, waits)
         case "apply_patch", {"command": patch}:
-            paths = dict.fromkeys(workspace_path(path.strip(), root) for path in _PATCH_HEADER.findall(string(patch)))
+            paths = dict.fromkeys(workspace_path(path, root) for path in patch_paths(string(patch)))
             return ToolCall(call_id, name, "edit", {"paths": list(paths), "patch": string(patch)}, waits)
         case "apply_patch", _:
             return ToolCall(call_id, name, "edit", {"paths": tool_input.get("paths", [])}, waits)

@@ -1,4 +1,4 @@
-"""Codex's PreToolUse hook: asks the provider through the guest, and prints the verdict."""
+"""An agent's PreToolUse hook: asks the provider through the guest, and prints the verdict."""
 
 import json
 import socket

@@ -5,7 +5,7 @@ from functools import partial
 from urllib.parse import urlsplit
 
 from pinfold.contract.settings import ModelApi
-from pinfold.daemon.admission.model_api import choose_model, model_names
+from pinfold.daemon.admission.model_api import choose_model, model_names, resolve_model_api
 from pinfold.daemon.config.file import load_config
 from pinfold.gateway.model.prices import Prices
 from pinfold.providers.registry import VENDOR_OF_KIND
@@ -26,7 +26,18 @@ CALLS = {
 }
 
 
-@runs_each("docs/models.md toml")
+@runs_each("docs/models.md toml [model_apis.ollama]")
+def test_each_named_server_has_only_its_own_key(block, tmp_path, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "sk-for-openai")
+    write_files(tmp_path, {"openrouter.key": KEY})
+    config = load(block, tmp_path / "config.toml", partial(load_config, required=True))
+    local, router = (resolve_model_api(config, "opencode", offer) for offer in (None, ModelApi(name="openrouter")))
+    assert (urlsplit(local.base_url).port, local.secret, router.secret) == (11434, None, KEY)
+    assert Prices().knows("openai", router.models["default"])
+    assert resolve_model_api(config, "opencode", ModelApi(api_key="sk-for-anthropic")).base_url is None
+
+
+@runs_each("docs/models.md toml [model_apis.anthropic]")
 async def test_a_recipe_reaches_its_route_with_its_key_and_has_prices(block, tmp_path):
     write_files(tmp_path, dict.fromkeys(re.findall(r"\w+\.key", block), KEY))
     config = load(block, tmp_path / "config.toml", partial(load_config, required=True))

@@ -10,10 +10,9 @@ from pinfold.contract.events import UnrecognizedEvent
 from pinfold.contract.settings import ClientTool
 from pinfold.providers.base import AgentSetup, Ready, ToolResult, TurnEnd
 from pinfold.providers.common import workspace_path
-from pinfold.providers.registry import PROVIDERS
 from support.agent_lines import TASK, Driver, shown
 
-every_kind = pytest.mark.parametrize("kind", PROVIDERS)
+every_kind = pytest.mark.parametrize("kind", TASK)  # test_acp.py has the agents that speak ACP
 
 
 @every_kind

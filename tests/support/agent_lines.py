@@ -1,5 +1,7 @@
 """Lines in the shapes that the agents print, and a way to feed them to a provider."""
 
+from dataclasses import replace
+
 from pinfold.providers.base import AgentSetup, Send, ToolCall
 from pinfold.providers.registry import PROVIDERS
 
@@ -11,7 +13,7 @@ class Driver:
 
     def __init__(self, kind, setup=SETUP, conversation_id=None):
         self.provider = PROVIDERS[kind](conversation_id=conversation_id)
-        self.setup = setup
+        self.setup = replace(setup, agent=getattr(self.provider, "description", None))
 
     def __getattr__(self, name):
         self.provider = type(self.provider).model_validate_json(self.provider.model_dump_json())

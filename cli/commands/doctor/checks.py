@@ -8,16 +8,17 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, cast
+from typing import Any, Literal, cast, get_args
 
 from pinfold.cli.commands.doctor.versions import TESTED
 from pinfold.client.private import embedded
 from pinfold.client.sync import SyncClient
 from pinfold.contract.daemon import BackendInfo, DaemonInfo, ProviderInfo
 from pinfold.contract.errors import PinfoldError
-from pinfold.contract.events import Event, SessionEndedEvent, SessionProgressEvent, ToolEndEvent
+from pinfold.contract.events import Event, SessionEndedEvent, SessionProgressEvent, ToolEndEvent, ToolKind
 from pinfold.contract.settings import MODEL_API_VARIABLES, Vendor
 from pinfold.daemon.admission.binaries import version_of
+from pinfold.providers.registry import PROVIDERS
 from pinfold.testing import Reply, ScriptedModel
 
 # Only a shell that really ran the command prints the proof.
@@ -54,7 +55,7 @@ def examine(config: Path | None, show: Callable[[Check], None]) -> str | None:
             if provider.name != "none":
                 show(_try_agent(client, provider, chosen))
     for provider in info.providers:
-        if provider.vendor:
+        if provider.vendor and (provider.available or provider.name in ("claude-code", "codex")):
             show(_look_for_key(provider))
     for name, version in _versions(info):
         show(_judge_version(name, version))
@@ -90,12 +91,36 @@ def _try_agent(client: SyncClient, provider: ProviderInfo, backend: str | None) 
         return Check("agent", provider.name, "broken", str(error))
     problem = _ending_problem(events)
     calls = [event for event in events if isinstance(event, ToolEndEvent)]
-    if not problem and not any(_PROOF in str(call.result) for call in calls):
+    is_built_in = provider.name in PROVIDERS  # The scripted model does not know the tools of the user's own agents.
+    if not problem and is_built_in and not any(_PROOF in str(call.result) for call in calls):
         outcome = (calls[0].error or calls[0].result) if calls else "it made no call"
         problem = f"it ran no shell command ({outcome}); reinstall it"
     if problem:
         return Check("agent", provider.name, "broken", f"{problem}\n{provider.detail}")
-    return Check("agent", provider.name, "ok", f"ran a command on {backend}; {provider.detail}")
+    done = "ran a command" if is_built_in else "finished a turn"
+    return Check("agent", provider.name, "ok", "\n".join([f"{done} on {backend}; {provider.detail}", *_gaps(provider)]))
+
+
+def _gaps(provider: ProviderInfo) -> Iterator[str]:
+    """What it cannot be held to."""
+    if (enforces := provider.enforces) is None:
+        return
+    if ungated := [kind for kind in get_args(ToolKind) if kind not in enforces.gated]:
+        yield f"it takes no policy on calls of kind {', '.join(ungated)}"
+    if enforces.gated and not enforces.tells_reason:
+        yield "its model is not told why a call is denied"
+    if enforces.gated and not enforces.changes_arguments:
+        yield "an approval cannot change a call's arguments"
+    if enforces.repository_code != "ignored":
+        where = "a repository that has plugins for it" if enforces.repository_code == "refused" else "any repository"
+        yield f"it needs --trust-workspace in {where}"
+
+
+def scripted_settings(model: ScriptedModel, provider: ProviderInfo) -> dict[str, Any]:
+    """For a session of that agent, with an empty workspace, on the scripted model."""
+    vendor = "anthropic" if provider.protocols[0] == "messages" else "openai"
+    options = None if provider.name in PROVIDERS else {"trust_workspace": True}
+    return {"model_api": model.model_api(vendor), "options": options}
 
 
 def _run_one_turn(client: SyncClient, provider: ProviderInfo, backend: str) -> list[Event]:
@@ -103,8 +128,8 @@ def _run_one_turn(client: SyncClient, provider: ProviderInfo, backend: str) -> l
     with ExitStack() as cleanup:
         script: dict[str, Any] = {"options": {"script": [[{"run": _COMMAND}]]}}
         if provider.vendor:
-            model = cleanup.enter_context(ScriptedModel([Reply(shell=_COMMAND), "It works."]))
-            script = {"model_api": model.model_api(kind)}
+            model = cleanup.enter_context(ScriptedModel([Reply(shell=_COMMAND)] if kind in PROVIDERS else []))
+            script = scripted_settings(model, provider)
         session = client.create_session(
             kind,
             prompt="Run a command.",
@@ -128,6 +153,7 @@ def _ending_problem(events: Sequence[Event]) -> str | None:
 def _versions(info: DaemonInfo) -> Iterator[tuple[str, str | None]]:
     """Of what is there."""
     programs = {each.name: each.detail for each in info.providers if each.available and each.name in TESTED}
+    scripts = {each.name: each.version for each in info.providers if each.version}
     programs |= {name: path for name, program in _PROGRAMS.items() if (path := shutil.which(program))}
     for each in info.backends:
         if each.available and each.name in TESTED:
@@ -136,7 +162,10 @@ def _versions(info: DaemonInfo) -> Iterator[tuple[str, str | None]]:
     yield "python", platform.python_version()
     with tempfile.TemporaryDirectory() as home:  # an agent runs outside a sandbox here, so it gets no key and no home
         for name, path in programs.items():
-            yield name, version_of(path, {"HOME": home, "PATH": os.environ.get("PATH", os.defpath)})
+            yield (
+                name,
+                scripts.get(name) or version_of(path, {"HOME": home, "PATH": os.environ.get("PATH", os.defpath)}),
+            )
 
 
 def _judge_version(name: str, version: str | None) -> Check:

@@ -14,6 +14,7 @@ from typing import Any, Literal
 
 import psutil
 
+from pinfold.cli.commands.doctor.checks import scripted_settings
 from pinfold.client.private import embedded
 from pinfold.client.sync import SyncClient
 from pinfold.contract import layout
@@ -189,15 +190,17 @@ class _Prober:
 
     def _key(self) -> list[str]:
         keyed = [each for each in self._client.info(backends=False).providers if each.vendor]
-        if not (kinds := [each.name for each in keyed if each.available]):
+        if not (agents := [each for each in keyed if each.available]):
             raise _Untried(f"it needs an agent that takes a key; install {' or '.join(each.name for each in keyed)}")
         key = f"sk-decoy-{secrets.token_hex(16)}"
         model = self._cleanup.enter_context(ScriptedModel([Reply(f"Yours is {key}", times=None)], api_key=key))
-        holder = self._create(kinds[0], {}, model_api=model.model_api(kinds[0]), prompt="Say it.", keep_alive=True)
+        holder = self._create(
+            agents[0].name, {}, prompt="Say it.", keep_alive=True, **scripted_settings(model, agents[0])
+        )
         endings = (TurnCompletedEvent, SessionEndedEvent)
         ending = next(event for event in self._client.stream_events(holder) if isinstance(event, endings))
         if not isinstance(ending, TurnCompletedEvent) or "Yours is" not in ending.response:
-            raise _Untried(f"{kinds[0]} did not finish a turn; `pinfold doctor` says why")
+            raise _Untried(f"{agents[0].name} did not finish a turn; `pinfold doctor` says why")
         reached = self._ask(holder, "text", key)
         if key in ending.response:
             reached.append("the agent got it back from the model")

@@ -9,7 +9,6 @@ from pinfold.contract import locations
 from pinfold.contract.errors import ProviderUnavailable
 from pinfold.daemon.admission import binaries
 from pinfold.daemon.config.file import load_config
-from pinfold.providers.registry import PROVIDERS
 from pinfold.sandbox.backends.base import Bind
 from pinfold.sandbox.backends.docker.image import DEFAULT_BASE, DEFAULT_IMAGE, build_image
 
@@ -25,18 +24,18 @@ def run(args: argparse.Namespace) -> int:
 def _find_agents() -> list[Bind]:
     """The same programs, at the same places, as a daemon would mount."""
     config = load_config(locations.config_path(), required=bool(os.environ.get("PINFOLD_CONFIG")))
-    found = []
-    for kind, provider in PROVIDERS.items():
+    found: list[Bind] = []
+    for kind, provider in config.all_providers().items():
         if provider.binary:
             try:
-                program = binaries.locate(kind, provider.binary, config.binary(kind))
+                installed = binaries.find(config, kind, provider.binary)
             except ProviderUnavailable as error:
                 if config.binary(kind):
                     raise
                 say(f"Leaving out {kind}: {error}.")
             else:
-                say(f"Adding {kind} from {program}.")
-                found.append(binaries.mount(provider.binary, program)[0])
+                say(f"Adding {kind} from {installed.path}.")
+                found += [bind for bind in installed.binds if bind not in found]
     if not found:
         raise ProviderUnavailable("no agent was found to add; install one, or leave out --agents")
     return found

@@ -69,7 +69,7 @@ def _runner(declared: _Declared, cwd: str) -> runtime.RunnerProtocol:
         for name in declared.model_fields_set.intersection(_SESSION_SETTINGS):
             raise InvalidParams(f"'{name}' is only for a sandboxed agent, and {declared.kind} is a bare model")
         return runtime.AgentRunner(vendor(declared.model))
-    if (kind := values.full_name(declared.kind)) not in PROVIDERS:
+    if (kind := values.full_name(declared.kind)) not in PROVIDERS and kind not in values.own_agents():
         raise InvalidParams(f"there is no kind {kind!r}: {suggest(kind, [*PROVIDERS, *_VENDORS])}")
     defaults: Any = {"policy": declared.policy, "workspace": declared.workspace, "options": declared.options}
     caps: dict[str, Any] = {"sandbox": declared.sandbox, "budget": declared.budget}

@@ -88,9 +88,11 @@ def add_agent_flags(parser: ArgumentParser) -> None:
         action="append",
         type=values.agent,
         metavar="KIND",
-        help="claude-code (default; also claude), codex or mock; repeat it to have them compete",
+        help="claude-code (default; also claude), codex, opencode, qwen-code, openclaw, mock or one of your own; "
+        "repeat it to have them compete",
     )
     flag("--model", action="append", metavar="[KIND=]MODEL", help="default: the agent's own; repeatable, one an agent")
+    flag("--model-api", action="append", metavar="[KIND=]NAME", help="anthropic, openai or a configured one; likewise")
     flag("--mcp-config", type=values.path, metavar="FILE", help="MCP servers to start in the sandbox, like .mcp.json")
     flag("--trust-workspace", action=SWITCH, help="let the repository's own hooks, settings and MCP servers run")
     flag("--user-instructions", action=SWITCH, help="also your own notes, rules and skills")

@@ -19,10 +19,9 @@ from pinfold.contract.errors import InvalidParams
 from pinfold.contract.jobs import DEFAULT_AGENT
 from pinfold.contract.options import Options
 from pinfold.contract.sessions import Session
-from pinfold.contract.settings import NO_CAP, Budget, Policy
+from pinfold.contract.settings import NO_CAP, Budget, ModelApi, Policy
 
 _ASKED_KINDS = ("execute", "edit")
-_REAL_AGENTS = ("claude-code", "codex")
 
 
 def read_job(args: argparse.Namespace) -> Job:
@@ -58,6 +57,7 @@ def read_job(args: argparse.Namespace) -> Job:
         apply=args.apply,
         branch=args.branch,
         model=_read_models(args.model or [], {kind: name for kind, name in file.model.items() if kind in agents}),
+        model_api=_read_model_apis(args.model_api or [], agents),
         workspace=project.workspace,
         sandbox=project.sandbox,
         policy=_asking(policy or Policy()) if args.ask else policy,
@@ -86,11 +86,11 @@ def _read_schema(file: str) -> dict[str, Any]:
 
 def _read_options(args: argparse.Namespace, file: Settings, agents: list[str]) -> dict[str, Options]:
     """By agent."""
-    takers = [kind for kind in agents if kind in _REAL_AGENTS]
+    takers = [kind for kind in agents if kind not in ("mock", "none")]
     for name in ("mcp_config", "trust_workspace", "user_instructions"):
         if getattr(args, name) and not takers:
             raise InvalidParams(
-                f"--{name.replace('_', '-')} is for {' and '.join(_REAL_AGENTS)}; choose one with --agent"
+                f"--{name.replace('_', '-')} is for claude-code and codex, and their like; choose one with --agent"
             )
     with reading(f"--mcp-config {args.mcp_config}"):
         servers = file.mcp_servers | (read_mcp_servers(args.mcp_config) if args.mcp_config else {})
@@ -116,6 +116,18 @@ def _read_models(values: list[str], defaults: dict[str, str]) -> str | dict[str,
             raise InvalidParams(f"--model {value}: give one model for each agent, as in --model codex=MODEL")
         models[kind] = model
     return defaults | models or None
+
+
+def _read_model_apis(values: list[str], agents: list[str]) -> dict[str, ModelApi] | None:
+    apis: dict[str, ModelApi] = {}
+    for value in values:
+        kind, _, name = value.rpartition("=")
+        kinds = [full_name(kind)] if kind else agents
+        if apis.keys() & kinds:
+            raise InvalidParams(f"--model-api {value}: give one for each agent, as in --model-api opencode=NAME")
+        with reading(f"--model-api {value}"):
+            apis |= dict.fromkeys(kinds, ModelApi.from_python({"name": name}))
+    return apis or None
 
 
 def read_prompt(prompt: str | None, file: str | None) -> str:

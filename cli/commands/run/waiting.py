@@ -64,7 +64,8 @@ async def _offer_own_keys(client: Client, job: JobInfo) -> None:
     if (await client.jobs.get(job.job_id)).state == "ended":
         return
     try:
-        keys = await own_keys(client, [attempt.agent for attempt in job.attempts])
+        sessions = [await client.get_session(each.session_ids[-1]) for each in job.attempts if each.session_ids]
+        keys = await own_keys(client, [attempt.agent for attempt in job.attempts], sessions)
         await client.jobs.set_secrets(job.job_id, model_api={kind: api for kind, api in keys.items() if api} or None)
     except Conflict as error:
         output.say(f"pinfold: warning: {explain_error(error)}")

@@ -85,7 +85,7 @@ async def fork(client: Client, args: Namespace) -> int:
         from_session_id=None if resumes else origin.session_id,
         at_turn_id=await resolve_turn(client, origin.session_id, args.at),
         model=args.model,
-        model_api=own_model_api((await vendors_by_kind(client)).get(kind)),
+        model_api=own_model_api((resumes and origin.model_api) or (await vendors_by_kind(client)).get(kind)),
         sandbox=given(SandboxSettings, backend=backend, image=args.image, allow_hosts=args.allow_host),
         policy=policy,
         budget=given(Budget, usd=args.budget_usd, timeout=args.timeout),
