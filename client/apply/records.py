@@ -80,8 +80,7 @@ class Records:
         if checkout:
             self._place = checkout.git_dir / "pinfold/applied"
         else:
-            data = Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share")
-            self._place = data / "pinfold/applied" / hashlib.sha256(bytes(folder.resolve())).hexdigest()[:16]
+            self._place = data_folder() / "applied" / hashlib.sha256(bytes(folder.resolve())).hexdigest()[:16]
 
     def last(self) -> Record:
         for place in reversed(self._places()):
@@ -147,6 +146,10 @@ class Records:
 
     def _places(self) -> list[Path]:
         return sorted((each for each in self._place.glob("*") if each.name.isdecimal()), key=lambda p: int(p.name))
+
+
+def data_folder() -> Path:
+    return Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share") / "pinfold"
 
 
 def _read(place: Path) -> Record:

@@ -18,6 +18,7 @@ from pinfold.client.jobs.folder import ResultFolder
 from pinfold.client.jobs.following import Approver, answer_with, follow_job
 from pinfold.client.jobs.job import Job, as_request, complete_request, resumed_session
 from pinfold.client.jobs.result import with_patches
+from pinfold.client.jobs.stopping import unless_stopped
 from pinfold.client.paths import AnyPath, host_path
 from pinfold.client.surface import Surface
 from pinfold.common.job_results import add_error, note_event, refusal, result_of
@@ -37,13 +38,15 @@ async def run_job(
     job: Job,
     *,
     out: AnyPath | None = None,
+    on_start: Callable[[JobInfo], None] | None = None,
     on_event: Callable[[SessionEvent], None] | None = None,
     approve: Approver | None = None,
     stop: anyio.Event | None = None,
 ) -> JobResult:
     """Raises only while no agent has started; later trouble is in the result, which `out` gets either way.
 
-    Setting `stop` ends the attempts and keeps their patches. `approve` is cancelled when its question lapses.
+    `on_start` gets the job as soon as it has an id. Setting `stop` ends the attempts and keeps their patches.
+    `approve` is cancelled when its question lapses.
     """
     stop = stop or anyio.Event()
     with nullcontext() if out is None else closing(ResultFolder(host_path("out", out))) as folder:
@@ -56,9 +59,9 @@ async def run_job(
 
         try:
             result, sessions = JobResult(prompt=job.prompt, reason="stopped"), list[list[str]]()
-            if prepared := await _prepare_unless(stop, client, job):
+            if prepared := await unless_stopped(stop, partial(_prepare, client, job)):
                 request, target = prepared
-                result, sessions = await _run(client, request, tell, approve, stop)
+                result, sessions = await _run(client, request, on_start, tell, approve, stop)
                 if target and result.ok:
                     await _deliver(client, job, target, result, stop)
         except PinfoldError as error:
@@ -87,29 +90,10 @@ async def _prepare(client: Surface, job: Job) -> tuple[CreateJobParams, Path | N
     return request, target
 
 
-async def _prepare_unless(stop: anyio.Event, client: Surface, job: Job) -> tuple[CreateJobParams, Path | None] | None:
-    """None once `stop` is set, which does not wait for a daemon that is slow to start."""
-    outcome: list[tuple[CreateJobParams, Path | None] | PinfoldError] = []
-
-    async def prepare() -> None:
-        try:
-            outcome.append(await _prepare(client, job))
-        except PinfoldError as error:
-            outcome.append(error)  # The task group would wrap a raised error in a group.
-        tasks.cancel_scope.cancel()
-
-    async with anyio.create_task_group() as tasks:
-        tasks.start_soon(prepare)
-        await stop.wait()
-        tasks.cancel_scope.cancel()
-    if outcome and isinstance(outcome[0], PinfoldError):
-        raise outcome[0]
-    return outcome[0] if outcome and not isinstance(outcome[0], PinfoldError) and not stop.is_set() else None
-
-
 async def _run(
     client: Surface,
     request: CreateJobParams,
+    on_start: Callable[[JobInfo], None] | None,
     tell: Callable[[SessionEvent], None],
     approve: Approver | None,
     stop: anyio.Event,
@@ -117,8 +101,8 @@ async def _run(
     """The result, and each attempt's sessions."""
     request.attached = True
     with anyio.CancelScope(shield=True):  # Cut short, the call would leave a job that nobody knows of.
-        job_id = (await _create(client, request)).job_id
-    seen = _Seen()
+        started = await _create(client, request)
+    job_id, seen = started.job_id, _Seen()
     secrets = request.sandbox.setup_secrets if request.sandbox else None
 
     def see(event: SessionEvent) -> None:
@@ -126,6 +110,8 @@ async def _run(
         tell(event)
 
     try:
+        if on_start:
+            on_start(started)
         ended = await follow_job(
             client,
             job_id,
