@@ -39,6 +39,14 @@ def work_of(command: Command) -> Callable[[Namespace], int]:
             from pinfold.cli.commands.apply import applying
 
             return applying.run
+        case Command.ACP:
+            from pinfold.cli.commands.doors import serving
+
+            return serving.acp
+        case Command.MCP:
+            from pinfold.cli.commands.doors import serving
+
+            return serving.mcp
         case Command.PATTERN_VALIDATE:
             from pinfold.cli.commands.pattern import files
 

@@ -11,6 +11,7 @@ from pinfold.cli.commands import Subparsers
 from pinfold.cli.commands.apply import flags as apply
 from pinfold.cli.commands.completion import flags as completion
 from pinfold.cli.commands.doctor import flags as doctor
+from pinfold.cli.commands.doors import flags as doors
 from pinfold.cli.commands.live import flags as live
 from pinfold.cli.commands.operations import flags as operations
 from pinfold.cli.commands.pattern import flags as pattern
@@ -28,6 +29,7 @@ _IN_ORDER_OF_HELP = (
     run.add_parser,
     project.add_parser,
     apply.add_parser,
+    doors.add_parser,
     pattern.add_parser,
     live.add_parser,
     sessions.add_parser,

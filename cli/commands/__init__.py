@@ -28,6 +28,8 @@ class Command(Enum):
     INIT = auto()
     TRUST = auto()
     APPLY = auto()
+    ACP = auto()
+    MCP = auto()
     PATTERN_VALIDATE = auto()
     PATTERN_COMPILE = auto()
     PATTERN_RUN = auto()

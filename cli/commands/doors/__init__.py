@@ -1,0 +1,1 @@
+"""`pinfold acp` and `pinfold mcp`."""
