@@ -71,6 +71,15 @@ class TurnStartedEvent(Event):
 
     type: Literal["agent.turn.started"] = "agent.turn.started"
     text: str
+    chat: bool = Field(default=False, exclude_if=lambda is_chat: not is_chat)
+    """Present for a turn of `sessions.chat`. It lasts until the agent's screen exits."""
+
+
+class ChatPromptEvent(Event):
+    """The person at the agent's own screen has sent a message."""
+
+    type: Literal["agent.chat.prompt"] = "agent.chat.prompt"
+    text: str
 
 
 class MessageStartEvent(Event):
@@ -289,6 +298,7 @@ SessionEvent = (
     SessionStartedEvent
     | SessionProgressEvent
     | TurnStartedEvent
+    | ChatPromptEvent
     | MessageStartEvent
     | MessageChunkEvent
     | MessageTextEvent

@@ -86,6 +86,8 @@ class CreateParams(Params):
     client_tools: list[ClientTool] | None = Field(default=None, max_length=MAX_CLIENT_TOOLS)
     """Tools that the client runs, for an agent that takes `options.mcpServers`. It is offered them over MCP."""
     options: Options | None = None
+    for_chat: bool = False
+    """It is for `sessions.chat`: refused unless its agent has a screen, and with a job's default for `budget.usd`."""
     attached: bool = False
     """It stops, and keeps its patch, 10 s after its client [is gone](#attached)."""
     idempotency_key: Tag | None = None

@@ -145,6 +145,7 @@ class Provider(BaseModel, ABC):
     hides_api_errors: ClassVar[bool] = False  # It may end a turn normally after one, so the gateway is believed.
     tool_kinds: ClassVar[dict[str, ToolKind]]  # by name; a tool that is not here is of kind `other`
     conversation_folder: ClassVar[str]  # under HOME: all that a resume needs
+    screen: ClassVar["type[Provider] | None"] = None  # runs the agent's own interactive screen, if it has one
 
     conversation_id: str | None = None  # given: resume it. Otherwise set as soon as the agent names it.
 
