@@ -11,6 +11,7 @@ from pinfold.client.job_calls import Jobs
 from pinfold.client.paths import AnyPath, host_path
 from pinfold.client.sandbox import SandboxHandle
 from pinfold.contract import methods
+from pinfold.contract.chat import Chat
 from pinfold.contract.daemon import DaemonConfig, DaemonInfo
 from pinfold.contract.dicts import (
     BudgetDict,
@@ -119,6 +120,7 @@ class Surface(ABC):
         budget: BudgetDict | Params | None = None,
         client_tools: Sequence[ClientToolDict | Params] | None = None,
         options: OptionsDict | Params | None = None,
+        for_chat: bool | None = None,
         attached: bool | None = None,
         idempotency_key: str | None = None,
     ) -> Session:
@@ -148,6 +150,7 @@ class Surface(ABC):
             budget=budget,
             client_tools=client_tools,
             options=options,
+            for_chat=for_chat,
             attached=attached,
             idempotency_key=_or_fresh(idempotency_key),
         )
@@ -215,6 +218,17 @@ class Surface(ABC):
             methods.SESSIONS_POST_MESSAGE, session_id=session_id, text=text, idempotency_key=_or_fresh(idempotency_key)
         )
         return posted.turn_id
+
+    async def open_chat(
+        self, session_id: str, *, rows: int = 24, cols: int = 80, env: Mapping[str, str] | None = None
+    ) -> Chat:
+        """Run the agent's own screen on a terminal, once the session is free. `processes.get` gives a handle on it."""
+        size = {"rows": rows, "cols": cols}
+        return await self._request(methods.SESSIONS_CHAT, session_id=session_id, tty=size, env=env)
+
+    async def set_model_api(self, session_id: str, model_api: ModelApiDict | Params) -> None:
+        """Offer a key that a restart of the daemon has lost. The client that made the session does so by itself."""
+        await self._request(methods.SESSIONS_SET_MODEL_API, session_id=session_id, model_api=model_api)
 
     async def interrupt_session(self, session_id: str) -> Session:
         """End the running turn and its commands. The session stays."""

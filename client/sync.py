@@ -191,6 +191,8 @@ class SyncClient:
     get_session = blocking(Client.get_session)
     list_sessions = blocking(Client.list_sessions)
     post_message = blocking(Client.post_message)
+    open_chat = blocking(Client.open_chat)
+    set_model_api = blocking(Client.set_model_api)
     interrupt_session = blocking(Client.interrupt_session)
     stop_session = blocking(Client.stop_session)
     delete_session = blocking(Client.delete_session)

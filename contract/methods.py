@@ -3,7 +3,7 @@
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Generic, Literal, TypeVar
 
-from pinfold.contract import daemon, files, jobs, overview, ports, processes, sessions
+from pinfold.contract import chat, daemon, files, jobs, overview, ports, processes, sessions
 from pinfold.contract.limits import MAX_LOG_READ_BYTES, MAX_OUTPUT_BYTES
 from pinfold.contract.model import Params, Result
 
@@ -107,6 +107,15 @@ SESSIONS_POST_MESSAGE = Method(
     sessions.Posted,
     "Queues a turn and answers at once. Turns run in order and never merge.",
     effect="keyed",
+)
+SESSIONS_CHAT = Method(
+    "sessions.chat",
+    chat.ChatParams,
+    chat.Chat,
+    "Waits until the session has no turn or job to finish, then runs its agent's own screen on a terminal, "
+    "as one turn. If a chat is open, it gives that one.",
+    effect="idempotent",
+    long_running=True,
 )
 SESSIONS_INTERRUPT = Method(
     "sessions.interrupt",

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from pinfold.common.globs import Globs
 from pinfold.contract.errors import InvalidParams, Problem
-from pinfold.contract.jobs import DEFAULT_AGENT, DEFAULT_CAP_USD, CreateJobParams
+from pinfold.contract.jobs import DEFAULT_AGENT, CreateJobParams
 from pinfold.contract.model import suggest
 from pinfold.contract.model_access import public_url
 from pinfold.contract.settings import Budget, ModelApi, Pool, SandboxSettings
@@ -15,6 +15,7 @@ from pinfold.daemon.admission.planning import inherited_budget
 from pinfold.daemon.config.settings import Config, layered
 from pinfold.daemon.jobs.records import AgentPlan, JobPlan
 from pinfold.daemon.jobs.verdict.judge import Task
+from pinfold.daemon.sessions.default_cap import default_cap
 from pinfold.daemon.state.records import Holder, Record
 from pinfold.daemon.store.job_rows import job_pool_name
 from pinfold.providers.registry import VENDOR_OF_KIND, calls_model
@@ -125,9 +126,7 @@ def _choose_budget(
     budget = layered(Budget(), inherited_budget(origin.plan if origin else None), asked)
     is_default = bool(origin and origin.plan.cap_is_default and not (asked and asked.usd))
     if budget.usd is None and not budget.pool and any(map(calls_model, kinds)):
-        is_default = config.budget.usd is None and config.budget.pool is None and config.ceilings.usd is None
-        usd = DEFAULT_CAP_USD if config.budget.usd is None and not config.budget.pool else config.budget.usd
-        budget.usd = usd and min(usd, config.ceilings.usd or usd)
+        budget.usd, is_default = default_cap(config)
     if budget.usd and not budget.pool and not config.budget.pool:
         budget.pool = Pool(name=job_pool_name(job_id), usd=budget.usd)
     return budget, is_default

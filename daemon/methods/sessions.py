@@ -1,6 +1,6 @@
 """The `sessions.*` methods."""
 
-from pinfold.contract import methods, sessions
+from pinfold.contract import chat, methods, sessions
 from pinfold.contract.errors import InvalidParams
 from pinfold.contract.methods import Empty
 from pinfold.daemon.admission.model_api import resolve_model_api
@@ -8,6 +8,7 @@ from pinfold.daemon.methods.live_sandbox import in_live_sandbox
 from pinfold.daemon.methods.registry import handles
 from pinfold.daemon.rpc.caller import CALLER_PID
 from pinfold.daemon.sessions.attachments import holder_of
+from pinfold.daemon.sessions.chat import open_chat
 from pinfold.daemon.sessions.supervisor import Supervisor
 
 
@@ -29,6 +30,11 @@ async def list_sessions(supervisor: Supervisor, params: sessions.ListSessionsPar
 @handles(methods.SESSIONS_POST_MESSAGE)
 async def post_message(supervisor: Supervisor, params: sessions.PostMessageParams) -> sessions.Posted:
     return sessions.Posted(turn_id=await supervisor.post(params.session_id, params.text, params.idempotency_key))
+
+
+@handles(methods.SESSIONS_CHAT)
+async def start_chat(supervisor: Supervisor, params: chat.ChatParams) -> chat.Chat:
+    return await open_chat(supervisor, params)
 
 
 @handles(methods.SESSIONS_INTERRUPT)

@@ -19,9 +19,14 @@ from pinfold.daemon.state import bookkeeping, machine
 from pinfold.daemon.state.records import OpenModelCall
 from pinfold.daemon.store.journal import Journal
 from pinfold.daemon.store.pools import PoolBalance
+from pinfold.providers.screen import Screen
 
 _RATE_LIMIT_PATIENCE = 300.0  # for a session with no time limit
 _POOL_POLL_SECONDS = 0.25
+_NO_HOOKS = (
+    "a model call is refused: the screen has run none of Pinfold's hooks, so the policy cannot hold; "
+    "look for a variable or a managed setting in the sandbox that switches hooks off"
+)
 
 
 class _Note(OpenModelCall):
@@ -121,6 +126,9 @@ class Account:
     def admit(self, model: str, priced: bool, from_subagent: bool) -> str | None:
         if self._state.ending or (self._state.turn and self._state.turn.cut):
             return "the turn has ended"
+        if self._is_out_of_policy():
+            self.warn("call_refused", _NO_HOOKS)
+            return _NO_HOOKS
         refusal: str | Problem | None = self._spent_cap(Usage(), 0)
         if not refusal and not priced and (self._budget.usd or self._balance) and not self._record.plan.cap_is_default:
             refusal = no_price(model)
@@ -130,6 +138,11 @@ class Account:
         if refusal:
             self._journal.apply(machine.end_session, "budget", refusal)
         return str(refusal) if refusal else None
+
+    def _is_out_of_policy(self) -> bool:
+        """A screen reports a prompt before it calls the model. One that has not would not ask about tools either."""
+        provider = self._state.agent and self._state.agent.provider
+        return self._record.plan.policy.restricts and isinstance(provider, Screen) and not provider.is_hooked
 
     def call_started(self, model: str, estimate: Usage) -> str:
         call_id = self._journal.apply(bookkeeping.begin_model_call, model, estimate)

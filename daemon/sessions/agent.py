@@ -5,6 +5,7 @@ import signal
 import anyio
 from anyio.lowlevel import checkpoint
 
+from pinfold.contract.errors import Overloaded, Unsupported
 from pinfold.contract.limits import KIB, MAX_AGENT_LINE_BYTES, MIB
 from pinfold.daemon.sandboxes.limiter import Limiter
 from pinfold.daemon.sessions.instructions import Outside, instruction_rules
@@ -12,9 +13,10 @@ from pinfold.daemon.state import bookkeeping, machine
 from pinfold.daemon.state.agent_lines import encodable
 from pinfold.daemon.state.records import AgentProcess
 from pinfold.daemon.store.journal import Journal
+from pinfold.providers.screen import Screen
 from pinfold.sandbox.link.channels import LinkBroken
 from pinfold.sandbox.link.client import GuestClient
-from pinfold.sandbox.link.messages import AgentExit, AgentLaunch
+from pinfold.sandbox.link.messages import AgentExit, AgentLaunch, AgentScreen
 
 _READ_BYTES = 64 * KIB  # at a time, so that a flood from one agent leaves room for all else
 _LINES_AT_A_TIME = 256  # likewise, for a flood of tiny lines
@@ -36,11 +38,27 @@ class AgentPipes:
         self._limiter = limiter
         self._scope = anyio.CancelScope()
 
-    async def start(self) -> None:
+    async def start(self) -> bool:
+        """False if the guest has refused a screen. That ends the chat, and leaves the session."""
         await self._journal.until_own_committed()
+        turn, provider = self._journal.record.state.turn, self._process.provider
+        if not (isinstance(provider, Screen) and turn and turn.chat):
+            await self._launch(None)
+            return True
+        screen = AgentScreen(turn.turn_id, turn.chat.rows, turn.chat.cols, turn.chat.env, provider.dialogs)
+        try:
+            await self._launch(screen)
+        except (Unsupported, Overloaded) as refusal:
+            self._journal.apply(machine.cut_turn, "failed", refusal.problem or str(refusal))
+            return False
+        self._journal.apply(machine.show_screen)
+        return True
+
+    async def _launch(self, screen: AgentScreen | None) -> None:
         process, record = self._process, self._journal.record
         wanted = process.provider.model_copy(deep=True).launch(record.agent_setup)
-        launch = AgentLaunch(process.generation, wanted.argv, wanted.env, wanted.home_files, MAX_AGENT_LINE_BYTES + MIB)
+        spool_bytes = MAX_AGENT_LINE_BYTES + MIB
+        launch = AgentLaunch(process.generation, wanted.argv, wanted.env, wanted.home_files, spool_bytes, screen)
         if wanted.instructions is None or process.ready:  # A process that is ready has its instructions.
             await self._guest.start_agent(launch)
             return
@@ -62,7 +80,10 @@ class AgentPipes:
             if not (turn and turn.cut):
                 await self._limiter.check(self._guest)  # A limit that has struck is the better explanation.
                 crash = _describe(exited)
-            self._journal.apply(machine.lose_agent, crash)
+            if not self._process.is_screen:
+                self._journal.apply(machine.lose_agent, crash)
+            elif self._journal.record.state.agent is self._process:
+                self._journal.apply(machine.leave_screen, crash if exited.code else None)
 
     def close(self) -> None:
         self._scope.cancel()

@@ -80,6 +80,7 @@ class Owner:
                     case "provision":
                         await self._provision()
                     case "start_agent":
+                        self._close_pipes()  # of a headless process that gives way to a screen
                         self._journal.apply(machine.start_agent)
                         await self._serve_agent()
                     case "save_edits":
@@ -124,8 +125,8 @@ class Owner:
         process, guest = self._state.agent, self._sandbox.guest
         assert process and guest
         pipes = self._pipes = AgentPipes(process, self._journal, guest, self._limiter)
-        await pipes.start()
-        self._spawn(pipes.run)
+        if await pipes.start():
+            self._spawn(pipes.run)
 
     async def _check_output(self) -> None:
         assert self._state.turn and self._plan.output_schema is not None

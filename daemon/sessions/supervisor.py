@@ -13,19 +13,20 @@ import anyio
 from pinfold.common.wakeup import Signal
 from pinfold.contract.errors import Conflict, InternalError, InvalidParams, Overloaded, PinfoldError, SandboxUnavailable
 from pinfold.contract.sessions import CreateParams, Session
-from pinfold.contract.settings import ModelApi
+from pinfold.contract.settings import Budget, ModelApi
 from pinfold.daemon.admission.model_api import resolve_model_api
-from pinfold.daemon.admission.planning import check_prompt, make_plan
-from pinfold.daemon.config.settings import Config
+from pinfold.daemon.admission.planning import check_prompt, inherited_budget, make_plan
+from pinfold.daemon.config.settings import Config, layered
 from pinfold.daemon.context import DaemonContext
 from pinfold.daemon.sandboxes.claims import SandboxClaims
 from pinfold.daemon.sandboxes.overlays import Overlays
 from pinfold.daemon.sandboxes.session_sandbox import SessionSandbox
 from pinfold.daemon.sessions.attachments import GONE, Attachments
+from pinfold.daemon.sessions.default_cap import default_cap
 from pinfold.daemon.sessions.live import LiveSession, has_ended
 from pinfold.daemon.sessions.owner import Owner
 from pinfold.daemon.state import machine
-from pinfold.daemon.state.records import Holder, Plan, Record, SessionState
+from pinfold.daemon.state.records import Holder, Plan, Record, SessionState, screen_of
 from pinfold.daemon.store import job_rows, lookups
 from pinfold.daemon.store.rows import UnreadableSession, unreadable
 from pinfold.daemon.store.store import no_such_session
@@ -123,6 +124,12 @@ class Supervisor:
                 return await self._store.session(earlier)
             self._require_room()
             origin = await self._store.record(params.origin) if params.origin is not None else None
+            if params.for_chat and params.kind in ("none", *self.context.config.all_providers()):
+                screen_of(params.kind)
+                budget = layered(Budget(), inherited_budget(origin.plan if origin else None), params.budget)
+                if budget.usd is None and not budget.pool:
+                    usd, cap_is_default = default_cap(self.context.config)
+                    params.budget = (params.budget or Budget()).model_copy(update={"usd": usd})
             plan = await make_plan(self.context, params, origin.plan if origin else None, cap_is_default=cap_is_default)
             plan.holder = holder
             api = resolve_model_api(self.context.config, plan.kind, params.model_api, plan.api_name)

@@ -14,6 +14,8 @@ A session in any phase can be given an `ending`. It then takes no new work, is w
 
 A turn has its `outcome` from `stopping` or `closing` on. The first reason for an end stands, with one exception: a
 completion that has not been announced gives way to a limit that struck, or to files that could not be saved.
+
+A chat is one turn. The agent's own screen takes the place of the headless process, and its exit ends the turn.
 """
 
 import json
@@ -27,7 +29,17 @@ from pinfold.contract.events import Reason
 from pinfold.contract.limits import MAX_EVENT_FIELD_CHARS, MAX_QUEUED_TURNS, MIB
 from pinfold.contract.sessions import RespondParams, RespondToolParams
 from pinfold.daemon.state import agent_lines, tool_calls
-from pinfold.daemon.state.records import AgentProcess, Ending, Message, Record, SessionPhase, Turn, TurnPhase
+from pinfold.daemon.state.records import (
+    AgentProcess,
+    ChatWish,
+    Ending,
+    Message,
+    Record,
+    SessionPhase,
+    Turn,
+    TurnPhase,
+    screen_of,
+)
 from pinfold.daemon.state.step import CompletedTurn, QueuedTurn, Step, clip
 from pinfold.providers.base import Output, Ready, Send, ToolCall, ToolResult, TurnEnd
 
@@ -54,6 +66,7 @@ TURN_MOVES: dict[TurnPhase, set[TurnPhase]] = {
 
 _MAX_QUEUED_CHARS = 16 * MIB  # The queue is stored again with every commit.
 _AGENT_START_SECONDS = 120
+_CHAT_TEXT = "Chat on the agent's own screen"
 
 
 def run(step: Step, transition: Transition[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
@@ -83,11 +96,11 @@ def next_duty(record: Record) -> Duty:
             return "finish_turn"
         case "checking":
             return "check_output"
-        case "waiting" if state.agent is None:
+        case "waiting" if state.agent is None or (turn and turn.chat and not state.agent.is_screen):
             return "start_agent"
         case "waiting" if state.agent and state.agent.ready:
             return "send_prompt"
-        case None if not state.generations and record.plan.kind != "none":
+        case None if not state.generations and record.plan.kind != "none" and not (state.queue and state.queue[0].chat):
             return "start_agent"
         case None if state.queue:
             return "save_edits" if state.files_touched else "begin_turn"
@@ -166,14 +179,28 @@ def queue_message(step: Step, text: str, idempotency_key: str | None) -> str:
     return turn_id
 
 
+def queue_chat(step: Step, wish: ChatWish) -> str:
+    """Returns the id of its turn."""
+    turn_id = step.new_id(8)
+    step.state.queue.append(Message(turn_id=turn_id, text=_CHAT_TEXT, chat=wish))
+    step.turns.append(QueuedTurn(turn_id, None))
+    return turn_id
+
+
 def begin_turn(step: Step) -> Turn:
     state, message = step.state, step.state.queue.pop(0)
     state.turn = Turn(
-        turn_id=message.turn_id, number=state.turns_begun, phase="waiting", unsent=message.text, started_at=step.now
+        turn_id=message.turn_id,
+        number=state.turns_begun,
+        phase="waiting",
+        unsent=message.text,
+        started_at=step.now,
+        chat=message.chat,
+        after=step.record.session.last_seq,
     )
     state.turns_begun += 1
     step.is_progress = True
-    step.emit(events.TurnStartedEvent(text=message.text))
+    step.emit(events.TurnStartedEvent(text=message.text, chat=message.chat is not None))
     step.emit(events.MessageStartEvent(agent_name=step.plan.kind))
     return state.turn
 
@@ -214,7 +241,7 @@ def complete_turn(step: Step, files_changed: list[str]) -> None:
     """Announces the outcome, once the turn's files are saved."""
     state, turn = step.state, step.state.turn
     assert turn and turn.outcome
-    if turn.cut and not state.ending:
+    if (turn.cut or turn.chat) and not state.ending:
         state.agent = None
     _take(step, tool_calls.end_all(step, f"the turn ended ({turn.outcome.reason}) before this call did"))
     step.emit(events.MessageCompleteEvent(agent_name=step.plan.kind, response=turn.response, usage=turn.usage))
@@ -241,9 +268,25 @@ def start_agent(step: Step) -> None:
     state, plan = step.state, step.plan
     assert plan.provider
     state.generations += 1
-    provider = plan.provider(conversation_id=state.conversation_id)
-    state.agent = AgentProcess(kind=plan.kind, generation=state.generations, provider=provider, is_acp=bool(plan.agent))
+    is_screen = bool(state.turn and state.turn.chat)
+    provider = (screen_of(plan.kind) if is_screen else plan.provider)(conversation_id=state.conversation_id)
+    state.agent = AgentProcess(
+        kind=plan.kind, generation=state.generations, provider=provider, is_acp=bool(plan.agent), is_screen=is_screen
+    )
     _take(step, state.agent.provider.greet(step.record.agent_setup))
+
+
+def show_screen(step: Step) -> None:
+    """The guest has started the agent's screen, which says nothing until the person does."""
+    _take(step, [Ready()])
+
+
+def leave_screen(step: Step, failure: str | None) -> None:
+    """The screen has exited. Unlike the exit of a headless process, that ends only its turn."""
+    if (turn := step.state.turn) and turn.phase == "stopping":
+        _move_turn(turn, "closing")
+    elif turn and turn.is_open:
+        _conclude(step, turn, "closing", Ending.of("failed" if failure else "completed", failure))
 
 
 def take_stdout(step: Step, process: AgentProcess, unfinished: bytearray, data: bytes) -> None:
@@ -305,6 +348,8 @@ def _patience(record: Record) -> float | None:
     turn, stall = record.state.turn, record.plan.budget.stall
     if turn is None or not turn.is_open or stall is None or tool_calls.waits_for_client(turn):
         return None
+    if turn.chat and turn.phase == "running":  # A person may think for any time.
+        return None
     start = record.plan.agent.start_seconds if record.plan.agent else _AGENT_START_SECONDS
     return stall if turn.phase == "running" else start
 
@@ -319,6 +364,9 @@ def _take(step: Step, outputs: list[Output]) -> None:
                     continue
                 if isinstance(output, events.MessageTextEvent):
                     turn.response = output.text[: MAX_EVENT_FIELD_CHARS + 1]  # One over, so that it shows as cut.
+                step.emit(output)
+            case events.ChatPromptEvent():
+                step.record.session.task = step.record.session.task or headline(output.text)
                 step.emit(output)
             case events.Event():
                 step.emit(output)

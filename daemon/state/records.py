@@ -8,7 +8,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field, SerializeAsAny, model_validator
 
 from pinfold.contract import layout
-from pinfold.contract.errors import Problem, message_and_problem
+from pinfold.contract.errors import Problem, Unsupported, message_and_problem
 from pinfold.contract.events import Reason
 from pinfold.contract.options import Options
 from pinfold.contract.sessions import Limit, Session
@@ -120,11 +120,20 @@ class Ending(BaseModel):
         return cls(reason=reason, error=message, problem=problem)
 
 
+class ChatWish(BaseModel):
+    """The terminal on which a turn is to run the agent's own screen."""
+
+    rows: int
+    cols: int
+    env: dict[str, str]
+
+
 class Message(BaseModel):
     """A prompt in the queue."""
 
     turn_id: str
     text: str
+    chat: ChatWish | None = None
 
 
 class OpenTool(BaseModel):
@@ -155,6 +164,8 @@ class Turn(BaseModel):
     cut: bool = False  # We ended the turn, so the agent and its commands must die.
     output_json: str | None = None  # while `checking`
     model_error: str | None = None  # why the latest model call failed, if it did
+    chat: ChatWish | None = None
+    after: int = 0  # the `seq` before its first event
 
     @property
     def is_open(self) -> bool:
@@ -183,6 +194,7 @@ class AgentProcess(BaseModel):
     generation: int
     provider: SerializeAsAny[Provider]
     is_acp: bool = False
+    is_screen: bool = False  # It runs on a terminal, for one turn.
     ready: bool = False
     stdout_offset: int = 0  # of the first byte that is not yet accounted for
     skipping: bool = False  # inside a line that is too long
@@ -196,7 +208,16 @@ class AgentProcess(BaseModel):
             return data
         if not (provider := AcpProvider if data.get("is_acp") else PROVIDERS.get(data["kind"])):
             raise ValueError(f"there is no provider {data['kind']!r}")
+        provider = (data.get("is_screen") and provider.screen) or provider
         return {**data, "provider": provider.model_validate(data["provider"])}
+
+
+def screen_of(kind: str) -> type[Provider]:
+    if kind in PROVIDERS and (screen := PROVIDERS[kind].screen):
+        return screen
+    able = " or ".join(name for name, each in PROVIDERS.items() if each.screen)
+    cause = "has no agent" if kind == "none" else "has no interactive screen that Pinfold can run under its policy"
+    raise Unsupported(f"the kind {kind[:100]!r} {cause}; chat with {able}")
 
 
 class OpenModelCall(BaseModel):

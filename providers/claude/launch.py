@@ -1,7 +1,8 @@
-"""How Claude Code is started: headless, with nothing that waits for a person or works behind a turn's back."""
+"""How Claude Code is started. Headless, it has nothing that waits for a person or works behind a turn's back."""
 
 import json
 import re
+from dataclasses import replace
 
 from pinfold.contract import layout
 from pinfold.contract.settings import model_variables
@@ -14,11 +15,11 @@ from pinfold.providers.common import FOREVER_SECONDS, instruction_hooks, instruc
 # These hold unless the user names others. Both are set, since the model may name an alias for a subagent.
 _PRICED_MODELS = {"opus": "claude-opus-5-6", "sonnet": "claude-sonnet-5-6"}
 _MCP_FILE = ".pinfold/mcp.json"
-_NOTES_FOLDER = ".pinfold/notes"
+NOTES_FOLDER = ".pinfold/notes"
 _PLUGIN_FOLDER = ".pinfold/local"  # with no setting source, skills come only from a plugin
 _FOREVER_MS = str(FOREVER_SECONDS * 1000)
 
-_FLAGS = (
+_HEADLESS_FLAGS = (
     "-p",
     "--input-format=stream-json",
     "--output-format=stream-json",
@@ -26,14 +27,12 @@ _FLAGS = (
     "--include-partial-messages",
     "--permission-mode=manual",
     "--permission-prompt-tool=stdio",
-    "--system-prompt-snapshot=off",  # a fork may have another system prompt
     "--thinking-display=summarized",  # or the API sends no reasoning
     f"--tools={','.join(BUILT_IN_TOOLS)}",
 )
 _ENVIRONMENT = {
     "CLAUDE_CODE_ADDITIONAL_DIRECTORIES_CLAUDE_MD": "1",
     "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
-    "CLAUDE_CODE_DISABLE_BACKGROUND_TASKS": "1",
     "CLAUDE_CODE_DISABLE_AUTO_MEMORY": "1",
     "CLAUDE_CODE_NO_MODEL_FALLBACK": "1",
     "CLAUDE_CODE_PROVIDER_MANAGED_BY_HOST": "1",  # not even trusted settings take model calls past the gateway
@@ -50,11 +49,19 @@ _ENVIRONMENT = {
 
 
 def launch(setup: AgentSetup, conversation_id: str | None) -> Launch:
+    common = either_way(setup, conversation_id, settings(setup))
+    env = common.env | {"CLAUDE_CODE_DISABLE_BACKGROUND_TASKS": "1"}
+    return replace(common, argv=[*common.argv, *_HEADLESS_FLAGS], env=env)
+
+
+def either_way(setup: AgentSetup, conversation_id: str | None, own_settings: Json) -> Launch:
+    """What a headless process and a screen have in common."""
     key_name = "CLAUDE_CODE_OAUTH_TOKEN" if setup.oauth else "ANTHROPIC_API_KEY"
     models, variables = _PRICED_MODELS | setup.model_names, model_variables("anthropic")
     env = _ENVIRONMENT | {variables[alias]: name for alias, name in models.items()}
     env |= {"ANTHROPIC_BASE_URL": layout.MODEL_URL, key_name: layout.PLACEHOLDER_KEY}
-    argv = [setup.program, *_FLAGS, f"--mcp-config={layout.HOME}/{_MCP_FILE}"]
+    argv = [setup.program, f"--mcp-config={layout.HOME}/{_MCP_FILE}"]
+    argv.append("--system-prompt-snapshot=off")  # a fork may have another system prompt
     servers = {name: server.model_dump() for name, server in client_tools.mcp_servers(setup).items()}
     home_files = {
         **client_tools.home_files(setup),
@@ -62,8 +69,8 @@ def launch(setup: AgentSetup, conversation_id: str | None) -> Launch:
         f"{_PLUGIN_FOLDER}/.claude-plugin/plugin.json": json.dumps({"name": "local"}),
     }
     # With no setting source, CLAUDE.md is read only from added folders.
-    argv += [f"--add-dir={layout.HOME}/{_NOTES_FOLDER}", f"--plugin-dir={layout.HOME}/{_PLUGIN_FOLDER}"]
-    argv += [f"--settings={json.dumps(_settings(setup))}", f"--model={setup.model or models['opus']}"]
+    argv += [f"--add-dir={layout.HOME}/{NOTES_FOLDER}", f"--plugin-dir={layout.HOME}/{_PLUGIN_FOLDER}"]
+    argv += [f"--settings={json.dumps(own_settings)}", f"--model={setup.model or models['opus']}"]
     if not setup.options.trust_workspace:
         argv += ["--setting-sources=", "--strict-mcp-config"]
     if conversation_id:
@@ -71,7 +78,7 @@ def launch(setup: AgentSetup, conversation_id: str | None) -> Launch:
     wanted = Instructions(
         names=[["AGENTS.md"], ["CLAUDE.md"], [".claude/CLAUDE.md"], ["CLAUDE.local.md"]],
         user_names=[[".claude/CLAUDE.md", ".codex/AGENTS.override.md", ".codex/AGENTS.md"]],
-        notes_file=f"{_NOTES_FOLDER}/CLAUDE.md",
+        notes_file=f"{NOTES_FOLDER}/CLAUDE.md",
         skills_folder=_PLUGIN_FOLDER,
         native_skills=[".claude/skills", ".claude/commands"] if setup.options.trust_workspace else [],
         hook_chars=10_000,
@@ -79,7 +86,7 @@ def launch(setup: AgentSetup, conversation_id: str | None) -> Launch:
     return Launch(argv, env, home_files, wanted)
 
 
-def _settings(setup: AgentSetup) -> Json:
+def settings(setup: AgentSetup) -> Json:
     root_glob = re.sub(r"[^\w /.-]+", "*", setup.root)  # it has no character that a glob takes as special
     return {
         # WebFetch would first ask api.anthropic.com about the host, and fail as it cannot. Our allowed hosts decide.

@@ -5,6 +5,7 @@ import json
 from pinfold.contract.events import MessageChunkEvent, ReasoningEvent
 from pinfold.providers.base import AgentSetup, Binary, Json, Launch, Output, Provider, Ready, Send, TurnEnd
 from pinfold.providers.claude import launch
+from pinfold.providers.claude.screen import ClaudeScreen
 from pinfold.providers.claude.tools import BUILT_IN_TOOLS, OpenCall, describe, result_of
 from pinfold.providers.common import KeptInput, failure_reason, hook_verdict, notice, string, text_block, unrecognized
 
@@ -38,6 +39,7 @@ class ClaudeProvider(Provider):
     option_names = frozenset({"trust_workspace", "user_instructions", "mcp_servers"})
     tool_kinds = BUILT_IN_TOOLS
     conversation_folder = ".claude/projects"
+    screen = ClaudeScreen
 
     block_id: str | None = None  # of the text that is streaming
     calls: dict[str, OpenCall] = {}

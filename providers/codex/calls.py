@@ -45,15 +45,10 @@ class Calls(BaseModel):
     unseen: dict[str, _RawCall] = {}  # made by the model, and known from nothing else so far
 
     def hook_asked(self, ask_id: int, request: Json) -> list[Output]:
-        tool_input = request["tool_input"] if isinstance(request["tool_input"], dict) else {}
-        call = tools.describe(
-            string(request["tool_use_id"]), string(request["tool_name"]), tool_input, self.root, waits=True
-        )
+        call, kept = tools.describe_hook(request, self.root), KeptInput.of(request["tool_input"])
         if call.call_id in self.open:
             return refuse_hook(ask_id, "This call has been asked about already.")
-        self._add(
-            call.call_id, _Call(name=call.name, input=KeptInput.of(tool_input), stage="waiting", request_id=ask_id)
-        )
+        self._add(call.call_id, _Call(name=call.name, input=kept, stage="waiting", request_id=ask_id))
         return [call]
 
     def item_started(self, item: Json) -> None:

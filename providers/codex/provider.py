@@ -5,6 +5,7 @@ from pinfold.contract.events import MessageChunkEvent, ReasoningEvent
 from pinfold.providers.base import AgentSetup, Binary, Json, Launch, Output, Provider, Ready, Send, TurnEnd
 from pinfold.providers.codex import launch, tools
 from pinfold.providers.codex.calls import Calls, refuse_hook
+from pinfold.providers.codex.screen import CodexScreen
 from pinfold.providers.common import failure_reason, notice, string, text_block, unrecognized
 
 _APPROVALS = (
@@ -47,6 +48,7 @@ class CodexProvider(Provider):
     option_names = frozenset({"trust_workspace", "user_instructions", "mcp_servers"})
     tool_kinds = {"Bash": "execute", "apply_patch": "edit", "view_image": "read"}
     conversation_folder = ".codex/sessions"
+    screen = CodexScreen
 
     resumed: bool = False
     turn_id: str | None = None

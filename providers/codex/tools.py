@@ -24,6 +24,11 @@ def describe(call_id: str, name: str, tool_input: Json, root: str, *, waits: boo
     return ToolCall(call_id, name, "other", tool_input, waits)
 
 
+def describe_hook(hook: Json, root: str) -> ToolCall:
+    tool_input = hook["tool_input"] if isinstance(hook["tool_input"], dict) else {}
+    return describe(string(hook["tool_use_id"]), string(hook["tool_name"]), tool_input, root, waits=True)
+
+
 def changed_input(name: str, kept: KeptInput, changes: Json) -> Json:
     if name.startswith("mcp__"):
         return kept.changed(changes)

@@ -64,6 +64,7 @@ def main() -> None:
         "run": commands.run,
         "job": jobs.run,
         "agent.start": agent.start,
+        "agent.startScreen": agent.start,  # a name of its own, since an older guest would ignore `screen`
         "agent.read": agent.read,
         "agent.acknowledge": agent.acknowledge,
         "agent.write": agent.write,

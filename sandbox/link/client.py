@@ -24,9 +24,11 @@ from pinfold.sandbox.link.messages import (
     LimitFacts,
     LoopbackRoute,
 )
-from pinfold.sandbox.link.started import StartedProcesses, argv_of
+from pinfold.sandbox.link.started import StartedProcesses, argv_of, start_request
 
 _LAST_DATE = 253402300799  # the end of the year 9999
+_SCREEN_NAME = "chat"
+_SCREEN_READER_SECONDS = 5
 
 
 class AgentStdout:
@@ -112,7 +114,7 @@ class GuestClient(GuestConnection):
             return SessionStats.from_wire({**figures, "limits": limits})
 
     async def start_agent(self, launch: AgentLaunch) -> None:
-        await self.call("agent.start", _launch_request(launch))
+        await self.call(*_launch_call(launch))
 
     async def start_instructed_agent(
         self, launch: AgentLaunch, rules: InstructionRules, from_outside: bytes
@@ -128,7 +130,8 @@ class GuestClient(GuestConnection):
             "nativeSkills": rules.native_skills,
             "hookChars": rules.hook_chars,
         }
-        started = await self.call("agent.start", _launch_request(launch) | {"instructions": instructions}, from_outside)
+        call, request = _launch_call(launch)
+        started = await self.call(call, request | {"instructions": instructions}, from_outside)
         with self.checking():
             return list(map(_text, started["warnings"])) if "warnings" in started else None
 
@@ -249,13 +252,23 @@ async def no_relay(port: int, stream: ByteStream) -> None:
     """For a sandbox with no way out."""
 
 
-def _launch_request(launch: AgentLaunch) -> Json:
-    return {
+def _launch_call(launch: AgentLaunch) -> tuple[str, Json]:
+    request = {
         "generation": launch.generation,
         "argv": launch.argv,
         "env": launch.env,
         "homeFiles": launch.home_files,
         "spoolBytes": launch.spool_bytes,
+    }
+    if (screen := launch.screen) is None:
+        return "agent.start", request
+    size, env = processes.WindowSize(rows=screen.rows, cols=screen.cols), screen.env | launch.env
+    params = processes.StartParams(
+        session_id="", command=launch.argv, env=env, tty=size, name=_SCREEN_NAME, reader_timeout=_SCREEN_READER_SECONDS
+    )
+    return "agent.startScreen", request | {
+        "screen": start_request(screen.process_id, params),
+        "dialogs": screen.dialogs,
     }
 
 

@@ -25,12 +25,24 @@ class Configured:
 
 
 @dataclass(frozen=True)
+class AgentScreen:
+    """A terminal for the agent, which clients reach as that of a started process."""
+
+    process_id: str
+    rows: int
+    cols: int
+    env: dict[str, str]  # the client's, which the agent's own overrule
+    dialogs: dict[str, str]  # the keys that the guest presses, by a text that shows at the start
+
+
+@dataclass(frozen=True)
 class AgentLaunch:
     generation: int  # numbers the agent's processes within a session; starting one twice has no effect
     argv: list[str]
     env: dict[str, str]
     home_files: dict[str, str]
     spool_bytes: int  # how much unacknowledged stdout the guest holds
+    screen: AgentScreen | None = None
 
 
 @dataclass(frozen=True)

@@ -25,6 +25,21 @@ def argv_of(command: str | list[str]) -> list[str]:
     return ["/bin/sh", "-c", command] if isinstance(command, str) else command
 
 
+def start_request(process_id: str, params: processes.StartParams) -> Json:
+    size = processes.WindowSize() if params.tty is True else params.tty
+    return {
+        "id": process_id,
+        "name": params.name,
+        "argv": argv_of(params.command),
+        "cwd": params.cwd,
+        "env": ({"TERM": _TERM} if size else {}) | (params.env or {}),
+        "tty": size and (size.rows, size.cols),
+        "timeout": params.timeout,
+        "readerTimeout": params.reader_timeout,
+        "limits": _LIMITS,
+    }
+
+
 class StartedProcesses:
     """The processes that clients have started in one sandbox."""
 
@@ -33,18 +48,7 @@ class StartedProcesses:
 
     async def start(self, params: processes.StartParams) -> processes.StartedProcess:
         key = secrets.token_hex() if params.idempotency_key is None else params.idempotency_key
-        size = processes.WindowSize() if params.tty is True else params.tty
-        request = {
-            "id": hashlib.sha256(key.encode()).hexdigest()[:16],
-            "name": params.name,
-            "argv": argv_of(params.command),
-            "cwd": params.cwd,
-            "env": ({"TERM": _TERM} if size else {}) | (params.env or {}),
-            "tty": size and (size.rows, size.cols),
-            "timeout": params.timeout,
-            "readerTimeout": params.reader_timeout,
-            "limits": _LIMITS,
-        }
+        request = start_request(hashlib.sha256(key.encode()).hexdigest()[:16], params)
         return self._described(await self._guest.call("processes.start", request))
 
     async def logs(self, params: processes.LogsParams) -> processes.Logs:
@@ -73,6 +77,9 @@ class StartedProcesses:
     async def wait(self, process_id: str, timeout: float | None) -> processes.StartedProcess:
         with anyio.move_on_after(timeout):
             return self._described(await self._guest.wait_for("processes.wait", {"id": process_id}))
+        return await self.describe(process_id)
+
+    async def describe(self, process_id: str) -> processes.StartedProcess:
         return self._described(await self._guest.call("processes.describe", {"id": process_id}))
 
     def _described(self, answer: Json) -> processes.StartedProcess:

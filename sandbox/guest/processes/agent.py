@@ -4,7 +4,8 @@ Stdout stays here until the daemon says that it has committed it; past a bound t
 offsets, and what was seen before is dropped. So a new daemon carries on with no gap and no repeat.
 
 A helper of the agent, such as a hook, can ask the daemon something through the door: its line joins the agent's
-stdout, and the answer is picked out of the agent's stdin. Questions thus last as the rest does.
+stdout, and the answer is picked out of the agent's stdin. Questions thus last as the rest does. An agent's own
+screen has a terminal in place of those streams, so its questions and their answers are all that passes here.
 """
 
 from __future__ import annotations
@@ -16,7 +17,7 @@ from pinfold.sandbox.guest import loop
 from pinfold.sandbox.guest.errors import Refusal
 from pinfold.sandbox.guest.files.renames import rename
 from pinfold.sandbox.guest.link import sockets
-from pinfold.sandbox.guest.processes import children, listing, oom
+from pinfold.sandbox.guest.processes import children, dialogs, listing, oom, started
 from pinfold.sandbox.guest.processes.commands import Capture
 from pinfold.sandbox.guest.snapshots import jobs
 
@@ -38,10 +39,8 @@ class Agent:
     def __init__(self, request: Json) -> None:
         self.generation: int = request["generation"]
         self._spool_limit: int = request["spoolBytes"]
-        self.child, stdin, self._stdout, stderr = children.spawn(
-            request["argv"], request["env"], children.AGENT_LINEAGE
-        )
-        oom.note_alive(self.child)
+        self._stdout: int | None = None
+        self._dialogs: list[loop.Task] = []
         self._spool = bytearray()
         self._spool_offset = 0
         self._mid_line = False
@@ -52,7 +51,18 @@ class Agent:
         self._unwritten: list[bytes] = []
         self._exit: Json | None = None
         self._changed = loop.Signal()
-        loop.Task(self._live(stdin, Capture(stderr, _STDERR_BYTES)))
+        if "screen" in request:
+            screen = started.add(request["screen"], children.AGENT_LINEAGE)
+            if screen.child is None:
+                raise FileNotFoundError(f"{request['argv'][0]} cannot be run")
+            self.child = screen.child
+            loop.Task(self._live_on(screen))
+            self._dialogs = [loop.Task(dialogs.answer(screen, *each)) for each in request["dialogs"].items()]
+        else:
+            self.child, stdin, stdout, stderr = children.spawn(request["argv"], request["env"], children.AGENT_LINEAGE)
+            self._stdout = stdout
+            loop.Task(self._live(stdin, stdout, Capture(stderr, _STDERR_BYTES)))
+        oom.note_alive(self.child)
 
     async def stream(self, channel: Channel, offset: int) -> Json:
         while True:
@@ -84,6 +94,8 @@ class Agent:
         children.activity.set()
 
     async def ask(self, question: bytes) -> bytes:
+        while self._dialogs:  # From a hook on, the model can choose what the screen shows.
+            self._dialogs.pop().cancel()
         while len(self._spool) + sum(map(len, self._questions)) >= self._spool_limit and self._exit is None:
             await self._changed.wait()
         if self._exit is not None:
@@ -96,17 +108,22 @@ class Agent:
             await self._changed.wait()
         return self._answers.pop(number, b"")
 
-    async def _live(self, stdin: int, stderr: Capture) -> None:
+    async def _live_on(self, screen: started.Started) -> None:
+        await screen.wait()
+        self._exit = {"exitCode": self.child.exit_code, "stderr": ""}
+        self._changed.notify()
+
+    async def _live(self, stdin: int, stdout: int, stderr: Capture) -> None:
         # Its exit ends the stream, not the closing of a pipe that a child of it may hold.
-        with loop.Task(self._collect()), loop.Task(self._feed(stdin)):
+        with loop.Task(self._collect(stdout)), loop.Task(self._feed(stdin)):
             code = await self.child.wait()
         self._catch_up()
-        children.close(stdin, self._stdout)
+        children.close(stdin, stdout)
         self._exit = {"exitCode": code, "stderr": stderr.finish().decode(errors="replace")}
         self._changed.notify()
 
-    async def _collect(self) -> None:
-        while data := await loop.read(self._stdout):
+    async def _collect(self, stdout: int) -> None:
+        while data := await loop.read(stdout):
             oom.note_alive(self.child)
             children.activity.set()
             self._append(data)
@@ -120,7 +137,8 @@ class Agent:
             await loop.write(stdin, self._unwritten.pop(0))
 
     def _catch_up(self) -> None:
-        self._append(loop.read_held(self._stdout))
+        if self._stdout is not None:
+            self._append(loop.read_held(self._stdout))
 
     def _append(self, data: bytes) -> None:
         line_end = data.rfind(b"\n") + 1
@@ -140,6 +158,8 @@ async def start(channel: Channel, request: Json) -> Json:
     global _current
     outside = await channel.receive_all() if "instructions" in request else b""
     warnings = []
+    if "screen" in request and _current and _current.generation != request["generation"]:
+        await kill(channel, request)  # Only one process at a time may have the conversation.
     if _current is None or _current.generation != request["generation"]:
         if outside:
             from pinfold.sandbox.guest.instructions import preparing  # only a real agent needs it

@@ -30,7 +30,7 @@ _started: dict[str, Started] = {}
 class Started:
     """One process, from its start until its output is forgotten."""
 
-    def __init__(self, request: Json) -> None:
+    def __init__(self, request: Json, lineage: int) -> None:
         self.log = Log()
         self.exit_code: int | None = None  # set once all its output is in the log
         self.timed_out = False
@@ -54,7 +54,7 @@ class Started:
         self._input_changed = loop.Signal()
         self._input_keys: list[str] = []
         try:
-            stdin, outputs = self._spawn(request)
+            stdin, outputs = self._spawn(request, lineage)
         except commands.CannotRun as failure:
             self.log.append(0 if request["tty"] else 1, failure.said + (b"\r\n" if request["tty"] else b"\n"))
             self.exit_code = failure.exit_code
@@ -70,6 +70,10 @@ class Started:
             "outputBytes": self.log.end,
             "followed": self.followers > 0,
         }
+
+    async def wait(self) -> None:
+        while self.exit_code is None:
+            await self.changed.wait()
 
     def note_read(self, offset: int) -> None:
         """Asking for an offset shows that the reader has all before it."""
@@ -108,16 +112,16 @@ class Started:
         if not self.terminal or b"\r" in data or b"\n" in data:  # other keys rarely start any work
             children.activity.set()
 
-    def _spawn(self, request: Json) -> tuple[int, list[int]]:
+    def _spawn(self, request: Json, lineage: int) -> tuple[int, list[int]]:
         with commands.Starting(request):
             if not request["tty"]:
-                self.child, stdin, *outputs = children.spawn(request["argv"], request["env"], children.new_lineage())
+                self.child, stdin, *outputs = children.spawn(request["argv"], request["env"], lineage)
                 return stdin, outputs
             from pinfold.sandbox.guest.processes.terminal import Terminal  # most sessions never have one
 
             terminal = Terminal(*request["tty"])
             try:
-                self.child = children.spawn_on(terminal.path, request["argv"], request["env"], children.new_lineage())
+                self.child = children.spawn_on(terminal.path, request["argv"], request["env"], lineage)
             except BaseException:
                 terminal.close()
                 raise
@@ -185,14 +189,19 @@ def describe_all() -> list[Json]:
     return [process.describe() for process in _started.values()]
 
 
+def add(request: Json, lineage: int) -> Started:
+    limits = request["limits"]
+    if sum(process.exit_code is None for process in _started.values()) >= limits["running"]:
+        raise Refusal("overloaded", f"a session may have {limits['running']} started processes running; kill some")
+    _forget_ended(limits["ended"], limits["endedBytes"])
+    process = _started[request["id"]] = Started(request, lineage)
+    return process
+
+
 async def start(_: Channel, request: Json) -> Json:
     """Starting the same id again has no effect."""
     if request["id"] not in _started:
-        limits = request["limits"]
-        if sum(process.exit_code is None for process in _started.values()) >= limits["running"]:
-            raise Refusal("overloaded", f"a session may have {limits['running']} started processes running; kill some")
-        _forget_ended(limits["ended"], limits["endedBytes"])
-        _started[request["id"]] = Started(request)
+        add(request, children.new_lineage())
     return _started[request["id"]].describe()
 
 
@@ -230,9 +239,7 @@ async def resize(_: Channel, request: Json) -> Json:
 
 
 async def wait(_: Channel, request: Json) -> Json:
-    process = _find(request)
-    while process.exit_code is None:
-        await process.changed.wait()
+    await (process := _find(request)).wait()
     return process.describe()
 
 
