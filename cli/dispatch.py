@@ -95,6 +95,10 @@ def work_of(command: Command) -> Callable[[Namespace], int]:
             from pinfold.cli.commands.sessions import processes
 
             return processes.kill
+        case Command.CHAT:
+            from pinfold.cli.commands.live import chat
+
+            return chat.run
         case Command.SHELL:
             from pinfold.cli.commands.live import shell
 

@@ -42,6 +42,7 @@ class Command(Enum):
     FORK = auto()
     PS = auto()
     KILL = auto()
+    CHAT = auto()
     SHELL = auto()
     EXEC = auto()
     ATTACH = auto()

@@ -32,6 +32,10 @@ class Tmux:
         self("send-keys", "-l", "--", line)
         self.press("Enter")
 
+    def paste(self, text):
+        self("set-buffer", "--", text)
+        self("paste-buffer", "-p", "-d")
+
     def press(self, *keys):
         self("send-keys", *keys)
 

@@ -79,6 +79,11 @@ class EscapeFilter:
         changed = [mode for mode, state in self._modes.items() if state != _MODES_AT_REST[mode]]
         return ("".join(f"\x1b[?{mode}{_MODES_AT_REST[mode]}" for mode in changed) + _PLAIN).encode()
 
+    def resuming(self) -> bytes:
+        """What takes back `restoring`, as far as modes go."""
+        changed = {mode: state for mode, state in self._modes.items() if state != _MODES_AT_REST[mode]}
+        return "".join(f"\x1b[?{mode}{state}" for mode, state in changed.items()).encode()
+
     def _allowed(self, sequence: str, is_replay: bool) -> str:
         if _DRAWING.fullmatch(sequence) or (not is_replay and _QUESTION.fullmatch(sequence)):
             return sequence

@@ -4,13 +4,13 @@ import argparse
 
 from pinfold.cli.commands import Command, Subparsers
 from pinfold.cli.inputs import values
-from pinfold.cli.project.flags import add_folder_flags, add_sandbox_flags
+from pinfold.cli.project.flags import SWITCH, add_folder_flags, add_sandbox_flags
 
 _ID_HELP = "its id, or a unique start of it"
 
 
 def add_parser(commands: Subparsers) -> None:
-    for add in (_add_shell, _add_exec, _add_attach, _add_copy, _add_port):
+    for add in (_add_chat, _add_shell, _add_exec, _add_attach, _add_copy, _add_port):
         add(commands)
 
 
@@ -25,6 +25,38 @@ def _command(
 
 def _add_json(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print JSON on stdout, errors too")
+
+
+def _add_chat(commands: Subparsers) -> None:
+    parser = _command(
+        commands,
+        "chat",
+        Command.CHAT,
+        "talk to an agent on its own screen, in a sandbox",
+        "On a copy of this folder, or in a session that exists. Leaving shows the changes and the cost,\n"
+        "and offers to apply them. Ctrl-] d detaches, and `pinfold chat --resume ID` attaches again.",
+        "pinfold chat",
+        "pinfold chat --agent codex --budget-usd 5 --allow-host registry.npmjs.org",
+        "pinfold chat --resume 3f2a",
+    )
+    parser.set_defaults(script=None)  # Only the mock takes one, and it has no screen.
+    flag = parser.add_argument_group("agent").add_argument
+    flag("--agent", type=values.agent, metavar="KIND", help="claude-code (default; also claude) or codex")
+    flag("--resume", metavar="ID", help="take over a live session, or carry on an ended one or a job")
+    flag("--model", help="default: the agent's own")
+    flag("--model-api", metavar="NAME", help="a model API of the configuration (default: the agent's vendor)")
+    flag("--mcp-config", type=values.path, metavar="FILE", help="MCP servers to start in the sandbox, like .mcp.json")
+    flag("--trust-workspace", action=SWITCH, help="let the repository's own hooks, settings and MCP servers run")
+    flag("--user-instructions", action=SWITCH, help="also your own notes, rules and skills")
+    flag("--system-prompt", metavar="TEXT", help="appended to the agent's own")
+    flag("--keep-alive", action="store_true", help="leave the session live afterwards, for `send` and `exec`")
+    add_folder_flags(parser)
+    add_sandbox_flags(parser)
+    flag = parser.add_argument_group("limits").add_argument
+    flag("--budget-usd", type=values.dollars, metavar="USD", help="for the session, or none (default: 20)")
+    flag("--timeout", type=values.duration, metavar="DURATION", help="for the session, such as 90s or 10m")
+    flag("--policy", type=values.path, metavar="FILE", help="rules for tool calls, as JSON or TOML")
+    flag("--ask", action="store_true", default=None, help="ask before every command and edit")
 
 
 def _add_shell(commands: Subparsers) -> None:

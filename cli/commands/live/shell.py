@@ -1,23 +1,18 @@
 """`pinfold shell` and `pinfold attach`."""
 
 from argparse import Namespace
-from contextlib import aclosing, closing
-
-import anyio
 
 from pinfold.cli import exits
 from pinfold.cli.commands.connecting import say_whose_config
-from pinfold.cli.commands.live import pumps, terminal
+from pinfold.cli.commands.live import pumps, starting, terminal
 from pinfold.cli.commands.sessions.lookup import live, resolve
 from pinfold.cli.project.merge import read_project
 from pinfold.cli.project.settings import Settings
 from pinfold.cli.render import output
-from pinfold.cli.render.cures import explain
-from pinfold.cli.render.progress import open_progress
 from pinfold.client.client import Client
+from pinfold.client.jobs.job import add_own_tools
 from pinfold.client.started import ProcessHandle
-from pinfold.contract.errors import InvalidParams, NotFound, SandboxUnavailable
-from pinfold.contract.events import SessionEndedEvent, SessionProgressEvent
+from pinfold.contract.errors import NotFound
 from pinfold.contract.sessions import Session
 from pinfold.contract.settings import SandboxSettings
 
@@ -26,10 +21,6 @@ _NAME = "shell"  # of the process, and of the label on a session that exists onl
 _COMMAND = 'exec "${SHELL:-$(command -v bash || echo sh)}"'
 _PROMPT = "sandbox:$PWD$ "
 _PROJECT_KEYS = {"include", "cache", *SandboxSettings.model_fields}  # The others are for agents and checks.
-_FOR_A_NEW_SANDBOX = (
-    *("ref", "include", "trust", "backend", "image", "allow_host", "env", "mount", "host_tools"),
-    *("setup", "setup_allow_host", "setup_secret", "cache"),
-)
 
 
 @pumps.interruptible
@@ -81,52 +72,28 @@ async def _process_id(client: Client, session_id: str, prefix: str | None) -> st
 
 async def _choose_session(client: Client, args: Namespace) -> Session:
     """An ended session never changes, so the shell gets a new one on its files."""
-    if (name := next((name for name in _FOR_A_NEW_SANDBOX if getattr(args, name) is not None), None)) is not None:
-        raise InvalidParams(
-            f"--{name.replace('_', '-')} is for a new sandbox on a folder; drop it, or the session's id"
-        )
+    starting.refuse_flags(
+        args,
+        (*starting.FOLDER_FLAGS, *starting.SANDBOX_FLAGS),
+        "is for a new sandbox on a folder; drop it, or the session's id",
+    )
     session = await client.get_session(await resolve(client, args.session))
     if session.state != "ended":
         return session
     await say_whose_config(client)
     output.say(f"Session {session.session_id} has ended, so this is a new sandbox on its files.")
     fork = await client.create_session("none", from_session_id=session.session_id, labels={_NAME: "fork"})
-    return await _once_ready(client, fork)
+    return await starting.once_ready(client, fork)
 
 
 async def _start_on_folder(client: Client, args: Namespace) -> Session:
     project = read_project(args, unused=Settings.model_fields.keys() - _PROJECT_KEYS)
     await say_whose_config(client)
-    sandbox = project.sandbox or SandboxSettings()
-    if sandbox.host_tools is None:
-        sandbox.host_tools = (await client.config(own=True)).settings.get("sandbox", {}).get("host_tools") is not False
+    sandbox = await add_own_tools(client, project.sandbox)
     session = await client.create_session(
         "none", cwd=project.folder, workspace=project.workspace, sandbox=sandbox, labels={_NAME: "folder"}
     )
-    return await _once_ready(client, session)
-
-
-async def _once_ready(client: Client, session: Session) -> Session:
-    """Shows how its start goes. A session whose user does not wait for that is stopped."""
-
-    async def watch() -> None:
-        with closing(open_progress()) as progress:
-            async with aclosing(client.stream_events(session.session_id)) as events:
-                async for event in events:
-                    if isinstance(event, SessionEndedEvent):
-                        cause = explain(event.error, event.problem) or event.reason
-                        raise SandboxUnavailable(f"the sandbox did not start: {cause}")
-                    if isinstance(event, SessionProgressEvent) and event.stage == "ready":
-                        return
-                    progress.show(event)
-
-    try:
-        await pumps.first_of(watch, pumps.until_signal)
-    except pumps.Signalled:
-        with anyio.CancelScope(shield=True):
-            await client.stop_session(session.session_id)
-        raise
-    return session
+    return await starting.once_ready(client, session)
 
 
 async def _detached_shell(client: Client, session_id: str) -> ProcessHandle | None:

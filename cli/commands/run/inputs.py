@@ -60,9 +60,9 @@ def read_job(args: argparse.Namespace) -> Job:
         model_api=_read_model_apis(args.model_api or [], agents),
         workspace=project.workspace,
         sandbox=project.sandbox,
-        policy=_asking(policy or Policy()) if args.ask else policy,
+        policy=asking(policy or Policy()) if args.ask else policy,
         budget=given(Budget, usd=usd, timeout=either(args.timeout, file.timeout)),
-        options=_read_options(args, file, agents) or None,
+        options=read_options(args, file, agents) or None,
         prompt=read_prompt(args.prompt, args.prompt_file),  # Read last: stdin may wait for someone to type.
     )
 
@@ -84,7 +84,7 @@ def _read_schema(file: str) -> dict[str, Any]:
         return schema
 
 
-def _read_options(args: argparse.Namespace, file: Settings, agents: list[str]) -> dict[str, Options]:
+def read_options(args: argparse.Namespace, file: Settings, agents: list[str]) -> dict[str, Options]:
     """By agent."""
     takers = [kind for kind in agents if kind not in ("mock", "none")]
     for name in ("mcp_config", "trust_workspace", "user_instructions"):
@@ -158,7 +158,7 @@ def read_policy(file: str) -> Policy:
         return _in_either_spelling(Policy, json.loads(text) if is_json else tomllib.loads(text))
 
 
-def _asking(policy: Policy) -> Policy:
+def asking(policy: Policy) -> Policy:
     return policy.model_copy(update={"ask_before": sorted({*policy.ask_before, *_ASKED_KINDS})})
 
 

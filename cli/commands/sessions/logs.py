@@ -43,6 +43,8 @@ def narrate(event: events.Event) -> str | None:
     match event:
         case events.TurnStartedEvent():
             text = f"turn {event.turn_id}: {event.text.strip()}"
+        case events.ChatPromptEvent():
+            text = f"user: {event.text.strip()}"
         case events.ApprovalRequestedEvent():
             text = f"waits for `pinfold approve {event.approval_id}`: {event.tool_name}: {subject_of(event)}"
         case events.TurnCompletedEvent():
