@@ -3,8 +3,7 @@
 import os
 import subprocess
 import sys
-import threading
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -22,6 +21,9 @@ _STOP_PATIENCE = 300
 _RIVAL_PATIENCE = 10
 _EXIT_BAD_SETTINGS, _EXIT_UNAVAILABLE = 2, 5
 _LOG_TAIL_BYTES = 2000
+# Some programs end all the descendants of a command that they have started, as acpx does with `pinfold acp`. The shared
+# daemon and its sandboxes serve others too, so they start under a shell whose end then takes them out of that tree.
+_GO_BETWEEN = ("/bin/sh", "-c", '"$@"; exit $?', "sh")
 _OF_A_SERVICE = ("NOTIFY_SOCKET", "WATCHDOG_", "LISTEN_")  # if the caller is one, systemd meant these for it
 
 
@@ -37,7 +39,9 @@ class DaemonProcess:
         state: Path,
         config: Path | None,
         stdin: int,
+        parent: Sequence[str] = (),
     ) -> None:
+        """`parent` is a command that runs the daemon's, and exits as that does. `process` is then this command."""
         self._socket = socket
         self._log = state / LOG_NAME
         environ = {name: value for name, value in environ.items() if not name.startswith(_OF_A_SERVICE)}
@@ -54,7 +58,7 @@ class DaemonProcess:
             with open(self._log, "ab", opener=lambda path, flags: os.open(path, flags, 0o600)) as log:
                 self._log_start = log.tell()
                 self.process = subprocess.Popen(
-                    [sys.executable, "-P", "-m", "pinfold", "daemon", *flags],  # -P: import nothing from the cwd
+                    [*parent, sys.executable, "-P", "-m", "pinfold", "daemon", *flags],  # -P: no import from the cwd
                     stdin=stdin,
                     stdout=log,
                     stderr=log,
@@ -106,10 +110,14 @@ async def start_shared_daemon(socket: Path) -> Connection:
             state=state_dir(),
             config=config,
             stdin=subprocess.DEVNULL,
+            parent=_GO_BETWEEN,
         )
-        threading.Thread(target=daemon.process.wait, daemon=True).start()  # leaves no zombie
-        if connection := await daemon.connect():
-            return connection
+        try:
+            if connection := await daemon.connect():
+                return connection
+        finally:
+            daemon.process.kill()
+            daemon.process.wait()
         # The state folder may be held by a rival that is still starting, or by a daemon on its way out.
         if daemon.process.returncode != _EXIT_UNAVAILABLE or anyio.current_time() > give_up:
             raise daemon.failure()

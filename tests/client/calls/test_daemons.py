@@ -34,8 +34,10 @@ def state(tmp_path, monkeypatch):
 
 
 async def until_gone(pid):
-    while psutil.pid_exists(pid):
-        await anyio.sleep(0.01)
+    """An orphan stays a zombie where PID 1 reaps none."""
+    with suppress(psutil.NoSuchProcess):
+        while (process := psutil.Process(pid)).status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1:
+            await anyio.sleep(0.01)
 
 
 async def test_one_prompt_for_the_real_claude(tmp_path):
@@ -91,7 +93,7 @@ async def test_racing_starters_share_one_daemon_that_has_none_of_their_keys(stat
         monkeypatch.setenv(name, "made-up")
     (tmp_path / "anyio.py").write_text("raise SystemExit('imported from the cwd')")
     monkeypatch.chdir(tmp_path)
-    pids, earlier = set(), set(psutil.Process().children())
+    pids = set()
 
     async def start():
         pids.add((await pinfold.Client(start_daemon=True).info()).pid)
@@ -100,10 +102,13 @@ async def test_racing_starters_share_one_daemon_that_has_none_of_their_keys(stat
         for _ in range(3):
             tasks.start_soon(start)
     [pid] = pids
-    for loser in set(psutil.Process().children()) - earlier - {psutil.Process(pid)}:
-        await until_gone(loser.pid)
+    for process in psutil.process_iter(["cmdline"]):
+        with suppress(psutil.Error):
+            is_rival = process.pid != pid and "--on-demand" in (process.info["cmdline"] or ())
+            if is_rival and process.environ().get("PINFOLD_STATE_DIR") == str(state):
+                await until_gone(process.pid)
     assert "made-up" not in psutil.Process(pid).environ().values()
-    assert os.getsid(pid) == pid
+    assert os.getsid(pid) != os.getsid(0) and psutil.Process() not in psutil.Process(pid).parents()
 
 
 async def test_a_stream_and_a_stale_pool_outlive_their_daemon(state):
