@@ -85,9 +85,9 @@ class Docker(Backend):
         return await self._call(look)
 
     def overlay_marks(self, runtime: str | None) -> Marks | None:
-        # Only root can mount these, and gVisor would hide their marks from the guest.
-        is_gvisor = self._abilities is not None and self._abilities.is_gvisor(runtime)
-        return None if self.remote or self._keeps_user or is_gvisor else "trusted"
+        # Podman makes a plain volume of such a mount, and gVisor would hide its marks from the guest.
+        engine = self._abilities
+        return None if self.remote or (engine and (engine.podman or engine.is_gvisor(runtime))) else "trusted"
 
     async def stamp_of_tools(self, image: str | None) -> str:
         return str(await self._call(lambda api: api.inspect_image(image or DEFAULT_IMAGE)["Id"]))  # type: ignore[no-untyped-call]
