@@ -2,11 +2,12 @@
 #   PYTHON=python3.13               the interpreter of .venv; by default the system's
 #   PYTEST_ARGS='tests/cli -x'      passed to pytest
 #   DEMO_OUT=FOLDER                 for the demo's results; by default build/demo
+#   UI_ARGS='--port 7400'           passed to `pinfold ui` by demo-ui
 #   PINFOLD_TEST_IMAGE=NAME         an image for the Docker tests, in place of the one made here
 
 BIN := .venv/bin
 
-.PHONY: setup venv demo test test-cluster test-hosts test-models test-agents test-projects soak fuzz endurance lint bench docs surface
+.PHONY: setup venv demo demo-ui test test-cluster test-hosts test-models test-agents test-projects soak fuzz endurance lint bench docs surface
 .NOTPARALLEL:
 
 setup: venv
@@ -18,6 +19,10 @@ venv:
 
 demo: setup
 	scripts/clean-env python examples/demo.py $(DEMO_OUT)
+
+# The browser needs your own home and display. The demo gives Pinfold an environment of its own.
+demo-ui: setup
+	$(BIN)/python examples/demo_ui.py $(UI_ARGS)
 
 test: setup
 	@scripts/system-packages tests

@@ -9,6 +9,7 @@ import psutil
 from agent_turn import agent_turn
 from applying import apply_to_branch
 from chart import chart
+from console import console
 from events import events, more_events
 from harness import daemon
 from jobs import checked_job
@@ -42,6 +43,7 @@ GROUPS = (
     idle_sessions,
     more_events,
     more_sessions,
+    console,
     startup,
     loop_step,
     votes,

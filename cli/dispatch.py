@@ -39,6 +39,10 @@ def work_of(command: Command) -> Callable[[Namespace], int]:
             from pinfold.cli.commands.apply import applying
 
             return applying.run
+        case Command.UI:
+            from pinfold.cli.commands.ui import console
+
+            return console.run
         case Command.ACP:
             from pinfold.cli.commands.doors import serving
 

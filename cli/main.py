@@ -18,6 +18,7 @@ from pinfold.cli.commands.pattern import flags as pattern
 from pinfold.cli.commands.project import flags as project
 from pinfold.cli.commands.run import flags as run
 from pinfold.cli.commands.sessions import flags as sessions
+from pinfold.cli.commands.ui import flags as ui
 from pinfold.contract import VERSION
 
 TYPE_CHECKING = False
@@ -29,6 +30,7 @@ _IN_ORDER_OF_HELP = (
     run.add_parser,
     project.add_parser,
     apply.add_parser,
+    ui.add_parser,
     doors.add_parser,
     pattern.add_parser,
     live.add_parser,

@@ -28,6 +28,7 @@ class Command(Enum):
     INIT = auto()
     TRUST = auto()
     APPLY = auto()
+    UI = auto()
     ACP = auto()
     MCP = auto()
     PATTERN_VALIDATE = auto()

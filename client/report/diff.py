@@ -7,9 +7,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 
+from pinfold.client.report.wording import flagged_files
+from pinfold.common.globs import SENSITIVE
 from pinfold.contract.files import ChangedFile
+from pinfold.contract.verdicts import CheckResult
 from pinfold.gitformat.patches import HUNK_HEADER, unquote
 
+_FILES_A_PAGE, _CHARS_A_PAGE = 200, 600_000
 _LINES_A_FILE, _CHARS_A_LINE, _BYTES_A_FILE = 800, 500, 1 << 20
 _ROW_COST = 80  # of a row's markup, so that a budget bounds many short lines too
 _SECTION = re.compile(
@@ -34,6 +38,12 @@ class FileDiff:
     lines: list[Line] = field(default_factory=list)
     left_out: int = 0
     """Lines of the patch."""
+
+
+def shown_diffs(patch: bytes, files: Sequence[ChangedFile], check: CheckResult | None, share: int) -> list[FileDiff]:
+    """As much as a page has room for, if `share` patches divide that room."""
+    flagged = flagged_files(files, check, SENSITIVE.touched_by(files))
+    return file_diffs(patch, flagged[: _FILES_A_PAGE // share], _CHARS_A_PAGE // share)
 
 
 def file_diffs(patch: bytes, files: Sequence[tuple[ChangedFile, str]], budget: int) -> list[FileDiff]:

@@ -8,7 +8,7 @@ from pinfold.client.jobs.wording import is_an_answer
 from pinfold.contract.files import ChangedFile
 from pinfold.contract.job_results import AttemptResult, JobResult
 from pinfold.contract.usage import Usage
-from pinfold.contract.verdicts import CheckResult
+from pinfold.contract.verdicts import CheckResult, Verdict
 
 
 @dataclass(frozen=True)
@@ -60,10 +60,19 @@ def job_outcome(result: JobResult) -> Outcome:
 def attempt_outcome(attempt: AttemptResult | JobResult) -> Outcome:
     check = attempt.check
     if attempt.reason != "completed" and not (check and check.verdict == "protected"):
-        return _OF_REASON.get(attempt.reason, _BROKEN)
+        return reason_outcome(attempt.reason)
     if check is None or (check.command is None and check.verdict != "protected"):
         return _UNCHECKED
-    return _OF_VERDICT[check.verdict]
+    return verdict_outcome(check.verdict)
+
+
+def reason_outcome(reason: str) -> Outcome:
+    """Of any reason but `completed`."""
+    return _OF_REASON.get(reason, _BROKEN)
+
+
+def verdict_outcome(verdict: Verdict) -> Outcome:
+    return _OF_VERDICT[verdict]
 
 
 def exit_codes(check: CheckResult) -> str:

@@ -76,7 +76,11 @@ class LiveJob:
 
     @property
     def needs_secrets(self) -> bool:
-        return not self.state.result and (self.lacks_setup_secrets or any(map(self.lacks_key, self.plan.kinds)))
+        """Whether it cannot finish without them."""
+        unfinished = [] if self.state.result else [each for each in self.state.attempts if each.phase != "done"]
+        has_setup_to_run = any(each.stage != "ready" for each in unfinished)
+        lacks_key = any(self.lacks_key(each.result.agent) for each in unfinished)
+        return lacks_key or (has_setup_to_run and self.lacks_setup_secrets)
 
     def describe(self) -> JobInfo:
         """As it stands now, without its result."""

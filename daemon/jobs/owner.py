@@ -158,7 +158,7 @@ class JobOwner:
 
     def _end(self, result: JobResult) -> None:
         job, info = self._job, self._job.info
-        result.job_id, self._state.result = job.id, result
+        result.job_id, result.prompt, self._state.result = job.id, self._plan.task.prompt, result
         info.state, info.ended_at, info.reason = "ended", datetime.now(UTC), result.reason
         info.verdict = result.check.verdict if result.check else None
         job.tell(events.JobEndedEvent(job_id=job.id, reason=result.reason, verdict=info.verdict))

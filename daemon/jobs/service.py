@@ -50,7 +50,7 @@ class Jobs:
                 job_rows.mark_as_ended(self._store, job_id)
                 continue
             job.was_answered = True
-            if job.needs_secrets:
+            if job.lacks_setup_secrets or any(map(job.lacks_key, job.plan.kinds)):
                 job.tell(events.JobSecretsNeededEvent(job_id=job_id))
             self._launch(job, JobSessions(self._supervisor, job))
 
