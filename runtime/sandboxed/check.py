@@ -10,10 +10,12 @@ from pinfold.common.check_command import as_typed
 from pinfold.common.text import shortened
 from pinfold.contract.dicts import SandboxDict
 from pinfold.contract.errors import InvalidParams, PinfoldError
+from pinfold.contract.limits import MAX_PROMPT_CHARS
 from pinfold.contract.settings import SandboxSettings
 from pinfold.contract.verdicts import ACCEPTED, CheckResult
 from pinfold.runtime.checks import require_seconds
 from pinfold.runtime.errors import ConfigError, RunError
+from pinfold.runtime.run import encodable
 from pinfold.runtime.sandboxed.rejoin import step_labels
 from pinfold.runtime.sandboxed.sessions import Access, check_client, holding, session_params
 from pinfold.runtime.workflows.files import known_daemons
@@ -65,22 +67,24 @@ class CheckGoalEvaluator:
             self.instructions += f"\nLeave these files as they are: {', '.join(rules.protect)}"
 
     async def evaluate(self, goal: str, output: str, *, session_id: str | None = None) -> GoalVerdict:
-        return self._verdict(await self._judged(session_id))
+        return self._verdict(await self._judged(session_id, goal))
 
     async def run(self, *, session_id: str | None = None) -> StepResult[CheckResult]:
         """As a step. Its `output` is the check's result, and the answer of the step before it stands."""
-        result = await self._judged(session_id)
+        result = await self._judged(session_id, self._command)  # an earlier step may have been asked for its script
         verdict = self._verdict(result)
         error = None if verdict.achieved else StepFailedError(verdict.reason, reason="rejected")
         return StepResult(name="check", output=result.check, error=error)
 
-    async def _judged(self, session_id: str | None) -> "JobResult":
+    async def _judged(self, session_id: str | None, goal: str) -> "JobResult":
+        """A check whose script the starting files lack can start only if `goal` names that script."""
         if (files_of := self._session_id or session_id) is None:
             raise ConfigError("there are no files to check: use a sandboxed runner, or give the evaluator a session_id")
         daemons = [Access(self._client)] if self._client else known_daemons() or [Access(None)]
         async with holding(daemons, {"the check": files_of}) as (client, _):
             fields = {"sandbox": self._sandbox, "budget": {"timeout": self._timeout}, "labels": step_labels() or None}
-            return await _result_of(client, self._definition | fields | {"patch_of": {"session_id": files_of}})
+            work = {"prompt": encodable(goal)[:MAX_PROMPT_CHARS], "patch_of": {"session_id": files_of}}
+            return await _result_of(client, self._definition | fields | work)
 
     def _verdict(self, result: "JobResult") -> GoalVerdict:
         """Raises where there is no verdict, and another round of work would bring none."""

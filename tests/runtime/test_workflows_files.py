@@ -216,6 +216,25 @@ async def test_a_check_of_a_named_session_ignores_the_files_of_an_earlier_step(s
     assert result.steps[1].output.verdict == "failed"
 
 
+async def test_a_goal_is_not_reached_by_a_cheat_unless_the_tests_may_change(runner, tmp_path):
+    test = "import unittest, app\nclass T(unittest.TestCase):\n    def test_it(self):\n        assert app.N == 2\n"
+    files = {"app.py": "N = 1\n", "test_app.py": test}
+    cheat = runner("sed -i s/2/1/ test_app.py", cwd=make_repo(tmp_path / "app", files))
+    loop = TaskLoop(CODER, CheckGoalEvaluator("python3 -m unittest"), max_iterations=1)
+    result = await loop.run("Fix", runner=cheat)
+    assert not result.succeeded and "unverified" in result.verdicts[0].reason
+    assert "test_app.py" in result.verdicts[0].reason
+
+    freed = CheckGoalEvaluator("python3 -m unittest", may_change=["test_app.py"])
+    assert (await Sequential([freed], runner=cheat).run(from_session_id=result.session_id)).succeeded
+
+
+async def test_the_agent_may_write_the_checks_script_if_the_goal_names_it(runner):
+    check, writes = CheckGoalEvaluator("./hello"), runner("echo true > hello; chmod +x hello")
+    result = await Sequential([TaskLoop(CODER, check, max_iterations=1), check]).run("Write hello.", runner=writes)
+    assert result.succeeded, result.error
+
+
 async def test_a_check_that_cannot_start_ends_the_loop_at_once(runner):
     with pytest.raises(ConfigError, match="pytets"):
         await TaskLoop(CODER, CheckGoalEvaluator("pytets")).run("Fix", runner=runner("touch a"))
