@@ -32,6 +32,7 @@ class HookedCall(BaseModel):
     input: KeptInput
     root: str  # that a changed path is relative to
     ask_id: int | None  # until the hook has its verdict
+    of_subagent: bool  # It may run on in the background, after the reply.
 
 
 class Screen(Provider):
@@ -44,6 +45,7 @@ class Screen(Provider):
         "PostToolUse",
         "Stop",
     )
+    own_prompts: ClassVar[tuple[str, ...]] = ()  # how those begin that the agent sends to itself
     dialogs: ClassVar[dict[str, str]] = {}  # that no setting skips: a text that each shows, and the keys to press
 
     is_hooked: bool = False  # A hook has been heard, so tool calls will be too.
@@ -109,7 +111,9 @@ class Screen(Provider):
         if call.call_id in self.calls:
             return [_answer(ask_id, hook_verdict("deny", permissionDecisionReason="This call was asked about before."))]
         kept = KeptInput.of(hook["tool_input"])
-        self.calls[call.call_id] = HookedCall(name=call.name, input=kept, root=setup.root, ask_id=ask_id)
+        self.calls[call.call_id] = HookedCall(
+            name=call.name, input=kept, root=setup.root, ask_id=ask_id, of_subagent=bool(hook.get("agent_id"))
+        )
         return [call]
 
     def _read_report(self, ask_id: int, hook: Json) -> list[Output]:
@@ -120,7 +124,8 @@ class Screen(Provider):
             case "SessionStart" | "PreCompact":
                 pass
             case "UserPromptSubmit":
-                outputs.append(ChatPromptEvent(text=string(hook["prompt"])))
+                if not (prompt := string(hook["prompt"])).startswith(self.own_prompts):
+                    outputs.append(ChatPromptEvent(text=prompt))
             case "Stop":
                 if text := hook.get("last_assistant_message"):
                     outputs += text_block(f"reply-{ask_id}", text, streamed=False)
@@ -136,8 +141,8 @@ class Screen(Provider):
 
     def _close_calls(self) -> list[Output]:
         """No hook follows a call that the person has cancelled, or that the agent itself has refused."""
-        over = [call_id for call_id, call in self.calls.items() if call.ask_id is None]
-        self.calls = {call_id: call for call_id, call in self.calls.items() if call.ask_id is not None}
+        over = [call_id for call_id, call in self.calls.items() if call.ask_id is None and not call.of_subagent]
+        self.calls = {call_id: call for call_id, call in self.calls.items() if call_id not in over}
         return [ToolResult(call_id, "", _UNREPORTED) for call_id in over]
 
 

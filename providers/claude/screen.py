@@ -38,6 +38,7 @@ _SYSTEM_PROMPT_FILE = ".pinfold/system-prompt.md"
 
 class ClaudeScreen(Screen):
     reported_events = (*Screen.reported_events, "PostToolUseFailure")
+    own_prompts = ("<task-notification>",)
 
     def launch(self, setup: AgentSetup) -> Launch:
         settings = launch.settings(setup)

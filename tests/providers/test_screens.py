@@ -49,8 +49,10 @@ def test_a_denial_always_has_a_reason(screen):
 def test_a_call_that_was_cancelled_ends_with_the_reply(screen):
     hear(screen, "PreToolUse", **CALL)
     assert verdict(screen.allow("c", None)) == {}
-    outputs = hear(screen, "Stop", last_assistant_message=None)
-    assert outputs[0].call_id == "c" and outputs[0].error and not screen.calls
+    hear(screen, "PreToolUse", **CALL | {"tool_use_id": "in the background"}, agent_id="a")
+    screen.allow("in the background", None)
+    result, _ = hear(screen, "Stop", last_assistant_message=None)
+    assert result.call_id == "c" and result.error and list(screen.calls) == ["in the background"]
 
 
 @pytest.mark.parametrize("request_", [None, [], {}, {"hook_event_name": "PreToolUse"}, {**CALL, "tool_name": 1}])

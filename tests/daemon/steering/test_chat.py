@@ -33,7 +33,8 @@ def test_a_chat_waits_for_the_turn_and_its_failure_leaves_the_session(claude):
 
 
 def test_a_screen_without_hooks_gets_no_model_call_under_a_policy(claude):
-    session = claude.create(forChat=True, policy={"default": "deny"}, sandbox={"env": {"CLAUDE_CODE_SIMPLE": "1"}})
+    without_hooks, impatient = {"env": {"CLAUDE_CODE_SIMPLE": "1"}}, {"stallMs": 1}  # A chat never stalls.
+    session = claude.create(forChat=True, policy={"default": "deny"}, sandbox=without_hooks, budget=impatient)
     process = {"processId": session.call("sessions.chat")["process"]["processId"]}
     eventually(lambda: "shift+tab" in shown(session, process))
     session.call("processes.input", **process, content="\x1b[200~greetings\x1b[201~")
