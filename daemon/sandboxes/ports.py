@@ -3,6 +3,7 @@
 import json
 import logging
 import socket
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -37,7 +38,9 @@ class Ports:
         self._tasks = tasks
         self._file = file
         self._forwards: dict[int, _Forward] = {}
-        self._connections = anyio.Semaphore(MAX_PORT_CONNECTIONS, fast_acquire=True)
+        self._connections = 0
+        self._has_warned = False  # since there were last few connections
+        self.warn: Callable[[str, str], None] | None = None  # takes an error's type and message, for the session's log
 
     def describe(self) -> list[ForwardedPort]:
         return [ForwardedPort(port=port, host_port=each.host_port) for port, each in sorted(self._forwards.items())]
@@ -96,11 +99,6 @@ class Ports:
                         except OSError:  # the caller has gone, or we are out of descriptors
                             await anyio.sleep(0.05)
                             continue
-                        try:
-                            await self._connections.acquire()  # Later callers wait in the backlog.
-                        except BaseException:
-                            await anyio.aclose_forcefully(client)
-                            raise
                         tasks.start_soon(self._carry, guest, port, client)
         except Exception:
             log.exception("a fault in Pinfold has closed forwarded port %d", port)
@@ -108,6 +106,13 @@ class Ports:
             forward.closed.set()
 
     async def _carry(self, guest: GuestConnection, port: int, client: ByteStream) -> None:
+        if self._connections >= MAX_PORT_CONNECTIONS:
+            if self.warn and not self._has_warned:  # TCP cannot give the caller a cause.
+                self.warn("overloaded", f"forwarded ports carry {MAX_PORT_CONNECTIONS} connections; more are closed")
+            self._has_warned = True
+            await anyio.aclose_forcefully(client)
+            return
+        self._connections += 1
         try:
             with suppress(PinfoldError):  # The sandbox has gone.
                 async with client, await guest.open("ports.connect", {"port": port}) as channel:
@@ -124,7 +129,8 @@ class Ports:
                             await channel.wait_closed()
                         tasks.cancel_scope.cancel()
         finally:
-            self._connections.release()
+            self._connections -= 1
+            self._has_warned &= self._connections > MAX_PORT_CONNECTIONS // 2
 
 
 async def _copy(source: ByteStream, sink: ByteStream) -> bool:

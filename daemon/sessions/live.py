@@ -30,6 +30,7 @@ class LiveSession:
         self.record = record
         self.sandbox = sandbox
         self.journal = Journal(context.store, record, context.config.max_log_mb * MIB)
+        sandbox.ports.warn = self.journal.warn
         self.account = Account(context, self.journal, balance)
         self.limiter = Limiter(self.journal, sandbox.backend)
         self.posting = anyio.Lock(fast_acquire=True)

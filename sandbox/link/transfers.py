@@ -2,8 +2,8 @@
 
 import io
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from typing import Any
 
 import anyio
@@ -11,7 +11,7 @@ from anyio import from_thread
 from anyio.to_thread import run_sync
 
 from pinfold.contract import files, limits
-from pinfold.contract.errors import Conflict, NotFound, error_of_type
+from pinfold.contract.errors import Conflict, NotFound, Overloaded, error_of_type
 from pinfold.sandbox.guest.errors import Refusal
 from pinfold.sandbox.guest.files.copying import Receiver, Sender
 from pinfold.sandbox.link.channels import Channel, Json
@@ -19,7 +19,8 @@ from pinfold.sandbox.link.connection import GuestConnection
 
 _BUFFER_BYTES = 128 * limits.KIB
 # A copy can take long, and must not use up the threads that start and end sessions.
-_THREADS = anyio.CapacityLimiter(limits.MAX_COPIES)
+_THREADS = anyio.CapacityLimiter(16)
+_UNDER_WAY = anyio.Semaphore(limits.MAX_COPIES)  # with those that wait for a thread
 
 
 async def upload(guest: GuestConnection, params: files.UploadParams, max_bytes: int) -> files.Copied:
@@ -37,7 +38,7 @@ async def upload(guest: GuestConnection, params: files.UploadParams, max_bytes: 
 
     if not await run_sync(os.path.exists, source):
         raise NotFound(f"there is nothing at {params.source}")
-    async with await guest.open("fs.upload", {"path": params.raw_path.decode("latin-1"), "rules": rules}) as channel:
+    async with _copying(guest, "fs.upload", params, rules) as channel:
         sender = await run_sync(send, limiter=_THREADS)
         await channel.send_eof()
         await channel.read()  # raises the guest's refusal
@@ -55,8 +56,23 @@ async def download(guest: GuestConnection, params: files.DownloadParams) -> file
             receiver.receive(folder, name, target)
         return receiver
 
-    async with await guest.open("fs.download", {"path": params.raw_path.decode("latin-1"), "rules": rules}) as channel:
+    async with _copying(guest, "fs.download", params, rules) as channel:
         return _result(await run_sync(receive, limiter=_THREADS))
+
+
+@asynccontextmanager
+async def _copying(guest: GuestConnection, call: str, params: files.PathParams, rules: Json) -> AsyncIterator[Channel]:
+    try:
+        _UNDER_WAY.acquire_nowait()
+    except anyio.WouldBlock:
+        raise Overloaded(
+            f"{limits.MAX_COPIES} copies are under way; wait for some, or copy their folder in one"
+        ) from None
+    try:
+        async with await guest.open(call, {"path": params.raw_path.decode("latin-1"), "rules": rules}) as channel:
+            yield channel
+    finally:
+        _UNDER_WAY.release()
 
 
 class _ChannelFile(io.RawIOBase):

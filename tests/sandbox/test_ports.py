@@ -109,11 +109,9 @@ def test_limits_and_refusals(rpc):
         session.call("ports.forward", port=4000)
 
     with ExitStack() as stack:
-        first, *others, late = (stack.enter_context(connect(port)) for _ in range(limits.MAX_PORT_CONNECTIONS + 1))
-        for connection in (first, *others):
+        for connection in [stack.enter_context(connect(port)) for _ in range(limits.MAX_PORT_CONNECTIONS)]:
             connection.sendall(b"a")
             assert connection.recv(1) == b"a"
-        late.sendall(b"b")
-        first.close()
-        assert late.recv(1) == b"b"
+        assert stack.enter_context(connect(port)).recv(1) == b""
+        assert str(limits.MAX_PORT_CONNECTIONS) in session.wait_for("error", errorType="overloaded")["message"]
     eventually(lambda: exchange(port, b"") == b"0")

@@ -4,11 +4,15 @@ import io
 import os
 import tarfile
 
+import anyio
 import pytest
 
-from pinfold.contract.errors import SandboxUnavailable
+from pinfold.contract.errors import Overloaded, SandboxUnavailable
+from pinfold.contract.files import DownloadParams
+from pinfold.contract.limits import MAX_COPIES
 from pinfold.sandbox.backends.base import Bind
 from pinfold.sandbox.backends.upload import archive
+from pinfold.sandbox.link import transfers
 from support.repos import write_files
 from support.users import give, uid_of, with_file_rights_of
 
@@ -45,3 +49,24 @@ def test_a_file_may_vanish_during_the_copy_but_one_that_shrinks_is_named(tmp_pat
     files[0].write_text("")
     with pytest.raises(SandboxUnavailable, match=f"cannot copy {files[0]} .*shrank"):
         list(chunks)
+
+
+@pytest.mark.anyio
+async def test_one_copy_too_many_is_refused_until_another_has_ended(tmp_path):
+    class SilentGuest:
+        calls = 0
+
+        async def open(self, call, request):
+            self.calls += 1
+            await anyio.sleep_forever()
+
+    params = DownloadParams(session_id="s", path="file", target=str(tmp_path / "file"))
+    for guest in (SilentGuest(), SilentGuest()):
+        async with anyio.create_task_group() as tasks:
+            for _ in range(MAX_COPIES):
+                tasks.start_soon(transfers.download, guest, params)
+            await anyio.wait_all_tasks_blocked()
+            with pytest.raises(Overloaded, match=f"{MAX_COPIES} copies"):
+                await transfers.download(guest, params)
+            tasks.cancel_scope.cancel()
+        assert guest.calls == MAX_COPIES
