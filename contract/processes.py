@@ -68,6 +68,8 @@ class StartedProcess(Result):
     """All that it has written. At this offset `processes.logs` gives only what is new."""
     followed: bool
     """A client is waiting for its output."""
+    modes: dict[str, bool] = {}
+    """The private modes that it has set or reset on its terminal, by number: for a viewer that lacks the start."""
 
 
 class ProcessList(Result):

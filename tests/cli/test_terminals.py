@@ -108,3 +108,13 @@ def test_the_terminal_is_restored_however_the_command_ends(cli, client, mock_ses
         client.stop_session(session)
     tmux.wait_for("same=0")
     assert tmux.state("alternate_on", "cursor_flag") == ["0", "1"]
+
+
+def test_attaching_restores_the_modes_of_output_that_was_dropped(client, mock_session, tmux):
+    session = mock_session()
+    drawing = r"printf '\033[?1049;1000h'; head -c 4300000 /dev/zero; echo late-$((6*7)); sleep 600"
+    process = client.processes.start(session, drawing, tty=True)
+    eventually(lambda: client.processes.started(session)[0].output_bytes > 4_300_000)
+    tmux.enter(f"{PINFOLD} attach {session} {process.process_id}")
+    tmux.wait_for("late-42")
+    assert tmux.state("alternate_on", "mouse_any_flag") == ["1", "1"]

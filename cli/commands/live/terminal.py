@@ -85,12 +85,18 @@ class View:
     async def _print(self) -> StartedProcess:
         async for part in self._process.output(offset=self._offset):
             replayed = max(self._replay_end - part.offset, 0)
-            shown = self._screen.feed(part.data[:replayed], is_replay=True) + self._screen.feed(part.data[replayed:])
+            shown = self._switch_modes() if part.dropped and not self._offset else b""
+            shown += self._screen.feed(part.data[:replayed], is_replay=True) + self._screen.feed(part.data[replayed:])
             notice = b"\r\n[%d bytes of output were dropped]\r\n" % part.dropped if part.dropped else b""
             self._offset = part.offset + len(part.data)
             if not output.write(output.STDOUT, notice + shown):
                 raise Signalled(signal.SIGPIPE)
         return await self._process.wait()
+
+    def _switch_modes(self) -> bytes:
+        """A program switches them as it starts, and that output is gone."""
+        modes = self._process.started.modes.items()
+        return self._screen.feed("".join(f"\x1b[?{mode}{'h' if is_on else 'l'}" for mode, is_on in modes).encode())
 
     async def _follow_size(self) -> None:
         with anyio.open_signal_receiver(signal.SIGWINCH) as changes:

@@ -68,6 +68,7 @@ class Started:
             "exitCode": self.exit_code,
             "timedOut": self.timed_out,
             "outputBytes": self.log.end,
+            "modes": self.terminal.modes.switched if self.terminal else {},
             "followed": self.followers > 0,
         }
 
@@ -163,6 +164,8 @@ class Started:
     def _keep(self, stream: int, data: bytes) -> None:
         if self.followers:  # a reader that waits for output is not late
             self._read_at = time.monotonic()
+        if self.terminal:
+            self.terminal.modes.feed(data)
         self.log.append(stream, data)
         self.log.forget(self.log.end - self._limits["logBytes"])
         self.changed.notify()
