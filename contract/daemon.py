@@ -30,6 +30,8 @@ class Enforcement(Result):
     repository_code: str
     """Without `trustWorkspace`, a repository's hooks and plugins are `ignored`, or a repository that has any is
     `refused`, or the agent `needs_trust` to run at all."""
+    mcp_needs_trust: bool = False
+    """It takes `mcpServers` and `clientTools` only with `trustWorkspace`."""
 
 
 class ProviderInfo(Result):

@@ -160,6 +160,9 @@ class Provider(BaseModel, ABC):
         """Whether the agent turns this name into another, so that its price shows only at the first call."""
         return False
 
+    def note_retry(self, setup: AgentSetup) -> None:
+        """A model call begins after one that failed. Not every agent says so itself."""
+
     @abstractmethod
     def launch(self, setup: AgentSetup) -> Launch: ...
 

@@ -120,7 +120,7 @@ def _call(name: str, arguments: Json | str, offered: dict[str, Json]) -> Json:
     if isinstance(arguments, str) and call.get("type") != "function":
         return call | {"type": "custom_tool_call", "id": _new_id("ctc"), "input": arguments}
     text = arguments if isinstance(arguments, str) else json.dumps(arguments)
-    return call | {"type": "function_call", "id": _new_id("fc"), "arguments": text}
+    return call | {"type": "function_call", "id": _new_id("fc"), "status": "completed", "arguments": text}
 
 
 def _new_id(prefix: str) -> str:

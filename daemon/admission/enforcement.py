@@ -21,6 +21,11 @@ def check_enforceable(
             f"{kind} may run the repository's own hooks and plugins; allow that with --trust-workspace or "
             f"'options.trustWorkspace', or say what it runs with 'repository_code' under [agents.{kind}]"
         )
+    if provider.enforces.mcp_needs_trust and (options.mcp_servers or client_tools) and not options.trust_workspace:
+        raise Unsupported(
+            f"{kind} takes MCP servers and client tools only where the repository's own may run too; allow that with "
+            "--trust-workspace or 'options.trustWorkspace'"
+        )
     needs: dict[str, Collection[str]] = {
         "default": _ALL_KINDS if policy.default != "allow" else (),
         "askBefore": policy.ask_before,

@@ -74,8 +74,10 @@ def add_model_call(step: Step, call: OpenModelCall) -> str:
     step.is_minor = True
     call_id, step.state.model_calls_begun = step.new_id(8), call.number
     step.state.model_calls[call_id] = call
-    if step.state.turn:
-        step.state.turn.model_error = None
+    if (turn := step.state.turn) and turn.model_error:
+        turn.model_error = None
+        if step.state.agent:
+            step.state.agent.provider.note_retry(step.record.agent_setup)
     step.emit(events.LlmStartEvent(model=call.model), span=call_id)
     return call_id
 

@@ -42,7 +42,9 @@ class Service(Params):
 
     args: list[OsText]
     port: int = Field(ge=1, le=65535)
-    """On the sandbox's loopback. The agent starts once this takes connections."""
+    """On the sandbox's loopback."""
+    ready_path: str = Field(default="/", pattern=r"^/[!-~]*$")
+    """The agent starts once a GET of this is answered with 200."""
 
 
 class Description(Params):
@@ -83,6 +85,8 @@ class Description(Params):
     """Under HOME. It is emptied, and each skill goes to `skills/NAME` in it."""
     mcp_prefix: str | None = None
     """How it names an MCP server's tools, as in `${server}_`. Without it, it is given no servers."""
+    mcp_needs_trust: bool = False
+    """It starts no MCP server in a workspace that it does not trust."""
 
     # Its conversation.
     conversation: _Inside
@@ -91,6 +95,8 @@ class Description(Params):
     """Folders under HOME that are removed before each start, such as one with the locks of a dead process."""
     resume: Literal["auto", "load"] = "auto"
     """`load` is for an agent that offers `session/resume` and cannot keep its word."""
+    continues_replies: bool = False
+    """After a reply breaks off, it asks the model for the rest, and not for a new one."""
     own_messages: _Pattern | None = None
     """Matches the start of a message that is the program's own, and not the model's."""
 

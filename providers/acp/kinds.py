@@ -55,5 +55,6 @@ def _enforcement(agent: Description) -> Enforcement:
         gated=list(get_args(ToolKind) if agent.gate == "hook" else agent.asks),
         tells_reason=agent.gate == "hook",
         changes_arguments=agent.changes_arguments,
+        mcp_needs_trust=agent.mcp_needs_trust,
         repository_code="needs_trust" if code is None else "refused" if code else "ignored",
     )

@@ -24,7 +24,8 @@ def launch(setup: AgentSetup, agent: Description) -> Launch:
         "rewrites": agent.rewrites,
     }
     if service := agent.service:
-        start["service"] = {"argv": command + [filled_text(arg, values) for arg in service.args], "port": service.port}
+        arguments = [filled_text(arg, values) for arg in service.args]
+        start["service"] = {"argv": command + arguments, "port": service.port, "ready_path": service.ready_path}
     files = {name: as_text(content) for name, content in filled(agent.files, values).items()}
     files |= {_START_FILE: json.dumps(start), **client_tools.home_files(setup)}
     if agent.system_prompt_file:

@@ -102,6 +102,11 @@ class AcpProvider(Provider):
     def interrupt(self) -> list[Output]:
         return [Send({"jsonrpc": "2.0", "method": "session/cancel", "params": {"sessionId": self.session_id}})]
 
+    def note_retry(self, setup: AgentSetup) -> None:
+        """The start of a reply that broke off is no part of the next."""
+        if not _agent(setup).continues_replies:
+            self.text, self.thought, self.blocks = "", "", self.blocks + 1
+
     def _read_result(self, setup: AgentSetup, request_id: int, result: Json) -> list[Output]:
         if request_id == _INITIALIZE:
             return self._open(setup, result)

@@ -15,6 +15,7 @@ import time
 from typing import Any, BinaryIO
 
 _POLL_SECONDS = 0.05
+_SERVICE_POLL_SECONDS = 0.5
 
 
 def ask(**question: str) -> BinaryIO:
@@ -73,13 +74,16 @@ def put_back(path: str, content: bytes | None) -> None:
             file.write(content)
 
 
-def start_service(argv: list[str], port: int) -> None:
+def start_service(argv: list[str], port: int, ready_path: str) -> None:
+    from http.client import HTTPConnection, HTTPException  # slow to import, and most agents have no service
+
     service = subprocess.Popen(argv, stdin=subprocess.DEVNULL, stdout=sys.stderr)
     while service.poll() is None:
-        with socket.socket() as probe:
-            if probe.connect_ex(("127.0.0.1", port)) == 0:
+        with contextlib.suppress(OSError, HTTPException), contextlib.closing(HTTPConnection("127.0.0.1", port)) as http:
+            http.request("GET", ready_path)
+            if http.getresponse().status == 200:
                 return
-        time.sleep(_POLL_SECONDS)
+        time.sleep(_SERVICE_POLL_SECONDS)
     sys.exit(f"the agent's service exited with code {service.returncode}")
 
 

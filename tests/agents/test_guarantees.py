@@ -1,6 +1,7 @@
 """The very tests of Claude Code and Codex, which `conftest.py` gives other agents."""
 
 # ruff: noqa: F401
+import pytest
 from daemon.recovery.test_restart import test_a_real_agent_carries_on_through_a_crash_that_cuts_its_model_call
 from daemon.steering.test_budgets import (
     test_a_stream_that_breaks_off_is_charged_by_estimate,
@@ -28,3 +29,10 @@ from daemon.steering.test_turns import (
     test_messages_queue_in_order_and_each_turn_has_its_own_usage_and_files,
     test_output_need_not_be_an_object,
 )
+
+# Qwen Code asks for the rest of a broken reply, so its text differs. `test_programs.py` has its crash.
+for _test in (
+    test_a_real_agent_carries_on_through_a_crash_that_cuts_its_model_call,
+    test_a_stream_that_breaks_off_is_charged_by_estimate,
+):
+    pytest.mark.parametrize("real_kind", ["opencode"])(_test)

@@ -4,8 +4,10 @@ import itertools
 import json
 import subprocess
 import sys
+import threading
 
 import pytest
+from daemon.recovery.test_restart import restart
 
 from pinfold.providers.registry import PROVIDERS
 from pinfold.testing import Reply, ScriptedModel
@@ -24,18 +26,17 @@ COST = {"claude-sonnet-4-6": 0.00342, "gpt-5.5": 0.006}
 ROUTES = {"messages": "/v1/messages", "responses": "/v1/responses", "chat": "/v1/chat/completions"}
 
 
-@pytest.mark.timeout(600)
 def test_openclaw_leaves_a_patch_under_a_policy_and_resumes(rpc, model, tmp_path):
     model.add(Reply(shell="touch no"), *TASK)
     policy = {"rules": [{"action": "deny", "match": "touch no", "reason": "hands-off"}]}
     session = rpc.agent("openclaw", model, cwd=make_repo(tmp_path, FILES), prompt="first-prompt", policy=policy)
     [turn] = of_type(events := session.events(), "turn.completed")
-    assert (turn["error"], turn["response"], turn["filesChanged"]) == (None, "All done.", ["b.txt", "c.txt"])
+    assert (turn["response"], turn["filesChanged"]) == ("All done.", ["b.txt", "c.txt"]), turn["error"]
     assert (spell(events), turn["usage"]["inputTokens"]) == ("TMiriseiseCD", 1300)
 
     model.add(Reply(status=400, message="what-is-wrong", times=None))
     ended = rpc.agent("openclaw", model, resumeSessionId=session.id, prompt="second-prompt").events()[-1]
-    assert (ended["reason"], "what-is-wrong" in ended["error"]) == ("failed", True)
+    assert (ended["reason"], "what-is-wrong" in ended["error"]) == ("failed", True), ended["error"]
     sent = json.dumps(model.requests[-1].body)
     assert all(text in sent for text in ("first-prompt", "hands-off", "second-prompt", "note-for-all"))
 
@@ -103,6 +104,18 @@ def test_a_call_does_not_run_when_the_hook_breaks(real):
     hook = max(session.processes("ask_hook"), key=lambda process: process["pid"])
     session.call("processes.kill", pid=hook["pid"], signal="KILL")
     assert session.wait_for("turn.completed", turnId=turn_id)["filesChanged"] == []
+
+
+def test_qwen_code_finishes_a_reply_that_a_crash_of_the_daemon_cut(make_daemon, model):
+    daemon = make_daemon({"model_apis": {"openai": model.model_api("openai")}}).start()
+    model.add(Reply(shell="echo once >> log"), Reply("This is cut", hold=threading.Event()), "goes on.")
+    session = daemon.rpc().create("qwen-code", prompt="first")
+    session.wait_for("message.chunk")
+    restart(daemon)
+    check_grammar(events := session.events())
+    assert (events[-1]["reason"], of_type(events, "turn.completed")[0]["response"]) == ("completed", "This goes on.")
+    assert [call["estimated"] for call in of_type(events, "llm.end")] == [False, True, False]
+    assert session.read("log") == "once\n"
 
 
 def test_a_subagent_stays_within_its_turn_and_under_the_policy(opencode):

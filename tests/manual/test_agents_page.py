@@ -14,7 +14,8 @@ def test_the_table_says_what_each_agent_declares():
         cells = [f"`{kind}`", f"`{provider.binary.npm_package}`", ", ".join(provider.spoken_protocols())]
         cells += ["every call" if enforces.gated == PROVIDERS["mock"].enforces.gated else ", ".join(enforces.gated)]
         cells += [answer[enforces.tells_reason], answer[enforces.changes_arguments], enforces.repository_code]
-        assert f"| {' | '.join(cells)} | {answer['mcp_servers' in provider.option_names]} |" in page
+        cells += ["if trusted" if enforces.mcp_needs_trust else answer["mcp_servers" in provider.option_names]]
+        assert f"| {' | '.join(cells)} |" in page
 
 
 @runs_each("docs/agents.md toml")

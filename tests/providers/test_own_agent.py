@@ -105,9 +105,11 @@ def test_what_it_enforces_is_shown_and_the_unknown_is_refused(rpc):
     tiny = next(each for each in rpc.call("daemon.info", backends=False)["providers"] if each["name"] == "tiny")
     assert (tiny["available"], tiny["hasKey"], tiny["vendor"], tiny["protocols"]) == (True, True, "local", ["chat"])
     gaps = {"gated": ["execute"], "tellsReason": False, "changesArguments": False, "repositoryCode": "refused"}
-    assert tiny["enforces"] == gaps
+    assert tiny["enforces"] == gaps | {"mcpNeedsTrust": False}
     with refused("unsupported", "--trust-workspace", "repository_code"):
         rpc.create("unknown")
+    with refused("unsupported", "client tools", "--trust-workspace"):
+        rpc.create("qwen-code", clientTools=[{"name": "add"}])
     with refused("unsupported", "run_shell_command", "'Bash'"):
         rpc.create("qwen-code", policy={"rules": [{"action": "deny", "tool": "run_shell_command"}]})
 

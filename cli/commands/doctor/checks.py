@@ -111,6 +111,8 @@ def _gaps(provider: ProviderInfo) -> Iterator[str]:
         yield "its model is not told why a call is denied"
     if enforces.gated and not enforces.changes_arguments:
         yield "an approval cannot change a call's arguments"
+    if enforces.mcp_needs_trust:
+        yield "it needs --trust-workspace for MCP servers and client tools"
     if enforces.repository_code != "ignored":
         where = "a repository that has plugins for it" if enforces.repository_code == "refused" else "any repository"
         yield f"it needs --trust-workspace in {where}"

@@ -36,7 +36,7 @@ def test_messages_queue_in_order_and_each_turn_has_its_own_usage_and_files(agent
     if agents.is_real:
         used = [[t["usage"][n] for n in ("inputTokens", "cachedInputTokens", "outputTokens")] for t in turns]
         assert used == [[200, 0, 40], [400, 200, 40], [100, 0, 20]]
-        assert [agents.sent(n).count("prompt-") for n in range(5)] == [1, 1, 2, 2, 3]
+        assert [sum(map(agents.sent(n).count, script)) for n in range(5)] == [1, 1, 2, 2, 3]
         assert all(turn["usage"]["costUsd"] > 0 for turn in turns), "the default model has a price"
         total = session.call("sessions.get")["usage"]["costUsd"]
         assert total == pytest.approx(sum(turn["usage"]["costUsd"] for turn in turns))
