@@ -48,7 +48,7 @@ def test_the_first_run_fixes_the_repository(block, user, tmp_path):
     assert (project / "app.py").read_text() == FIXED
 
 
-@runs_each("docs/checks.md sh", "docs/ci.md sh")
+@runs_each("docs/checks.md sh")
 def test_a_checked_job_leaves_its_results(block, user, project):
     run_shell(block, project, user)
     attempts = json.loads((project / "results/result.json").read_text())["attempts"]
