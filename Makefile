@@ -7,7 +7,7 @@
 
 BIN := .venv/bin
 
-.PHONY: setup venv demo demo-ui test test-cluster test-hosts test-models test-agents test-projects soak fuzz endurance lint bench docs surface
+.PHONY: setup venv demo demo-ui test test-cluster test-hosts test-models test-agents test-projects soak fuzz endurance lint bench sweep docs surface
 .NOTPARALLEL:
 
 setup: venv
@@ -69,6 +69,9 @@ lint: venv
 bench: setup
 	@scripts/bench-peers
 	scripts/with-docker scripts/clean-env python benchmarks/run.py $(BENCH_ARGS)
+
+sweep: setup
+	scripts/with-docker scripts/clean-env env PYTHONPATH=benchmarks python -m sweep $(SWEEP_ARGS)
 
 docs: venv
 	$(BIN)/python scripts/protocol_page.py docs/protocol.md
