@@ -23,7 +23,7 @@ _CHECK = "test -e node_modules/package0/index0.js && grep -q fixed part0/module0
 def checked_job(socket: Path) -> Iterator[Row]:
     """As `pinfold run`, with its start-up. A folder that has been moved is new to the daemon."""
     wire, top, numbers = Wire(socket), socket.parent, itertools.count()
-    source = _with_dependencies(repository(top, FILES))
+    source = with_dependencies(repository(top, FILES))
     (top / "script.json").write_text(json.dumps([[{"run": "echo '# fixed' >>part0/module0/file0.py"}]]))
     kept: list[int] = []
 
@@ -76,7 +76,7 @@ def checked_job(socket: Path) -> Iterator[Row]:
     yield under("The disk that a later one keeps", 100 * max(kept) / tree, 5, "% of the tree", beside)
 
 
-def _with_dependencies(root: Path) -> Path:
+def with_dependencies(root: Path) -> Path:
     """A package has 10 files, of 0.2 to 4 KB."""
     rng = random.Random(0)
     for package in range(DEPENDENCY_FILES // 10):

@@ -16,6 +16,7 @@ from harness import command, daemon
 _FOLDER = Path(__file__).parents[1] / ".cache" / "bench-peers"
 PYTHON = _FOLDER / "python"
 _NODE_MODULES = _FOLDER / "node" / "node_modules"
+SRT = str(_NODE_MODULES / ".bin" / "srt")
 BASELINE = "42e7756"  # the commit of an earlier Pinfold; scripts/bench-peers names it too
 
 
@@ -67,9 +68,13 @@ def baseline() -> Iterator[Path | None]:
         yield path
 
 
+def path() -> str:
+    """The system's programs, after those that sandbox-runtime needs."""
+    return f"{_FOLDER / 'tools' / 'bin'}:{os.defpath}"
+
+
 def sandbox_runtime(*argv: str) -> Callable[[], object]:
-    path = f"{_FOLDER / 'tools' / 'bin'}:{os.environ['PATH']}"
-    return command(str(_NODE_MODULES / ".bin" / "srt"), *argv, env={**os.environ, "PATH": path})
+    return command(SRT, *argv, env={**os.environ, "PATH": path()})
 
 
 @contextmanager

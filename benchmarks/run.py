@@ -19,12 +19,15 @@ from many_sessions import idle_sessions, more_sessions
 from sessions import commands, reads, session_start
 from startup import startup
 from votes import votes
+from whole_job import whole_job
 from workflow_step import workflow_step
 from workspace import larger_file, workspace_snapshot, workspace_start
 
 from gateway import gateway
 
 GROUPS = (
+    whole_job,
+    checked_job,
     session_start,
     commands,
     reads,
@@ -39,7 +42,6 @@ GROUPS = (
     workspace_snapshot,
     larger_file,
     apply_to_branch,
-    checked_job,
     idle_sessions,
     more_events,
     more_sessions,
