@@ -26,30 +26,21 @@ if TYPE_CHECKING:
     from collections.abc import Mapping, Sequence
     from typing import Any, NoReturn
 
-_IN_ORDER_OF_HELP = (
-    run.add_parser,
-    project.add_parser,
-    apply.add_parser,
-    ui.add_parser,
-    doors.add_parser,
-    pattern.add_parser,
-    live.add_parser,
-    sessions.add_parser,
-    operations.add_status,
-    doctor.add_parser,
-    operations.add_daemon,
-    operations.add_config,
-    operations.add_gc,
-    operations.add_service,
-    operations.add_image,
-    completion.add_parser,
-)
+_SUBJECTS = (run, project, apply, ui, doors, pattern, live, sessions, operations, doctor, completion)
+_BY_TASK = {
+    "get a patch": "run chat wait diff apply report",
+    "set up a project": "check init trust",
+    "watch and steer": "ui ls show logs send approve interrupt fork stop rm",
+    "work inside a sandbox": "shell exec attach cp port fs ps kill",
+    "connect editors and agents": "acp mcp pattern",
+    "look after this machine": "doctor status config gc daemon service image completion",
+}
 
 _EXAMPLES = """\
 examples:
   pinfold doctor
   pinfold check "make test"
-  pinfold run "Fix the failing test" > fix.patch
+  pinfold run "Fix the failing test" --check "make test" --apply
   pinfold ls -a
   pinfold logs -f 3f2a    a unique start of a session's id is enough
   pinfold run --help
@@ -110,14 +101,25 @@ class _Parser(argparse.ArgumentParser):
 
 def build_parser() -> tuple[argparse.ArgumentParser, Mapping[str, argparse.ArgumentParser]]:
     """The top parser, and each command's parser by name."""
-    parser = _Parser(prog="pinfold", description="Run coding agents in one sandbox per session.", epilog=_EXAMPLES)
+    description = "Run coding agents in sandboxes, and get patches that your tests have verified."
+    parser = _Parser(prog="pinfold", usage="pinfold [-h] [--version] COMMAND ...", description=description)
     parser.add_argument("--version", action="version", version=f"pinfold {VERSION}")
     commands: Subparsers = parser.add_subparsers(
-        title="commands", metavar="COMMAND", dest="command", required=True, parser_class=_Parser
+        prog="pinfold", metavar="COMMAND", dest="command", required=True, parser_class=_Parser, help=argparse.SUPPRESS
     )
-    for add_parser in _IN_ORDER_OF_HELP:
-        add_parser(commands)
+    for subject in _SUBJECTS:
+        subject.add_parser(commands)
+    parser.epilog = f"{_commands_by_task(commands)}\n{_EXAMPLES}"
     return parser, commands.choices
+
+
+def _commands_by_task(commands: Subparsers) -> str:
+    """argparse can list commands only as one group."""
+    summaries = {action.dest: action.help for action in commands._choices_actions}
+    return "\n".join(
+        f"{task}:\n" + "".join(f"  {name:12}{summaries[name]}\n" for name in names.split())
+        for task, names in _BY_TASK.items()
+    )
 
 
 def main() -> int:

@@ -46,6 +46,12 @@ def test_the_page_names_every_command_and_only_flags_that_exist():
     assert flags_in(" ".join(loose)) == COMMANDS["pinfold run"]._option_string_actions.keys() - {"-h", "--help"}
 
 
+def test_the_help_lists_each_command_once():
+    parser, commands = build_parser()
+    listed = re.findall(r"^  ([a-z]+)  +\w", parser.format_help(), re.MULTILINE)
+    assert sorted(listed) == sorted(commands)
+
+
 def test_the_pages_links_lead_somewhere():
     for name, anchor in re.findall(r"\]\((\w+\.md)#?([^)]*)\)", PAGE.read_text()):
         headings = re.findall(r"^#+ (.*)", (PAGE.parent / name).read_text(), re.MULTILINE)

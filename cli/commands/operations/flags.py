@@ -30,7 +30,12 @@ examples:
 """
 
 
-def add_status(commands: Subparsers) -> None:
+def add_parser(commands: Subparsers) -> None:
+    for add in (_add_status, _add_daemon, _add_config, _add_gc, _add_service, _add_image):
+        add(commands)
+
+
+def _add_status(commands: Subparsers) -> None:
     parser = commands.add_parser(
         "status",
         help="show sessions, spend and disk use",
@@ -40,7 +45,7 @@ def add_status(commands: Subparsers) -> None:
     parser.set_defaults(run=Command.STATUS)
 
 
-def add_daemon(commands: Subparsers) -> None:
+def _add_daemon(commands: Subparsers) -> None:
     parser = commands.add_parser(
         "daemon",
         help="serve in the foreground, or stop the daemon",
@@ -60,7 +65,7 @@ def add_daemon(commands: Subparsers) -> None:
     stop.set_defaults(run=Command.DAEMON_STOP)
 
 
-def add_config(commands: Subparsers) -> None:
+def _add_config(commands: Subparsers) -> None:
     actions = commands.add_parser("config", help="show the settings").add_subparsers(metavar="ACTION", required=True)
     epilog = "examples:\n  pinfold config show\n  PINFOLD_CONFIG=new.toml pinfold config show --json"
     show = actions.add_parser(
@@ -70,7 +75,7 @@ def add_config(commands: Subparsers) -> None:
     show.set_defaults(run=Command.CONFIG_SHOW)
 
 
-def add_gc(commands: Subparsers) -> None:
+def _add_gc(commands: Subparsers) -> None:
     parser = commands.add_parser(
         "gc",
         help="delete old sessions",
@@ -83,7 +88,7 @@ def add_gc(commands: Subparsers) -> None:
     parser.set_defaults(run=Command.GC)
 
 
-def add_service(commands: Subparsers) -> None:
+def _add_service(commands: Subparsers) -> None:
     service = commands.add_parser("service", help="run the daemon under systemd")
     install = service.add_subparsers(metavar="ACTION", required=True).add_parser(
         "install",
@@ -97,7 +102,7 @@ def add_service(commands: Subparsers) -> None:
     install.set_defaults(run=Command.SERVICE_INSTALL)
 
 
-def add_image(commands: Subparsers) -> None:
+def _add_image(commands: Subparsers) -> None:
     image = commands.add_parser("image", help="make an image for Docker or Kubernetes")
     actions = image.add_subparsers(metavar="ACTION", required=True)
     build = actions.add_parser(
