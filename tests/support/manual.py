@@ -1,8 +1,8 @@
 """Runs the code blocks of the manual.
 
 A test claims blocks with `@runs` or `@runs_each`, and fails unless each then goes through one of `run_example`,
-`run_shell`, `load`, `assert_shows` and `Console.run`. tests/manual/test_claims.py reads the claims from the source of all
-tests, so it needs none of them to run in its own process, and fails for a block that has none.
+`run_shell`, `load`, `assert_shows` and `Console.run`. tests/manual/test_claims.py reads the claims from the source
+of all tests, so it needs none of them to run in its own process, and fails for a block that has none.
 
 A claim is "PAGE LANGUAGE [TEXT]": the blocks of that page and language, or those of them that hold TEXT.
 """
