@@ -1,12 +1,15 @@
 """Spend over time, as stacked bars. Positions are percentages, so that the chart fits any width."""
 
 import math
+import time
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from pinfold.client.client import Client
 from pinfold.contract.overview import SpendPeriod
 from pinfold.contract.usage import Usage
+
+_STALE_SECONDS = 60
 
 
 @dataclass(frozen=True)
@@ -53,11 +56,25 @@ class Chart:
     unpriced_calls: int
 
 
-async def read_chart(client: Client, span: Span) -> Chart:
-    now = datetime.now().astimezone()
-    midnight, step = now.replace(hour=0, minute=0, second=0, microsecond=0), timedelta(minutes=span.minutes)
-    since = midnight + step * ((now - midnight) // step + 1 - span.bars)
-    return chart_of(span, await client.overview.spend(since, step=step.total_seconds(), periods=span.bars))
+class ChartReader:
+    """Only the latest bar grows, so the others are read again seldom, for the sake of deletions."""
+
+    def __init__(self, client: Client, span: Span) -> None:
+        self._client, self._span = client, span
+        self._periods: list[SpendPeriod] = []
+        self._all_read_at = 0.0
+
+    async def read(self) -> Chart:
+        span, spend, now = self._span, self._client.overview.spend, datetime.now().astimezone()
+        midnight, step = now.replace(hour=0, minute=0, second=0, microsecond=0), timedelta(minutes=span.minutes)
+        latest = midnight + step * ((now - midnight) // step)
+        is_fresh = time.monotonic() - self._all_read_at < _STALE_SECONDS
+        if self._periods and self._periods[-1].start == latest and is_fresh:
+            self._periods[-1:] = await spend(latest, step=step.total_seconds(), periods=1)
+        else:
+            self._periods = await spend(latest - step * (span.bars - 1), step=step.total_seconds(), periods=span.bars)
+            self._all_read_at = time.monotonic()
+        return chart_of(span, self._periods)
 
 
 def chart_of(span: Span, periods: list[SpendPeriod]) -> Chart:

@@ -17,7 +17,7 @@ from pinfold.contract.sessions import Approval, Session
 from pinfold.contract.usage import Usage
 from pinfold.contract.verdicts import Verdict
 from pinfold.ui import status
-from pinfold.ui.chart import SPANS, read_chart
+from pinfold.ui.chart import SPANS, ChartReader
 from pinfold.ui.context import Console
 from pinfold.ui.view import Regions, View
 from pinfold.ui.work import latest_usage, path_of
@@ -46,6 +46,7 @@ class Overview(View):
         if self._span not in SPANS or not page.isdecimal() or not 0 < len(page.lstrip("0")) < 9:
             raise InvalidParams("this address has an unknown 'span' or 'page'")
         self._page = int(page)
+        self._spend = ChartReader(self.client, SPANS[self._span])
         self._chart, self._chart_at = Markup(), -float(_CHART_SECONDS)
 
     async def page(self) -> Markup:
@@ -64,7 +65,7 @@ class Overview(View):
         rows.sort(key=lambda row: row.status != status.ASKING)
         total = found.counts.get(query["state"], sum(found.counts.values()))
         if time.monotonic() - self._chart_at >= _CHART_SECONDS:
-            chart = await read_chart(self.client, SPANS[self._span])
+            chart = await self._spend.read()
             self._chart, self._chart_at = self._part("spend", chart, SPANS, query), time.monotonic()
         waiting = len(approvals) + len(keyless)
         return {

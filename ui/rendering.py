@@ -13,6 +13,11 @@ from pinfold.client.report.templating import as_text, make_environment, mark_hid
 
 _MOST_MARKDOWN_CHARS = 30_000
 _UNFOLDED_CHARS = 300
+_CHARS_OF_LONG_TEXT = 5000
+_LONG_TEXT = Markup(
+    '<details class="thought"><summary>The start of this long text</summary><p class="prose">%s</p></details>'
+    '<p class="prose">%s</p>'
+)
 # No HTML, image or link: nothing that an agent writes can load anything, or lead anywhere.
 _markdown = MarkdownIt("zero", {"breaks": True}).enable(
     ["backticks", "blockquote", "emphasis", "escape", "fence", "heading", "list", "newline", "table"]
@@ -40,7 +45,8 @@ class Renderer:
 
 def markdown(text: str) -> Markup:
     if len(text) > _MOST_MARKDOWN_CHARS:
-        return Markup('<p class="prose">%s</p>') % as_text(text)
+        # A browser lays out no folded text, and needs most of a second for the longest.
+        return _LONG_TEXT % (as_text(text[:-_CHARS_OF_LONG_TEXT]), as_text(text[-_CHARS_OF_LONG_TEXT:]))
     tokens = _markdown.parse(text)
     for token in tokens:  # A fence's language and a column's alignment would become attributes.
         token.info, token.attrs = "", {"start": token.attrs["start"]} if "start" in token.attrs else {}

@@ -82,19 +82,21 @@ def _in_any_case(word: str) -> str:
 
 async def spend(store: Store, since: float, step: float, periods: int) -> list[SpendRow]:
     """`since` and `step` are in seconds."""
-    totals = ", ".join(
-        f"total(json_extract(usage, '$.{name}'))"
-        for name in ("inputTokens", "cachedInputTokens", "outputTokens", "costUsd")
-    )
+    names = ("inputTokens", "cachedInputTokens", "outputTokens", "costUsd")
+    of_session = ", ".join(f"total(json_extract(usage, '$.{name}')) AS {name}" for name in names)
+    of_agent = ", ".join(f"total({name})" for name in names)
     # Times are rounded to milliseconds, or a call on a period's border would fall to either side.
+    calls = f"""SELECT CAST((round(({CALL_TIME} - 2440587.5) * 86400000) - ?1 * 1000) / (?2 * 1000) AS INT) AS period,
+                    session_id, json_extract(CAST(body AS TEXT), '$.usage') AS usage
+                FROM events WHERE type = 'agent.llm.end' AND {CALL_TIME} >= julianday(?1, 'unixepoch')
+                    AND {CALL_TIME} < julianday(?1 + ?2 * ?3, 'unixepoch')"""
+    # Adding up by session first spares reading a session's row for each of its calls.
     rows = await store.query(
-        f"""SELECT period, agent, {totals}, total(json_extract(usage, '$.costUsd') ISNULL) FROM (
-                SELECT CAST((round(({CALL_TIME} - 2440587.5) * 86400000) - ?1 * 1000) / (?2 * 1000) AS INT) AS period,
-                    json_extract(CAST(body AS TEXT), '$.usage') AS usage, json_extract(session, '$.kind') AS agent
-                FROM events CROSS JOIN sessions ON sessions.id = session_id
-                WHERE type = 'agent.llm.end' AND {CALL_TIME} >= julianday(?1, 'unixepoch')
-                    AND {CALL_TIME} < julianday(?1 + ?2 * ?3, 'unixepoch') AND NOT deleting AND json_valid(session)
-            ) WHERE period < ?3 AND agent NOT NULL GROUP BY period, agent""",
+        f"""SELECT period, json_extract(session, '$.kind') AS agent, {of_agent}, total(unpriced) FROM (
+                SELECT period, session_id, {of_session}, total(json_extract(usage, '$.costUsd') ISNULL) AS unpriced
+                FROM ({calls}) GROUP BY period, session_id
+            ) CROSS JOIN sessions ON sessions.id = session_id
+            WHERE period < ?3 AND NOT deleting AND json_valid(session) GROUP BY period, agent HAVING agent NOT NULL""",
         since,
         step,
         periods,
