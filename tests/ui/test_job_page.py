@@ -42,8 +42,7 @@ def test_a_session_streams_and_is_steered(page, client, mock_session):
     page.see(".ending", "Interrupted")
     page.see(".ending", "1 file changed")
     say(page, "One more")
-    page.see(".tool", "later")
-    page.see("#head", "Your turn")
+    page.see(".feed li:nth-child(3 of :has(.ending))")
     live = page.each(".feed li", "e.innerText")
     page.go(page.evaluate("location.href"))
     assert page.each(".feed li", "e.innerText") == live

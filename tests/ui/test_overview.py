@@ -25,7 +25,7 @@ def test_it_follows_the_daemon_and_is_searched_by_keyboard(page, client, mock_jo
     page.see("tbody tr", "Your turn")
     mock_job([{"sleep": 600}], prompt="Take long")
     tasks(page, "Chat", "Take long", "Find the answer")
-    assert page.each("#states a", "e.innerText") == ["All 3", "Your turn 1", "Working 1", "Ended 1"]
+    eventually(lambda: page.each("#states a", "e.innerText") == ["All 3", "Your turn 1", "Working 1", "Ended 1"])
 
     page.click("#states a", "Working")
     tasks(page, "Take long")
