@@ -48,3 +48,25 @@ apt_install() {
         apt-get update -qq
         apt-get install -qq -y --no-install-recommends -o DPkg::Lock::Timeout=300 "$@"' sh "$@" </dev/null >&2
 }
+
+# bootstrap PURPOSE OPTION...: prints a tar archive of this machine's distribution, made by mmdebstrap from this
+# machine's own apt sources. The archive names no mirror and no proxy.
+bootstrap() {
+    local purpose=$1 sources=() options=() file proxy
+    shift
+    for file in /etc/apt/sources.list /etc/apt/sources.list.d/{debian,ubuntu}.sources; do
+        if grep -qsE '^\s*(deb\s|Types:)' "$file"; then sources+=("$file"); fi
+    done
+    [ ${#sources[@]} -gt 0 ] || mapfile -t sources < <(find /etc/apt/sources.list.d -name '*.list' -o -name '*.sources')
+    while read -r proxy; do
+        options+=(--aptopt "$proxy")
+    done < <(apt-config dump | grep -iE '^Acquire::https?::Proxy' || true)
+
+    have mmdebstrap || apt_install mmdebstrap
+    as_root "$purpose" unshare --mount mmdebstrap --quiet --mode root --format tar --aptopt 'Acquire::Retries "3"' \
+        --dpkgopt force-unsafe-io --dpkgopt 'path-exclude=/usr/share/doc/*' \
+        --dpkgopt 'path-exclude=/usr/share/locale/*' --dpkgopt 'path-exclude=/usr/include/*' "${options[@]}" "$@" \
+        --customize-hook 'cd "$1/etc/apt" && rm -f sources.list sources.list.d/* apt.conf.d/99mmdebstrap' \
+        --skip cleanup/apt/lists --customize-hook 'find "$1/var/lib/apt/lists" -type f -delete' \
+        "$(. /etc/os-release && echo "${UBUNTU_CODENAME:-$VERSION_CODENAME}")" - "${sources[@]}" </dev/null
+}
