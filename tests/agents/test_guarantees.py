@@ -3,10 +3,7 @@
 # ruff: noqa: F401
 import pytest
 from daemon.recovery.test_restart import test_a_real_agent_carries_on_through_a_crash_that_cuts_its_model_call
-from daemon.steering.test_budgets import (
-    test_a_stream_that_breaks_off_is_charged_by_estimate,
-    test_a_token_cap_ends_the_session_and_keeps_the_patch,
-)
+from daemon.steering.test_budgets import test_a_token_cap_ends_the_session_and_keeps_the_patch
 from daemon.steering.test_client_tools import test_the_policy_judges_them_by_the_clients_name
 from daemon.steering.test_forks import (
     test_a_stopped_turn_can_be_carried_on,
@@ -31,8 +28,6 @@ from daemon.steering.test_turns import (
 )
 
 # Qwen Code asks for the rest of a broken reply, so its text differs. `test_programs.py` has its crash.
-for _test in (
-    test_a_real_agent_carries_on_through_a_crash_that_cuts_its_model_call,
-    test_a_stream_that_breaks_off_is_charged_by_estimate,
-):
-    pytest.mark.parametrize("real_kind", ["opencode"])(_test)
+pytest.mark.parametrize("real_kind", ["opencode"])(
+    test_a_real_agent_carries_on_through_a_crash_that_cuts_its_model_call
+)
