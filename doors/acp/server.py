@@ -3,8 +3,8 @@
 import os
 import re
 import secrets
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 from typing import Any, cast
 
@@ -26,12 +26,13 @@ _THREAD_ID = re.compile(r"thread-[0-9a-f]{16}")
 _NO_SERVERS = "They would run outside the sandbox, or bring their secrets into it. Give `pinfold acp` an --mcp-config."
 
 
-async def serve(setup: Setup) -> None:
-    """On stdin and stdout, until the editor leaves. Turns that are under way then stop, and keep their changes."""
+@asynccontextmanager
+async def opened(setup: Setup) -> AsyncIterator[Callable[[], Awaitable[None]]]:
+    """Yields what serves stdin and stdout. When the block ends, turns stop, and keep their changes."""
     async with anyio.create_task_group() as turns:
         server = Server(setup, turns)
         try:
-            await acp.run_agent(cast(acp.Agent, server))  # The SDK refuses the methods that it does not find.
+            yield lambda: acp.run_agent(cast(acp.Agent, server))  # The SDK refuses the methods that it does not find.
         finally:
             server.stop_all()
 

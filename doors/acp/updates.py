@@ -42,8 +42,8 @@ class Translator:
     def __init__(self, folder: Path, explain: Explain, warned: set[str]) -> None:
         """`warned` has the warnings that the thread has shown, since each turn's start repeats them."""
         self._folder, self._explain, self._warned = folder, explain, warned
-        self._streamed: set[str] = set()  # the blocks that came in chunks
-        self._gap = ""  # Editors join chunks as they come, so a text that follows another needs a break.
+        self._streamed: set[str] = set()  # the open blocks that have come in chunks
+        self._last_block: str | None = None  # unless a tool call has followed it
         self._stage: tuple[str, str] | None = None  # that is under way, and the id of its row
 
     def translate(self, event: events.Event) -> Iterator[Update]:
@@ -53,12 +53,11 @@ class Translator:
             yield from self.close("completed")
         elif isinstance(event, events.MessageChunkEvent):
             self._streamed.add(event.block_id)
-            yield self._text(event.delta)
+            yield self._text(event.block_id, event.delta)
         elif isinstance(event, events.MessageTextEvent):
             if event.block_id not in self._streamed:
-                yield self._text(event.text)
+                yield self._text(event.block_id, event.text)
             self._streamed.discard(event.block_id)
-            self._gap = "\n\n"
         elif isinstance(event, events.ReasoningEvent):
             yield schema.AgentThoughtChunk(session_update="agent_thought_chunk", content=text_block(event.content))
         elif isinstance(event, events.ToolEvent):
@@ -87,8 +86,9 @@ class Translator:
             content=[verbatim("\n".join(lines))],
         )
 
-    def _text(self, text: str) -> Update:
-        gap, self._gap = self._gap, ""
+    def _text(self, block_id: str, text: str) -> Update:
+        """Editors join chunks as they come, so a block that follows another needs a break."""
+        gap, self._last_block = "" if self._last_block in (None, block_id) else "\n\n", block_id
         return said(gap + text)
 
     def _progress(self, event: events.SessionProgressEvent) -> Iterator[Update]:
@@ -103,7 +103,7 @@ class Translator:
     def _tool(self, call: events.ToolEvent) -> Iterator[Update]:
         match call:
             case events.ToolIntentEvent():
-                self._gap = ""
+                self._last_block = None
                 paths = call.arguments.get("paths") if call.tool_kind in ("read", "edit") else None
                 inside = [path for path in paths or () if is_relative(str(path).encode(errors="replace"))]
                 yield schema.ToolCallStart(

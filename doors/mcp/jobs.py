@@ -56,6 +56,7 @@ class Jobs:
         self.client, self._tasks = client, tasks
         self._id = secrets.token_hex(8)
         self._runs: list[Run] = []
+        self.applying = anyio.Lock()
         budget = as_request(template).budget or Budget()
         self.total_usd = DEFAULT_CAP_USD if budget.usd is None else budget.usd or None
         if self.total_usd:

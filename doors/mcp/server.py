@@ -1,5 +1,7 @@
 """The tools. Their docstrings are what the calling model reads."""
 
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
 from inspect import cleandoc
 from typing import Annotated, Any
 
@@ -28,14 +30,16 @@ _SANDBOXED = ToolAnnotations(read_only_hint=False, destructive_hint=False, open_
 _WRITES = ToolAnnotations(read_only_hint=False, destructive_hint=True, idempotent_hint=True, open_world_hint=False)
 
 
-async def serve(client: Surface, template: Job, *, may_apply: bool) -> None:
-    """On stdin and stdout, until the caller leaves. Jobs that are under way then stop, and keep their patches."""
+@asynccontextmanager
+async def opened(client: Surface, template: Job, *, may_apply: bool) -> AsyncIterator[Callable[[], Awaitable[None]]]:
+    """Yields what serves stdin and stdout. When the block ends, jobs stop, and keep their patches."""
     async with anyio.create_task_group() as tasks:
         jobs = Jobs(client, template, tasks)
         try:
-            await _build(jobs, may_apply).run_stdio_async()
+            yield _build(jobs, may_apply).run_stdio_async
         finally:
             jobs.stop_all()
+    await jobs.applying.acquire()  # An apply that is under way ends first, and no other begins.
 
 
 class Tools:
@@ -128,7 +132,8 @@ class Tools:
         if not job.result.files:
             return "The job changed no file."
         with anyio.CancelScope(shield=True):  # A follow-up must know of an apply, though its caller has left.
-            done = await (await Offer.of(self._jobs.client, job)).apply()
+            async with self._jobs.applying:
+                done = await (await Offer.of(self._jobs.client, job)).apply()
             run.decision = "applied"
         if done.status == "already_applied":
             return "The folder already has these changes."

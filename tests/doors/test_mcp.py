@@ -35,7 +35,7 @@ class Caller:
         return self.wait(self("follow_up", job_id=earlier["job_id"], prompt="more", **arguments))
 
 
-def test_follow_ups_build_on_the_folder_and_on_unapplied_changes(project):
+def test_follow_ups_build_on_the_folder_and_on_unapplied_changes(project, client):
     project.plan("echo x >> b.txt", {"say": "Added one."})
     caller = Caller(project, "--apply")
     first = caller.run(check="test $(grep -c x b.txt) -ge 1")
@@ -56,7 +56,9 @@ def test_follow_ups_build_on_the_folder_and_on_unapplied_changes(project):
     assert fourth["not_carried"][0].startswith("b.txt: it has changed")
     caller("apply_patch", job_id=caller.follow_up(fourth, discard_changes=True)["job_id"])
     assert project.read("b.txt") == "b\nx\ntheirs again\nx\n"
-    assert len(caller("list_jobs")["jobs"]) == 5
+    last = caller("start_job", prompt="go")["job_id"]
+    assert len(caller("list_jobs")["jobs"]) == 6
+    assert caller.peer.leave() == 0 and client.jobs.get(last).state == "ended"
 
 
 def test_the_caller_can_widen_nothing(project, client):
@@ -100,7 +102,8 @@ def test_only_the_user_answers_a_rule_and_unfinished_work_is_not_applied(project
     assert "cannot be applied" in caller.refusal("apply_patch", job_id=job_id)
 
     left = caller("follow_up", job_id=job_id, prompt="go")["job_id"]
-    assert caller.peer.leave() == 0
+    caller.peer.process.terminate()
+    assert caller.peer.process.wait() == 143
     assert client.jobs.get(left).reason == "stopped" and git(project.folder, "status", "-s") == b""
 
 
