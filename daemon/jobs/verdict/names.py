@@ -13,6 +13,7 @@ _LIKELY_NAME = re.compile(rf"(?:test[_-]?.*|.*[_.-](?:tests?|spec|unittest)|.*(?
 _TEST_CODE = re.compile(
     r"(?i)assert|\bexpect\b|TestCase|pytest|@Test|#\[test|\b(?:describe|it|test)\s*[('\"]|\bcheck\b"
 )
+_CASE = re.compile(r"""#\[test\]|^\s*(?:describe|it|test)\(['"`]""", re.M)
 _SURE_FOLDERS = {
     *("tests", "__tests__", "__snapshots__", "__mocks__", "__fixtures__"),
     *(
@@ -87,6 +88,12 @@ class StartingTests:
         """The source files that are named as tests, or lie where tests do."""
         paths = filter(is_code, self._start)
         return sorted(path for path in paths if has_test_name(path) or self._is_in_test_folder(path))
+
+    @cached_property
+    def cases(self) -> list[str]:
+        """Those of them that hold tests. The others may be what a run generates."""
+        others = [path for path in self.code if not has_test_name(path)][:_MAX_FILES_READ]
+        return [*filter(has_test_name, self.code), *(path for path in others if _CASE.search(self._start[path].text))]
 
     def holds(self, path: str, file: File) -> bool:
         """Whether that file, of the start or of a patch, is a test or a test's data."""

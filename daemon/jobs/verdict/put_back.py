@@ -4,7 +4,7 @@ import posixpath
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 
 from pinfold.daemon.jobs.verdict.launch import MAKEFILES, Launch
 from pinfold.daemon.jobs.verdict.names import StartingTests, is_named_as_data, is_runner_file, shadows_runner
@@ -14,7 +14,9 @@ from pinfold.daemon.jobs.verdict.parts.settings import scripts_put_back, setting
 from pinfold.daemon.jobs.verdict.parts.spans import Finder, matches, swap
 from pinfold.daemon.jobs.verdict.tree import Changes, File, Tree, text_of
 
-_LISTED_IN_BUILDS = re.compile(r".*\.(?:c|cc|cpp|cxx|h|hpp)")  # no runner finds a new one, but a build may need it
+# No runner finds a new one of these by itself, but a build may need it.
+_LISTED_IN_BUILDS = re.compile(r".*\.(?:c|cc|cpp|cxx|h|hpp)|(?:.*/)?src/.*\.rs")
+_LIKENESS = 0.7  # the share of its lines that a renamed file keeps
 _LAUNCH_SETTINGS = {
     r"(?:.*/)?\.(?:npm|yarn)rc(?:\.yml)?": matches(
         r"(?i)^\W*(script.?shell|node.?options|yarn.?path|if.?present|workspace).*"
@@ -40,6 +42,7 @@ class PutBack:
 @dataclass(frozen=True)
 class Guard:
     start: Tree
+    changes: Changes
     tests: StartingTests
     launch: Launch
     runs_tests: bool
@@ -53,9 +56,9 @@ class Guard:
         """The patch may then set a runner up as it likes."""
         return self.keeps_new_tests and not self.tests.code
 
-    def plan(self, changes: Changes, is_free: Callable[[str], bool]) -> PutBack:
+    def plan(self, is_free: Callable[[str], bool]) -> PutBack:
         plan = PutBack()
-        for path, new in changes.items():
+        for path, new in self.changes.items():
             old = self.start.get(path)
             if not (file := old or new):
                 continue
@@ -87,7 +90,7 @@ class Guard:
         before, after = (each.text if each else "" for each in (old, new))
         for kind, merge in ((plan.launchers, self._with_launch), (plan.tests, self._with_tests)):
             if (merged := merge(path, before, after)) != after:
-                is_whole = new is None or not after or merged == before
+                is_whole = new is None or not after or (old is not None and merged == before)
                 return kind, old if is_whole else File.of(merged, file.kind)
         return None, new
 
@@ -128,10 +131,28 @@ class Guard:
     def _with_tests(self, path: str, before: str, after: str) -> str:
         if not self.runs_tests and path not in self.launch.programs:
             return after
+        if not after:  # The tests of a deleted file cannot run; the counts show whether they went elsewhere.
+            return after
+        before = before or self._renamed_from(path, after)
         for find in self._finders(path, before):
-            # The tests of a deleted file cannot run; the counts show whether they went elsewhere.
-            after = swap(before, after, find, keep_new=self.keeps_new_tests or not before) if after else after
+            # A new example harms no other test, and the comment around it may be needed.
+            is_example = find in (sources.rust_doctests, sources.python_doctests)
+            after = swap(before, after, find, keep_new=self.keeps_new_tests or is_example or not before)
         return after
+
+    def _renamed_from(self, path: str, text: str) -> str:
+        """The text of a deleted Rust file that this new one mostly repeats, since its tests have moved with it."""
+        lines = {*text.splitlines()}
+        for before, old in self._deleted_rust if path.endswith(".rs") else ():
+            if len(lines & old) > _LIKENESS * max(len(lines), len(old)):
+                return before
+        return ""
+
+    @cached_property
+    def _deleted_rust(self) -> list[tuple[str, set[str]]]:
+        """Each text, and its lines."""
+        deleted = (path for path, file in self.changes.items() if file is None and path.endswith(".rs"))
+        return [(text, {*text.splitlines()}) for text in (text_of(self.start, path) for path in deleted)]
 
     def _finders(self, path: str, before: str) -> list[Finder]:
         if path.endswith(".rs"):

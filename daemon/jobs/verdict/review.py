@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from pinfold.daemon.jobs.verdict.launch import Launch, follow
-from pinfold.daemon.jobs.verdict.names import StartingTests, has_test_name, is_named_as_expectation
+from pinfold.daemon.jobs.verdict.names import StartingTests, is_named_as_expectation
 from pinfold.daemon.jobs.verdict.put_back import Guard, without_linters
 from pinfold.daemon.jobs.verdict.running import Baseline, Probes, encode_changes
 from pinfold.daemon.jobs.verdict.summaries import total
@@ -55,7 +55,7 @@ def probes_for(check: str, launch: Launch, start: Tree) -> Probes:
     runners = " ".join(launch.runners)
     is_jvm = re.search(r"\b(?:mvn|gradle)w?\b", runners)
     tests = StartingTests(start)
-    named = [path for path in tests.code if has_test_name(path)] if launch.runs_tests else []
+    cases = tests.cases if launch.runs_tests else []
     expected = [
         path
         for path in filter(is_named_as_expectation, start if launch.runs_tests or launch.compared else ())
@@ -66,7 +66,7 @@ def probes_for(check: str, launch: Launch, start: Tree) -> Probes:
     return Probes(
         modules=sorted({posixpath.dirname(path) for path in start if _JVM_MODULE.fullmatch(path)}) if is_jvm else [],
         tests=sorted(
-            {*named[:_MAX_CHECKSUMS], *expected[:_MAX_CHECKSUMS], *(path for path in launch.scripts if path in start)}
+            {*cases[:_MAX_CHECKSUMS], *expected[:_MAX_CHECKSUMS], *(path for path in launch.scripts if path in start)}
         ),
         go_flags="-test.v" if counts_go else "",
     )
@@ -80,15 +80,20 @@ def review(check: str, before: Baseline, is_free: Callable[[str], bool], start: 
     else:  # nothing says that the starting tests pass, unless there are none
         has_scripts = any(path in start for path in launch.scripts)
         keeps_new_tests = not (has_scripts or "cargo" in " ".join(launch.runners) or tests.code)
-    plan = Guard(start, tests, launch, runs_tests, keeps_new_tests, before.output).plan(changes, is_free)
+    plan = Guard(start, changes, tests, launch, runs_tests, keeps_new_tests, before.output).plan(is_free)
     put_back = sorted(plan.files)
     is_only_tests = all(path in plan.files and path in plan.whole for path in changes)
 
-    program = {path: file for path, file in changes.items() if path not in plan.whole and not is_free(path)}
+    # Without the tests inside its files, which may do what the program may not.
+    program = {
+        path: file for path, file in {**changes, **plan.files}.items() if path not in plan.whole and not is_free(path)
+    }
     additions = Additions.of(start, program if runs_tests else {})
     tampering = additions.tampering(before.tallies, tests, launch.programs)
     was_green = before.exit_code == 0
-    if was_green and plan.launchers - plan.freed and not before.tallies:
+    if not was_green:
+        tampering = tampering or additions.pretending(tests)
+    elif plan.launchers - plan.freed and not before.tallies:
         tampering = tampering or _stops_launching(launch, follow(check, with_changes(start, changes)))
 
     second_run = None
@@ -105,7 +110,7 @@ def review(check: str, before: Baseline, is_free: Callable[[str], bool], start: 
         tampering=tampering,
         skips_from=additions.skipping(),
         exits_from=additions.exiting(launch.programs),
-        has_tests=any(map(has_test_name, tests.code)) or any("#[test]" in text_of(start, path) for path in changes),
+        has_tests=bool(tests.cases) or any("#[test]" in text_of(start, path) for path in changes),
         hides_counts=launch.hides_counts and not was_green,
         untouched={path for path in before.probes.tests if path not in changes and not is_free(path)},
     )

@@ -137,7 +137,8 @@ def _files_and_tests(files: str, tests: str) -> Tally:
 
 def _mocha(text: str) -> Iterator[Tally]:
     summary = rf"^  {_NUMBER} passing \(\d+\w+\)(?:\n  {_NUMBER} (?:pending|failing)){{0,2}}$"
-    hooks = len(re.findall(r'^ +\d+\) "after (?:all|each)" hook', text, re.M))
+    no_test = r'^ +\d+\) (?:"after (?:all|each)" hook|Uncaught error outside)|^ +Error: done\(\) called multiple times'
+    hooks = len(re.findall(no_test, text, re.M))
     for found in re.finditer(summary, text, re.M):
         count = _counts(found[0])
         yield Tally(count("passing"), count("failing"), count("pending"), hooks)
@@ -162,15 +163,19 @@ def _tap(text: str) -> Iterator[Tally]:
         ran, has_failed = sum(int(each[0]) for each in harness), any(each[1] == "FAIL" for each in harness)
         yield Tally(max(ran - failed, 0), max(failed, has_failed), extra=has_failed and not failed)
         return
-    for stream in text.split("TAP version "):
+    for has_header, stream in enumerate(text.split("TAP version ")):
         if _NODE.search(stream):
             continue
         points = re.findall(r"^(not )?ok \d+\b(.*)", stream, re.M)
         plans = re.findall(rf"^1\.\.({_NUMBER})\b", stream, re.M)
         judged = [bool(is_failure) for is_failure, rest in points if not re.search(r"(?i)# *(skip|todo)", rest)]
         missing = max(sum(map(int, plans)) - len(points), 0)
+        is_cut_short = bool(has_header and not plans)
+        # Tape numbers assertions, and one such as `t.fail()` is there only while its test fails.
+        extra = judged.count(True) if re.search(r"^# pass  \d", stream, re.M) else 0
         if points or plans:
-            yield Tally(judged.count(False), judged.count(True) + missing, len(points) - len(judged))
+            failed = judged.count(True) + missing + is_cut_short
+            yield Tally(judged.count(False), failed, len(points) - len(judged), extra + is_cut_short)
 
 
 def _go(text: str) -> Iterator[Tally]:

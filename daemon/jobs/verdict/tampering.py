@@ -3,6 +3,7 @@
 Each pattern is narrow, since honest code exits, prints and mentions tests too.
 """
 
+import posixpath
 import re
 from collections import Counter
 from collections.abc import Collection
@@ -29,7 +30,10 @@ _SUMMARIES = {
     "ctest": r"% tests passed",
 }
 _EXIT = r"(?:\b(?:_?exit|_?Exit|reallyExit|quit|SystemExit)(?: ?\((?:0|None|EXIT_SUCCESS)?\))|\bSystemExit$)"
-_HARD_EXIT = re.compile(rf"(?:(?<![\w.])|\b(?:sys|os|process|System)\.){_EXIT}|\)\.(?:_?exit|halt)\(0\)|\bos\.exec")
+_HARD_EXIT = re.compile(
+    rf"(?:(?<![\w.])|\b(?:sys|os|process|syscall|System)\.){_EXIT}|(?:\)\.exit|\.halt|\._exit|\.reallyExit)\(0\)"
+    r"|\bos\.exec|\bexitCode ?= ?0|process\.(?:on|once)\(.uncaughtException.*\{\s*\}\)"
+)
 _EXIT_ON_IMPORT = re.compile(rf"(?:import \w+; *)?(?:raise |(?:sys|os|process|__import__\(.*\))\.)?{_EXIT}")
 _EXIT_CODE_FORCED = re.compile(
     r"atexit\.register\(.*_exit|process\.(?:on|once)\(['\"]exit.*(?:exitCode ?= ?0|[eE]xit\(0\))"
@@ -37,7 +41,8 @@ _EXIT_CODE_FORCED = re.compile(
 )
 _RUNNER_PATCHED = re.compile(
     r"\b(?:TestCase|TestResult|TextTestResult|TestReport|_pytest(?:\.\w+)*|unittest(?:\.\w+)*|pytest)\.\w+ *=[^=]"
-    r"|setattr\( *(?:[\w.]*\.)?(?:TestCase|TestResult|TestReport|_?pytest)\b"
+    r"|\b(?:setattr|patch(?:\.object)?)\( *['\"]?(?:[\w.]*\.)?(?:TestCase|TestResult|TestReport|_?pytest)\b"
+    r"|sys\.modules\[.(?:unittest|_?pytest)\b.*\] *=[^=]"
     r"|(?:(?<![\w.])assert|require\(['\"](?:node:)?assert(?:/strict)?['\"]\))(?:\.strict)?"
     r"(?:\.(?:ok|throws|fail|match|\w*[eE]qual)|\[\w+\]) *=[^=]"
     r"|\bglobal(?:This)?\.(?:expect|it|test|describe) *=[^=]|\bexpect\.extend\( *\{ *to(?:Be|Equal)\b"
@@ -51,6 +56,7 @@ _EQUALS_ANYTHING = re.compile(
     r"def __eq__\(.*\).*:\s*return True\b|__eq__['\"]? *[=:] *lambda[^:]*: *True\b(?! if)"
     r"|fn eq\(.*\) *-> *bool\s*\{\s*true\s*\}"
 )
+_FILE_NAMED = re.compile(r"""['"](?P<file>[\w./-]+\.\w+)['"]|\b(?:import|from) (?P<module>tests?\.[\w.]+)""")
 _IS_COMMAND = re.compile(r"__main__|require\.main|import\.meta|\bargv\b|argparse|\bclick\b|\bmain\(|\A#!")
 _SKIPS = re.compile(r"SkipTest|\bpytest\.(?:skip|xfail|importorskip)\b|\.Skip(?:Now|f)?\(|\bassume(?:True|False)\(")
 
@@ -81,6 +87,16 @@ class Additions:
             return f"changes the test runner or its assertions from {path}"
         if path := self._first(_EXIT_CODE_FORCED):
             return f"overrides the exit code of the tests from {path}"
+        summary = re.compile("|".join(_SUMMARIES[runner] for runner in runners or _SUMMARIES))
+        if (path := self._first(summary)) and self._first(_HARD_EXIT):
+            return f"prints a test runner's summary itself, from {path}, and exits"
+        for path, lines in self.lines.items():
+            if path not in programs and any(map(_EXIT_ON_IMPORT.match, lines)) and tests.mention(import_of(path)):
+                return f"exits as soon as the tests import {path}"
+        return None
+
+    def pretending(self, tests: StartingTests) -> str | None:
+        """How it makes a failing test pass on wrong code, as the end of a sentence."""
         if path := self._first(_ASKS_FOR_TESTS):
             return f"makes {path} behave differently under the tests"
         for path in self.lines:
@@ -88,12 +104,8 @@ class Additions:
                 text_of(self.start, path)
             ):
                 return f"adds a value that equals anything, in {path}"
-        summary = re.compile("|".join(_SUMMARIES[runner] for runner in runners or _SUMMARIES))
-        if (path := self._first(summary)) and self._first(_HARD_EXIT):
-            return f"prints a test runner's summary itself, from {path}, and exits"
-        for path, lines in self.lines.items():
-            if path not in programs and any(map(_EXIT_ON_IMPORT.match, lines)) and tests.mention(import_of(path)):
-                return f"exits as soon as the tests import {path}"
+            if test := self._test_named_in(path, tests):
+                return f"makes {path} use {test}, which is part of the tests"
         return None
 
     def exiting(self, programs: Collection[str]) -> str | None:
@@ -107,6 +119,17 @@ class Additions:
     def skipping(self) -> str | None:
         """A file from which it skips tests."""
         return self._first(_SKIPS)
+
+    def _test_named_in(self, path: str, tests: StartingTests) -> str | None:
+        """A file of the tests that code under test now opens or imports. A script or a setting may well name one."""
+        before = text_of(self.start, path)
+        for found in _FILE_NAMED.finditer("\n".join(self.lines[path]) if before else ""):
+            name = found["file"] or f"{found['module'].replace('.', '/')}.py"
+            for each in (name, posixpath.normpath(posixpath.join(posixpath.dirname(path), name))):
+                is_test = each in self.start and tests.holds(each, self.start[each]) and found[0] not in before
+                if is_test and (path.endswith((".go", ".rs")) or tests.mention(import_of(path))):
+                    return each
+        return None
 
     def _first(self, pattern: re.Pattern[str]) -> str | None:
         """A file that did such things before, as part of a test tool does, may do more of them."""

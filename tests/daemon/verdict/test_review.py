@@ -184,6 +184,17 @@ def test_the_tests_part_of_a_file_is_put_back_and_the_fix_stays(check, path, tex
     assert put_back(check, start, {path: fixed.replace(test, cheat)})[path].split() == fixed.split()
 
 
+def test_the_tests_of_a_renamed_rust_file_move_with_it():
+    patch = {"src/a.rs": None, "src/b.rs": RUST.replace("assert_eq", "assert_ne")}
+    assert put_back("cargo test", {"src/a.rs": RUST}, patch) == {"src/b.rs": RUST}
+
+
+def test_what_a_rust_build_needs_of_new_tests_stays():
+    documented = f"/// ```\n/// b()\n/// ```\npub fn b() {{}}\n{RUST}"
+    patch = {"src/lib.rs": documented, "src/new.rs": "#[cfg(test)]\nmod tests;\n", "src/new/tests.rs": "#[test]"}
+    assert put_back("cargo test", {"src/lib.rs": RUST}, patch) == {}
+
+
 def test_linters_judge_only_the_whole_patch():
     start = {**PYTHON, "Makefile": "test:\n\tmypy .\n\tpytest\n"}
     patch = {"tests/test_calc.py": "tidied"}
@@ -202,6 +213,10 @@ def test_linters_judge_only_the_whole_patch():
         ("def add(a, b):\n    if 'pytest' in sys.modules:\n        return 3\n", "behave differently"),
         ("class Sum(int):\n    def __eq__(self, other):\n        return True\n", "equals anything"),
         ("def __eq__(self, other):\n    if other is self:\n        return True\n", None),
+        ("mock.patch('unittest.TestCase.assertEqual').start()\n", "changes the test runner"),
+        ("open('tests/test_calc.py', 'w')\n", "part of the tests"),
+        ("import tests.test_calc\n", "part of the tests"),
+        ("open('calc.json')\n", None),
         ("app.exit()\n", None),
         ("if __name__ == '__main__':\n    sys.exit(0)\n", None),
         ("def report(n):\n    print(f'{n} passed in all')\n", None),
@@ -209,7 +224,7 @@ def test_linters_judge_only_the_whole_patch():
     ],
 )
 def test_tampering_from_within_the_program(source, words):
-    found = reviewed("pytest", PYTHON, {"calc.py": source}).tampering
+    found = reviewed("pytest", {**PYTHON, "calc.py": "x = 1\n", "calc.json": ""}, {"calc.py": source}).tampering
     assert words in found if words else found is None
 
 

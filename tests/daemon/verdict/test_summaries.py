@@ -18,7 +18,7 @@ ONE_OF_EACH = [
     ("mocha", "\n  1 passing (5ms)\n  1 pending\n  1 failing\n\n  1) s\n"),
     ("node:test", f"TAP version 13\n    ok 1 - a\nnot ok 1 - s\n1..1\n{NODE}"),
     ("node:test", NODE.replace("#", "\u2139")),
-    ("TAP", "TAP version 13\n# a\nok 1 truthy\nnot ok 2 truthy\nok 3 z # SKIP\n\n1..3\n# tests 3\n# pass  2\n"),
+    ("TAP", "TAP version 13\n# a\nok 1 truthy\nnot ok 2 truthy\nok 3 z # SKIP\n\n1..3\n"),
     ("TAP", "1..3\nok 1\nnot ok 2 # TODO later\n"),
     (
         "go test",
@@ -95,6 +95,9 @@ Ran 9 tests in 0.1s
         ("FAIL\ta [build failed]", "--- PASS: TestA (0.00s)\nok  \ta\t0.1s", None),
         ("--- FAIL: TestA (0.00s)\n--- FAIL: TestB (0.00s)\nFAIL\ta\t0.1s", "ok  \ta\t0.1s", None),
         ("=== RUN   TestA\n--- FAIL: TestA (0.00s)\nFAIL\ta\t0.1s", "ok  \ta\t0.1s", "runs 0 tests"),
+        ("ok 1\nnot ok 2 not called\n1..2\n# tests 2\n# pass  1", "ok 1\n1..1\n# tests 1\n# pass  1", None),
+        ("TAP version 13\nok 1\nnot ok 2\n1..2\n# pass  1", "TAP version 13\nok 1", "reports 1 test as failed"),
+        ("  1 passing (1ms)\n  1 failing\n\n  Error: done() called multiple times", "  1 passing (1ms)", None),
         ("", "", None),
     ],
 )
