@@ -67,6 +67,7 @@ lint: venv
 	$(BIN)/lint-imports --no-cache --no-logo
 
 bench: setup
+	@scripts/system-packages bench
 	@scripts/bench-peers
 	scripts/with-docker scripts/clean-env python benchmarks/run.py $(BENCH_ARGS)
 
