@@ -1,6 +1,7 @@
 """Gives up caches, starting files and ended sessions by age and size, and gives their space back."""
 
 import logging
+import shutil
 import time
 from contextlib import suppress
 
@@ -20,6 +21,8 @@ log = logging.getLogger(__name__)
 _FIRST_SECONDS = 10  # a daemon that a command has started may not live long
 _REAP_SECONDS = 60
 _SWEEP_SECONDS = 3600
+_DELETED_AT_ONCE = 32
+_ROOM_BYTES = 512 * MIB
 _GRACE_SECONDS = 600  # for a client to fetch the patch before size alone takes it
 
 
@@ -55,9 +58,7 @@ async def collect(
     if not dry_run:
         for entry in {*choice.evicted, *(entry for entry in unused if entry.parent != context.cache.folder)}:
             await context.cache.evict(entry, supervisor.claims.names)
-        for session_id in choice.deleted:
-            with suppress(SessionNotFound):
-                await supervisor.delete(session_id)
+        await _delete(supervisor, choice.deleted)
         for job_id in [] if max_age is None else await job_rows.bare_before(context.store, time.time() - max_age):
             job_rows.delete_if_bare(context.store, job_id)
         for session_id in choice.thinned:
@@ -69,6 +70,26 @@ async def collect(
             await _remove_old_bundles(supervisor)
         await context.store.shrink()
     return GcResult(deleted=choice.deleted, thinned=choice.thinned, freed_bytes=choice.freed_bytes)
+
+
+async def _delete(supervisor: Supervisor, session_ids: list[str]) -> None:
+    """Several at once, so that they share commits; but on a full volume the reserve holds only a small commit."""
+    waiting, failures = session_ids[::-1], list[PinfoldError]()
+
+    async def work() -> None:
+        while waiting and not failures:
+            try:
+                with suppress(SessionNotFound):
+                    await supervisor.delete(waiting.pop())
+            except PinfoldError as error:
+                failures.append(error)
+
+    has_room = shutil.disk_usage(supervisor.context.state_dir).free > _ROOM_BYTES
+    async with anyio.create_task_group() as workers:
+        for _ in range(_DELETED_AT_ONCE if has_room else 1):
+            workers.start_soon(work)
+    if failures:
+        raise failures[0]
 
 
 async def _remove_old_bundles(supervisor: Supervisor) -> None:
