@@ -7,7 +7,7 @@ import os
 import sys
 
 from pinfold.cli import dispatch, exits, signals
-from pinfold.cli.commands import Subparsers
+from pinfold.cli.commands import Command, Subparsers
 from pinfold.cli.commands.apply import flags as apply
 from pinfold.cli.commands.completion import flags as completion
 from pinfold.cli.commands.doctor import flags as doctor
@@ -35,6 +35,12 @@ _BY_TASK = {
     "connect editors and agents": "acp mcp pattern",
     "look after this machine": "doctor status config gc daemon service image completion",
 }
+# These print nothing until they are done, and read no terminal.
+_SILENT = (
+    *(Command.APPLY, Command.DIFF, Command.REPORT, Command.SHOW, Command.LS, Command.INTERRUPT, Command.FORK),
+    *(Command.STOP, Command.RM, Command.CP, Command.FS_LS, Command.FS_CAT, Command.FS_RM),
+    *(Command.STATUS, Command.GC, Command.DOCTOR, Command.DAEMON_STOP),
+)
 
 _EXAMPLES = """\
 examples:
@@ -141,7 +147,13 @@ def main() -> int:
             parser.print_help(sys.stderr)
             return exits.USAGE
         args = parser.parse_args(argv)
-        return dispatch.work_of(args.run)(args)
+        work = dispatch.work_of(args.run)
+        if args.run not in _SILENT:
+            return work(args)
+        from pinfold.cli.render import busy_line
+
+        with busy_line.shown(args.command):
+            return work(args)
     except (Exception, KeyboardInterrupt, BaseExceptionGroup) as error:
         signals.ignore()
         from pinfold.cli.failures import report

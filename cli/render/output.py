@@ -5,6 +5,7 @@ import os
 import select
 from contextlib import suppress
 
+from pinfold.cli.render import busy_line
 from pinfold.client.text import inert as inert
 from pinfold.client.text import inert_json
 from pinfold.client.text import one_line as one_line
@@ -19,6 +20,7 @@ class Unwritable(OSError):
 
 def write(descriptor: int, data: bytes | str) -> bool:
     """False if the reader has left, which is no error."""
+    busy_line.erase()
     rest = memoryview(data.encode(encoding(), "backslashreplace") if isinstance(data, str) else data)
     while rest:
         try:

@@ -281,3 +281,16 @@ def test_ls_imports_no_rich_and_nothing_of_the_daemon(cli, client):
     cli.environ["PYTHONPROFILEIMPORTTIME"] = "1"
     imported = {line.split("|")[-1].strip() for line in cli("ls").stderr.splitlines()}
     assert "pydantic" in imported and not imported & {"rich", "httpx", "pinfold.daemon", "pinfold.client.jobs.running"}
+
+
+def test_a_slow_command_shows_progress_on_a_terminal_and_erases_it(cli, client):
+    daemon = psutil.Process(client.info(backends=False).pid)
+    daemon.suspend()
+    try:
+        piped, terminal = cli.start("ls"), cli.on_terminal("ls")
+        terminal.wait_for(b"pinfold ls: working, 2 s")
+    finally:
+        daemon.resume()
+    assert terminal.finish() == 0
+    assert terminal.screen.rpartition(b"\r\x1b[K")[2].startswith(b"SESSION")
+    assert b"working" not in b"".join(piped.communicate())
