@@ -2,7 +2,7 @@
 
 import builtins
 import uuid
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from pinfold.client.groups import _Group
@@ -25,13 +25,20 @@ class Jobs(_Group):
         return await self._request(methods.JOBS_GET, job_id=job_id)
 
     async def list(
-        self, *, state: str | None = None, labels: Mapping[str, str | None] | None = None
+        self,
+        *,
+        state: str | None = None,
+        labels: Mapping[str, str | None] | None = None,
+        job_ids: Sequence[str] | None = None,
+        id_prefix: str | None = None,
+        last: int | None = None,
     ) -> builtins.list[JobInfo]:
-        """All that match, oldest first, without their results."""
-        page = await self._request(methods.JOBS_LIST, state=state, labels=labels)
+        """All that match, or the `last` so many, oldest first, without their results."""
+        wanted = {"state": state, "labels": labels, "job_ids": job_ids, "id_prefix": id_prefix, "last": last}
+        page = await self._request(methods.JOBS_LIST, **wanted)
         jobs = page.jobs
         while page.next_cursor is not None:
-            page = await self._request(methods.JOBS_LIST, state=state, labels=labels, cursor=page.next_cursor)
+            page = await self._request(methods.JOBS_LIST, **wanted, cursor=page.next_cursor)
             jobs += page.jobs
         return jobs
 

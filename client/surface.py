@@ -193,8 +193,10 @@ class Surface(ABC):
         agent_id: str | None = None,
         issue_id: str | None = None,
         labels: Mapping[str, str | None] | None = None,
+        id_prefix: str | None = None,
+        last: int | None = None,
     ) -> list[Session]:
-        """All that match, oldest first."""
+        """All that match, or the `last` so many, oldest first."""
         sessions: list[Session] = []
         cursor = None
         while True:
@@ -206,6 +208,9 @@ class Surface(ABC):
                 agent_id=agent_id,
                 issue_id=issue_id,
                 labels=labels,
+                id_prefix=id_prefix,
+                last=last,
+                limit=1000,
                 cursor=cursor,
             )
             sessions += page.sessions

@@ -12,7 +12,7 @@ from pinfold.contract.job_results import JobResult
 from pinfold.contract.limits import MAX_PAGE, MAX_PROMPT_CHARS
 from pinfold.contract.model import OsText, Params, Result
 from pinfold.contract.options import Options
-from pinfold.contract.sessions import Kind, Labels, Seq, Tag
+from pinfold.contract.sessions import Kind, Labels, ListParams, Seq, Tag
 from pinfold.contract.settings import Budget, Environment, ModelApi, Policy, SandboxSettings, WorkspaceSettings
 from pinfold.contract.usage import Usage
 from pinfold.contract.verdicts import Verdict
@@ -157,12 +157,10 @@ class JobEventPage(Result):
     """For the next page, or for `events.subscribe`."""
 
 
-class ListJobsParams(Params):
+class ListJobsParams(ListParams):
     state: Literal["queued", "running", "ended"] | None = None
-    labels: Labels | None = None
-    """Jobs that have all of these."""
-    limit: int = Field(default=100, ge=1, le=MAX_PAGE)
-    cursor: str | None = Field(default=None, pattern=r"^[0-9]{1,18}$")
+    job_ids: list[Tag] | None = Field(default=None, max_length=MAX_PAGE)
+    """Those of these that exist."""
 
 
 class AttemptInfo(Result):

@@ -117,16 +117,23 @@ class StopParams(SessionParams):
     """Its work is done: if it is idle, with no turn queued, it ends as `completed`. Otherwise it ends as `stopped`."""
 
 
-class ListSessionsParams(Params):
+class ListParams(Params):
+    labels: Labels | None = None
+    """Those that have all of these."""
+    id_prefix: Annotated[OsText, Field(max_length=1024)] | None = None
+    """Those whose id starts with this."""
+    last: Seq | None = None
+    """Leaves out all but this many of the newest that match."""
+    limit: int = Field(default=100, ge=1, le=MAX_PAGE)
+    cursor: str | None = Field(default=None, pattern=r"^[0-9]{1,18}$")
+
+
+class ListSessionsParams(ListParams):
     state: State | None = None
     kind: Kind | None = None
     company_id: Tag | None = None
     agent_id: Tag | None = None
     issue_id: Tag | None = None
-    labels: Labels | None = None
-    """Sessions that have all of these."""
-    limit: int = Field(default=100, ge=1, le=MAX_PAGE)
-    cursor: str | None = Field(default=None, pattern=r"^[0-9]{1,18}$")
 
 
 class SessionPage(Result):

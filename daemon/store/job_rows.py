@@ -13,6 +13,7 @@ from pinfold.contract.errors import NotFound, Problem
 from pinfold.contract.jobs import ListJobsParams
 from pinfold.contract.limits import MIB
 from pinfold.daemon.store.batch import Batch
+from pinfold.daemon.store.pages import select_page
 from pinfold.daemon.store.store import Store
 
 OWN = "job:"
@@ -95,16 +96,15 @@ def mark_as_ended(store: Store, job_id: str) -> None:
 
 async def page(store: Store, params: ListJobsParams) -> list[tuple[int, str]]:
     """(cursor, job), with one more than the limit if there is more."""
-    conditions = ["number > ?", "json_valid(job)"]
-    values: list[object] = [int(params.cursor or 0)]
+    conditions, values = ["json_valid(job)"], list[object]()
     if params.state is not None:
         conditions += ["ended" if params.state == "ended" else "NOT ended", "json_extract(job, '$.state') = ?"]
         values.append(params.state)
-    for label in (params.labels or {}).items():
-        conditions.append("EXISTS (SELECT 1 FROM json_each(job, '$.labels') WHERE key = ? AND value IS ?)")
-        values += label
-    sql = f"SELECT number, job FROM jobs WHERE {' AND '.join(conditions)} ORDER BY number LIMIT ?"
-    return await store.query(sql, *values, params.limit + 1)
+    if params.job_ids is not None:
+        conditions.append("id IN (SELECT value FROM json_each(?))")
+        values.append(json.dumps(params.job_ids))
+    sql, values = select_page("jobs", "job", "job", conditions, values, params)
+    return await store.query(sql, *values)
 
 
 async def span(store: Store, job_id: str) -> tuple[int, int, bool]:

@@ -19,6 +19,7 @@ from pinfold.contract.sessions import ListEventsParams, ListSessionsParams, Sess
 from pinfold.daemon.state.records import Plan, Record
 from pinfold.daemon.store.batch import Batch
 from pinfold.daemon.store.database import lacks_room, open_database, storage_error
+from pinfold.daemon.store.pages import select_page
 from pinfold.daemon.store.reserve import Reserve
 from pinfold.daemon.store.rows import SESSIONS, UnreadableSession, read_record, read_session
 
@@ -283,26 +284,23 @@ class Store:
         return read_record(session_id, *rows[0])
 
     async def sessions(self, params: ListSessionsParams) -> SessionPage:
-        conditions = ["id NOT IN (SELECT value FROM json_each(?))", "number > ?"]
-        values: list[object] = [self.set_aside_ids, json.dumps(list(self.hidden)), int(params.cursor or 0)]
+        conditions = ["id NOT IN (SELECT value FROM json_each(?))"]
+        values: list[object] = [self.set_aside_ids, json.dumps(list(self.hidden))]
         if params.state is not None:
-            conditions.append("shown_state = ?")
+            conditions.append("shown_state = ?" if params.state == "ended" else "NOT ended AND shown_state = ?")
             values.append(params.state)
         for name in ("kind", "company_id", "agent_id", "issue_id"):
             if (wanted := getattr(params, name)) is not None:
                 conditions.append(f"json_extract(session, '$.{name}') = ?")
                 values.append(wanted)
-        for label in (params.labels or {}).items():
-            conditions.append("EXISTS (SELECT 1 FROM json_each(session, '$.labels') WHERE key = ? AND value IS ?)")
-            values += label
-        where = " AND ".join(conditions)
+        page, values = select_page(SESSIONS, "id, session", "session", conditions, values, params)
         sql = f"""SELECT number, id, CAST(session AS BLOB), more FROM (
                       SELECT *, SUM(length(session)) OVER by_age - length(session) AS before,
                           lead(1) OVER by_age AS more
-                      FROM (SELECT number, id, session FROM {SESSIONS} WHERE {where} ORDER BY number LIMIT ?)
+                      FROM ({page})
                       WINDOW by_age AS (ORDER BY number)
                   ) WHERE before < {8 * _PAGE_BYTES} ORDER BY number LIMIT ?"""
-        rows = await self.query(sql, *values, params.limit + 1, params.limit)
+        rows = await self.query(sql, *values, params.limit)
         return SessionPage(
             sessions=[self._read_session(session_id, session) for _, session_id, session, _ in rows],
             next_cursor=str(rows[-1][0]) if rows and rows[-1][3] else None,

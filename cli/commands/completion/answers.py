@@ -17,7 +17,7 @@ def _complete_value(prefix: str, action: argparse.Action, **_: object) -> list[s
     if action.metavar in ("SESSION", "APPROVAL"):
         from pinfold.cli.commands.completion.ids import list_ids  # The client is slow to import.
 
-        return list_ids(action.metavar)
+        return list_ids(action.metavar, prefix)
     if action.metavar == "KIND":
         return values.kinds()
     return list(FilesCompleter()(prefix)) if action.metavar in ("FILE", "DIR") else []

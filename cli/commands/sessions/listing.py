@@ -12,6 +12,7 @@ from pinfold.contract.jobs import JobInfo
 from pinfold.contract.sessions import Session
 
 _TASK_CHARS = 40
+_MOST_IDS = 1000
 _LIVE_STATES = ("queued", "starting", "idle", "running")
 
 
@@ -31,10 +32,11 @@ async def list_sessions(client: Client, args: Namespace) -> int:
             agent_id=args.agent_id,
             issue_id=args.issue_id,
             labels=dict(args.label) if args.label else None,
+            last=args.last,
         )
     }
     sessions = sorted(found.values(), key=lambda session: session.created_at)[::-1][: args.last]
-    jobs = {job.job_id: job for job in await client.jobs.list()} if sessions and not args.quiet else {}
+    jobs = {} if args.quiet else await _jobs_of(client, sessions)
     rows = [(session, jobs.get(session.labels.get("job") or "")) for session in sessions]
     if args.json:
         output.print_json({"sessions": [{**each.to_wire(), "verdict": _verdict(each, job)} for each, job in rows]})
@@ -48,11 +50,23 @@ async def list_sessions(client: Client, args: Namespace) -> int:
     return exits.DONE
 
 
+async def _jobs_of(client: Client, sessions: list[Session]) -> dict[str, JobInfo]:
+    if not (ids := list({job_id for session in sessions if (job_id := session.labels.get("job"))})):
+        return {}
+    # Each page would carry a long list of ids again.
+    return {job.job_id: job for job in await client.jobs.list(job_ids=ids if len(ids) <= _MOST_IDS else None)}
+
+
 async def _list_jobs(client: Client, args: Namespace) -> int:
     if args.company_id or args.agent_id or args.issue_id or args.state in ("starting", "idle"):
         raise InvalidParams("a job has labels and no tags, and is queued, running or ended; leave out --jobs")
-    jobs = await client.jobs.list(state=args.state, labels=dict(args.label) if args.label else None)
-    jobs = [job for job in jobs if args.all or args.state or job.state != "ended"]
+    labels, last = dict(args.label) if args.label else None, None if args.agent else args.last
+    found = {
+        job.job_id: job
+        for state in ([args.state] if args.state or args.all else ["queued", "running"])
+        for job in await client.jobs.list(state=state, labels=labels, last=last)
+    }
+    jobs = sorted(found.values(), key=lambda job: job.created_at)
     jobs = [job for job in jobs if args.agent in (None, *(each.agent for each in job.attempts))][::-1][: args.last]
     if args.json:
         output.print_json({"jobs": [job.to_wire() for job in jobs]})

@@ -45,9 +45,14 @@ async def resolve_id(client: Surface, prefix: str) -> str:
     prefix = _tidy("session", prefix)
     if len(prefix) >= _WHOLE_ID_CHARS:
         return prefix
-    ids = [session.session_id for session in await client.list_sessions()]
-    ids += [job.job_id for job in await client.jobs.list()]
-    return _only_match("session", prefix, dict.fromkeys(ids), SessionNotFound, "`pinfold ls -a` lists them")
+    ids = await ids_starting_with(client, prefix)
+    return _only_match("session", prefix, ids, SessionNotFound, "`pinfold ls -a` lists them")
+
+
+async def ids_starting_with(client: Surface, prefix: str) -> list[str]:
+    """Of sessions and of jobs."""
+    ids = [session.session_id for session in await client.list_sessions(id_prefix=prefix)]
+    return list(dict.fromkeys(ids + [job.job_id for job in await client.jobs.list(id_prefix=prefix)]))
 
 
 async def find(client: Surface, prefix: str) -> Named:

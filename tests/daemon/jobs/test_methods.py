@@ -114,3 +114,21 @@ def test_a_job_waits_in_the_queue(own_jobs):
     blocker.call("sessions.stop")
     assert jobs.ended(job_id)["verdict"] == "fixed"
     eventually(lambda: len(list(jobs.daemon.state.glob("sessions/*"))) == 2)
+
+
+@pytest.mark.parametrize("kind", ["jobs", "sessions"])
+def test_a_list_is_narrowed_to_the_newest_or_by_the_start_of_an_id(jobs, kind):
+    labels = {"suite": str(jobs.project)}
+    ids = [jobs.run(FIX, check=None, labels=labels)["jobId"] for _ in range(4)]
+
+    def listed(**params):
+        page = jobs.rpc.call(f"{kind}.list", labels=labels, **params)
+        rest = listed(**params | {"cursor": page["nextCursor"]}) if page["nextCursor"] else []
+        return [each["sessionId"] for each in page[kind]] + rest
+
+    assert listed(last=3) == listed(last=3, limit=1) == listed(last=3, limit=2) == ids[1:]
+    assert (listed(last=0), listed(last=9), listed(idPrefix="", limit=3)) == ([], ids, ids)
+    assert listed(idPrefix=ids[2][:12]) == listed(idPrefix=ids[2], last=1) == [ids[2]]
+    assert listed(idPrefix="%") == listed(idPrefix="*") == listed(idPrefix=ids[2] + "0") == []
+    if kind == "jobs":
+        assert listed(jobIds=[ids[3], "none", ids[0]]) == [ids[0], ids[3]]
