@@ -174,7 +174,8 @@ def test_a_signal_while_a_patterns_patch_is_written_still_gives_json(cli):
 
 def test_a_winner_that_changed_nothing_is_said_to(cli):
     ran = cli(*race_of_one(cli, "true"), "--patch", "fix.patch")
-    assert ran.returncode == 0 and "changed no file" in ran.stderr and (cli.project / "fix.patch").read_bytes() == b""
+    assert ran.returncode == 0 and "no file was changed" in ran.stderr
+    assert (cli.project / "fix.patch").read_bytes() == b""
 
 
 def test_closed_pipes_cost_no_result(cli):

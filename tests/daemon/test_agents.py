@@ -105,7 +105,7 @@ def test_a_configured_binary_comes_first_and_a_missing_one_is_named(make_daemon,
         rpc.agent("codex", model)
     with refused("provider_unavailable", str(binary), "[providers.claude-code]"):
         rpc.agent("claude-code", model)
-    binary.write_text('#!/bin/sh\necho "mine, with $1" >&2; exit 3\n')
+    binary.write_text('#!/bin/sh\nfor word; do [ "$word" = -p ] && echo "mine, with $word" >&2; done; exit 3\n')
     binary.chmod(0o755)
     ended = rpc.agent("claude-code", model, prompt="Do it").events()[-1]
     assert ended["reason"] == "crashed" and "code 3" in ended["error"] and "mine, with -p" in ended["error"]

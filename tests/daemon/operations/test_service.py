@@ -222,7 +222,7 @@ def test_a_credential_is_the_daemons_key_and_a_blank_or_missing_one_is_none(make
         for provider in daemon.rpc().call("daemon.info", backends=False)["providers"]
         if provider["hasKey"]
     ]
-    assert keyed == ["claude-code"]
+    assert keyed == ["claude-code", "opencode", "openclaw"]  # those whose default is Anthropic's API
     model.add("Hello.")
     assert daemon.rpc().create("claude-code", prompt="go").events()[-1]["reason"] == "completed"
     daemon.kill(signal.SIGTERM)
