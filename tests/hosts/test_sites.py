@@ -168,7 +168,8 @@ def test_the_machine_is_what_the_manual_says(site):
 @at("system_service")
 def test_a_system_service_gets_a_key_that_only_root_can_read(site):
     providers = site.rpc.call("daemon.info", backends=False)["providers"]
-    assert [provider["name"] for provider in providers if provider.get("hasKey")] == ["claude-code"]
+    keyed = [provider["name"] for provider in providers if provider.get("hasKey")]
+    assert keyed == ["claude-code", "opencode", "openclaw"]  # those whose default is Anthropic's API
 
 
 @at("from_roots_login")
