@@ -16,6 +16,7 @@ class Folder:
     def __init__(self, root: Path) -> None:
         self.root = os.path.join(os.fsencode(root), b"")
         self._seen: dict[bytes, File | None] = {}
+        self._git_dirs: dict[bytes, bool] = {}
 
     def read(self, path: bytes) -> File | None:
         if path not in self._seen:
@@ -56,7 +57,7 @@ class Folder:
             return File(LINK, os.readlink(self.root + path))
         if kind != stat.S_IFREG:
             return None
-        with open(os.open(self.root + path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
+        with open(os.open(self.root + path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb", buffering=0) as file:
             return File(PROGRAM if os.fstat(file.fileno()).st_mode & stat.S_IXUSR else PLAIN, file.read())
 
     def files_under(self, path: bytes) -> Iterator[bytes]:
@@ -75,4 +76,7 @@ class Folder:
 
     def _is_git_dir(self, path: bytes) -> bool:
         """Git's own test, since a `.git` file can give the folder any name."""
-        return all(os.path.exists(os.path.join(self.root + path, name)) for name in (b"HEAD", b"objects", b"refs"))
+        if path not in self._git_dirs:
+            marks = (os.path.join(self.root + path, name) for name in (b"HEAD", b"objects", b"refs"))
+            self._git_dirs[path] = all(map(os.path.exists, marks))
+        return self._git_dirs[path]

@@ -3,7 +3,8 @@
 import hashlib
 import os
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
+from itertools import accumulate
 from typing import NamedTuple, Protocol
 
 from pinfold.client.apply.parse import LINK, Change, Hunk, expand_delta
@@ -48,9 +49,9 @@ class _Misfit(Exception):
         self.looks_applied = looks_applied
 
 
-def parents(path: bytes) -> Iterator[bytes]:
+def parents(path: bytes) -> list[bytes]:
     """Outermost first."""
-    return (path[: slash.start()] for slash in re.finditer(b"/", path))
+    return list(accumulate(path.split(b"/")[:-1], lambda outer, name: outer + b"/" + name))
 
 
 def has_id(content: bytes, object_id: str | None) -> bool:

@@ -20,6 +20,7 @@ from pinfold.client.apply.parse import LINK
 from pinfold.client.apply.plan import File, Plan, has_id
 from pinfold.client.apply.refs import Move
 from pinfold.client.apply.stage import digest
+from pinfold.common.flushing import flush
 from pinfold.contract.errors import Conflict, NotFound
 
 _UNDOABLE = 20
@@ -111,7 +112,7 @@ class Records:
     def _write(self, place: Path, folder: Folder, plan: Plan, move: Move | None) -> Record:
         lead = self._checkout.lead if self._checkout else b""
         committed = self._committed(move) if plan else {}
-        record, rest = Record(place, os.fsdecode(lead), [], move), bytearray()
+        record, rest, copies = Record(place, os.fsdecode(lead), [], move), bytearray(), []
         for path, after in sorted(plan.items()):
             before, span, permissions = folder.read(path), None, 0
             if before:
@@ -121,20 +122,16 @@ class Records:
                     span = len(rest), len(rest) + len(content)
                     rest += content
                 else:
-                    _save(record.saved_in / os.fsdecode(path), before, permissions)
+                    _save(copy := record.saved_in / os.fsdecode(path), before, permissions)
+                    if before.mode != LINK:
+                        copies.append(copy)
             mode = before.mode.decode() if before else ""
             record.replaced.append(Replaced(os.fsdecode(path), digest(before), digest(after), mode, permissions, span))
-        _write_file(place / _REST, bytes(rest))
-        _write_file(place / "draft", json.dumps([record.lead, record.replaced, move]).encode())
-        (place / "draft").rename(place / _LIST)
-        for holder in (*(name for name, _, _ in os.walk(place)), str(self._place)):
-            descriptor = os.open(holder, os.O_RDONLY)
-            try:
-                os.fsync(descriptor)
-            except OSError:  # as where folders cannot be flushed
-                pass
-            finally:
-                os.close(descriptor)
+        (place / _REST).write_bytes(rest)
+        (draft := place / "draft").write_text(json.dumps([record.lead, record.replaced, move]))
+        flush([*copies, place / _REST, draft])
+        draft.rename(place / _LIST)
+        flush([*(name for name, _, _ in os.walk(place)), self._place])
         return record
 
     def _committed(self, move: Move | None) -> dict[bytes, str]:
@@ -165,12 +162,6 @@ def _save(place: Path, file: File, permissions: int) -> None:
     if file.mode == LINK:
         os.symlink(file.content, place)
     else:
-        _write_file(place, file.content)
+        with place.open("xb") as copy:
+            copy.write(file.content)
         place.chmod(permissions | 0o400)
-
-
-def _write_file(place: Path, content: bytes) -> None:
-    with place.open("xb") as file:
-        file.write(content)
-        file.flush()
-        os.fsync(file.fileno())

@@ -14,7 +14,7 @@ import signal
 import stat
 import threading
 import time
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -22,6 +22,7 @@ from typing import NamedTuple
 from pinfold.client.apply.folder import Folder
 from pinfold.client.apply.parse import LINK, PROGRAM
 from pinfold.client.apply.plan import STAGE, File, Plan, parents, path_fault
+from pinfold.common.flushing import flush
 from pinfold.contract.errors import Conflict, InternalError
 
 _LOCK_SECONDS = 30
@@ -102,19 +103,23 @@ class Stage:
             self._place.mkdir(mode=0o700)
             try:
                 (self._place / ".gitignore").write_text("*\n")
+                successors = []
                 for step in steps:
                     check_signals()
                     if file := plan[step.path]:
-                        self._draft(sources.get(step.path, step.path), file, step.draft)
+                        if self._draft(sources.get(step.path, step.path), file, step.draft):
+                            successors.append(step.draft)
                         if step.path in permissions and file.mode != LINK:
                             os.chmod(step.draft, permissions[step.path])
+                flush(successors)  # lest a power cut leave neither version
                 self._write_journal(entries)
                 for step in steps:
                     check_signals()
                     begun.append(step)
                     self._swap(step)
                 # The new names must last before the old files go.
-                self._sync({parent for step in steps if step.after for parent in (b"", *parents(step.path))})
+                folders = {parent for step in steps if step.after for parent in (b"", *parents(step.path))}
+                flush([self._folder.root + folder for folder in folders])
             except BaseException:
                 self._take_back(begun)
                 raise
@@ -124,7 +129,7 @@ class Stage:
             self._clear()
 
     def _step(self, number: int, path: str, before: str | None, after: str | None, old_parents: int) -> _Step:
-        return _Step(os.fsencode(path), bytes(self._place / str(number)), before, after, int(old_parents))
+        return _Step(os.fsencode(path), b"%s/%d" % (bytes(self._place), number), before, after, int(old_parents))
 
     def _write_journal(self, entries: object) -> None:
         with open(draft := self._journal.with_suffix(".draft"), "w") as file:
@@ -132,19 +137,7 @@ class Stage:
             file.flush()
             os.fsync(file.fileno())
         os.rename(draft, self._journal)
-        self._sync([STAGE.encode(), b""])
-
-    def _sync(self, folders: Iterable[bytes]) -> None:
-        for folder in folders:
-            with suppress(PermissionError):  # one that may be written but not read
-                descriptor = os.open(self._folder.root + folder, os.O_RDONLY | os.O_DIRECTORY)
-                try:
-                    os.fsync(descriptor)
-                except OSError as error:
-                    if error.errno != errno.EINVAL:  # as where folders cannot be flushed
-                        raise
-                finally:
-                    os.close(descriptor)
+        flush([self._place, self._folder.root])
 
     def _read_journal(self) -> list[_Step]:
         try:
@@ -158,34 +151,36 @@ class Stage:
         self._journal.unlink(missing_ok=True)
         shutil.rmtree(self._place, ignore_errors=True)
 
-    def _draft(self, source: bytes, file: File, draft: bytes) -> None:
+    def _draft(self, source: bytes, file: File, draft: bytes) -> bool:
+        """Whether the draft succeeds a file."""
         if file.mode == LINK:
             os.symlink(file.content, draft)
-            return
+            return False
         descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o777 if file.mode == PROGRAM else 0o666)
         with open(descriptor, "wb") as sink:
             sink.write(file.content)
             sink.flush()
             old = self._folder.read(source)
-            if old and old.mode != LINK:
-                status = os.lstat(self._folder.root + source)
-                bits = status.st_mode & 0o777
-                if old.mode != file.mode:
-                    bits = bits | (bits & 0o444) >> 2 if file.mode == PROGRAM else bits & 0o666
-                with suppress(PermissionError):  # only root can keep another's ownership
-                    os.fchown(descriptor, status.st_uid, status.st_gid)
-                os.fchmod(descriptor, bits)
-                os.fsync(descriptor)  # lest a power cut leave neither version
+            if not old or old.mode == LINK:
+                return False
+            status = os.lstat(self._folder.root + source)
+            bits = status.st_mode & 0o777
+            if old.mode != file.mode:
+                bits = bits | (bits & 0o444) >> 2 if file.mode == PROGRAM else bits & 0o666
+            with suppress(PermissionError):  # only root can keep another's ownership
+                os.fchown(descriptor, status.st_uid, status.st_gid)
+            os.fchmod(descriptor, bits)
+        return True
 
     def _swap(self, step: _Step) -> None:
         folder, path, place = self._folder, step.path, self._folder.root + step.path
         self._make_parents(path)
-        is_folder = folder.kind(path) == stat.S_IFDIR
+        is_folder = (kind := folder.kind(path)) == stat.S_IFDIR
         if folder.read_now(path) != folder.read(path) or (is_folder and any(folder.files_under(path))):
             raise Conflict(
                 f"{os.fsdecode(path)!r} changed while the patch was applied, so it was taken back; try again"
             )
-        if folder.kind(path) is not None and (is_folder or not step.after or not _link(place, step.backup)):
+        if kind is not None and (is_folder or not step.after or not _link(place, step.backup)):
             os.rename(place, step.backup)
         if step.after:
             os.rename(step.draft, place)
@@ -212,13 +207,13 @@ class Stage:
         self._clear()
 
     def _make_parents(self, path: bytes) -> None:
-        for parent in list(parents(path))[self._folder.real_parents(path) :]:
+        for parent in parents(path)[self._folder.real_parents(path) :]:
             os.mkdir(self._folder.root + parent)  # fails on a link, also one of another case that is the same name
 
     def _prune(self, path: bytes, kept: int) -> None:
         """Remove the path's empty folders, but for the outermost `kept`."""
         with suppress(OSError):
-            for parent in reversed(list(parents(path))[kept : self._folder.real_parents(path)]):
+            for parent in reversed(parents(path)[kept : self._folder.real_parents(path)]):
                 os.rmdir(self._folder.root + parent)
 
 

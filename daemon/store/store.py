@@ -3,7 +3,6 @@
 import asyncio
 import json
 import logging
-import os
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ from typing import Any
 
 import aiosqlite
 
+from pinfold.common.flushing import flush
 from pinfold.common.wakeup import Signal
 from pinfold.contract.errors import InternalError, Problem, SessionNotFound
 from pinfold.contract.limits import MIB
@@ -166,11 +166,7 @@ class Store:
             self._reserve.give_all()
             mark.touch()
         self.hidden.add(session_id)
-        folder = os.open(mark.parent, os.O_RDONLY)
-        try:
-            os.fsync(folder)  # Unsynced, a power cut could bring the session back without its files.
-        finally:
-            os.close(folder)
+        flush([mark.parent])  # Or a power cut could bring the session back without its files.
 
     def set_aside(self, session_id: str, error: UnreadableSession) -> None:
         """Shows a session as failed, and refuses its record. Its rows stay as they are."""

@@ -9,6 +9,7 @@ from typing import IO
 
 from anyio.from_thread import check_cancelled
 
+from pinfold.common.flushing import flush
 from pinfold.contract.files import ChangedFile, encode_path
 from pinfold.gitformat.patches import quote
 from pinfold.sandbox.guest.snapshots import archive
@@ -17,7 +18,7 @@ from pinfold.sandbox.workspace.history import MODES
 from pinfold.sandbox.workspace.hunks import widen
 from pinfold.sandbox.workspace.in_subprocess import run_in_subprocess, serve
 from pinfold.sandbox.workspace.large_files import LargeFiles
-from pinfold.sandbox.workspace.snapshot_store import Changes, Index, SnapshotStore, sync
+from pinfold.sandbox.workspace.snapshot_store import Changes, Index, SnapshotStore
 
 _STATUSES = {b"A": "added", b"D": "deleted", b"M": "modified", b"T": "modified", b"R": "renamed"}
 _CONFIG = "[core]\nfsync = none\n[pack]\ncompression = 0\n[fastimport]\nunpackLimit = 0\n"
@@ -98,7 +99,7 @@ def _build(snapshots: SnapshotStore, name: str, scratch: Path, changes: Changes,
 
     with open(scratch / "patch", "rb") as source, open(scratch / _FINAL, "wb") as sink:
         sink.writelines(large.put_back(map(_quote_header, widen(source, read_old))))
-    sync(scratch / _FINAL)
+    flush([scratch / _FINAL])
 
 
 def _quote_header(line: bytes) -> bytes:

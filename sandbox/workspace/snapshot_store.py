@@ -14,11 +14,12 @@ import shutil
 import struct
 from bisect import bisect_left
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from itertools import starmap
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from pinfold.common.flushing import flush
 from pinfold.contract.errors import InternalError, NotFound, Unsupported
 from pinfold.sandbox.guest.snapshots import archive
 from pinfold.sandbox.workspace.catalog import Catalog, apply_delta, read_catalog
@@ -109,15 +110,6 @@ def starting_content(kind: bytes, offset: int, size: int, base_bytes: float) -> 
     return Content(kind, size, "", [extent])
 
 
-def sync(path: Path) -> None:
-    """Wait until a file's content, or a folder's names, are on the disk."""
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
-
-
 class SnapshotStore:
     """One session's starting files, saved changes and patches, and the state that names them."""
 
@@ -136,9 +128,11 @@ class SnapshotStore:
 
     def load(self) -> State:
         try:
-            return State(**self.read_json(_STATE))
+            state = State(**self.read_json(_STATE))
         except FileNotFoundError:
             return State()
+        state.checkpoints = {name: (files, talk) for name, (files, talk) in state.checkpoints.items()}  # were lists
+        return state
 
     def commit(self, state: State) -> None:
         trees = {state.start, state.files, state.conversation, state.originals, state.aside, *state.asides.values()}
@@ -147,22 +141,21 @@ class SnapshotStore:
         if state.packs or state.checkpoints:
             self._commit_durably(state)
         else:
-            self.write_json(_STATE, asdict(state))
+            self.write_json(_STATE, vars(state))
         self.sweep(state)
 
     def _commit_durably(self, state: State) -> None:
         before = self.load()
-        if json.dumps(asdict(state)) == json.dumps(asdict(before)):  # tuples come back as lists
+        if state == before:
             return
         if before.packs or before.checkpoints:
             waiting = [self.folder / name for name in state.saved_files() - before.saved_files()]
         else:
             waiting = [self.folder / name for name in (*state.starting_files(), *state.saved_files())]
             waiting += self.folder.parents[:2]  # they were made for this session
-        for path in (*waiting, self.folder):
-            sync(path)
-        self.write_json(_STATE, asdict(state), durably=True)
-        sync(self.folder)
+        flush([*waiting, self.folder])
+        self.write_json(_STATE, vars(state), durably=True)
+        flush([self.folder])
 
     def sweep(self, state: State) -> None:
         self._sweep({_STATE, *state.starting_files(), *state.saved_files()})
@@ -196,7 +189,7 @@ class SnapshotStore:
 
     def stored_bytes(self, state: State) -> int:
         names = set(state.packs).union(*state.packs.values())
-        return sum((self.folder / name).stat().st_size for name in names)
+        return sum(os.stat(f"{self.folder}/{name}").st_size for name in names)
 
     def read_json(self, name: str) -> Any:
         try:
@@ -211,7 +204,7 @@ class SnapshotStore:
         draft = self.folder / f"{name}.draft"
         draft.write_text(json.dumps({"version": VERSION, "data": data}))
         if durably:
-            sync(draft)
+            flush([draft])
         draft.replace(self.folder / name)
 
     def read_changes(self, name: str | None) -> Changes:

@@ -16,6 +16,7 @@ from anyio.abc import ByteStream
 from anyio.from_thread import check_cancelled
 from anyio.to_thread import run_sync
 
+from pinfold.common.flushing import flush
 from pinfold.contract import layout
 from pinfold.contract.errors import Conflict, InternalError, PinfoldError, TooLarge
 from pinfold.contract.files import encode_path
@@ -28,7 +29,7 @@ from pinfold.sandbox.workspace.freezing import OnBase, freeze
 from pinfold.sandbox.workspace.history import is_gits, replacing_git
 from pinfold.sandbox.workspace.intake import MAX_MANIFEST_BYTES, Answer, merge, read_answer
 from pinfold.sandbox.workspace.patch import Patch, make_patch
-from pinfold.sandbox.workspace.snapshot_store import SCOPE, Changes, Index, SnapshotStore, State, sync
+from pinfold.sandbox.workspace.snapshot_store import SCOPE, Changes, Index, SnapshotStore, State
 from pinfold.sandbox.workspace.thinning import give_up_start
 
 MAX_CHANGED_FILES = 100_000  # in one snapshot
@@ -93,8 +94,8 @@ class Workspace:
             state = await freeze(source, self.snapshots, cache, self._max_bytes, on_base) if source else State()
             if kept.conversation:
                 state.conversation, state.packs = kept.conversation, state.packs | kept.packs
-                for name in state.starting_files():  # Only a store's first durable commit would flush them.
-                    await run_sync(sync, self.snapshots.folder / name)
+                # Only a store's first durable commit would flush these.
+                await run_sync(flush, [self.snapshots.folder / name for name in state.starting_files()])
             await run_sync(self._commit, replace(state, capture_id=secrets.token_hex(8)))
 
     async def take_conversation(self, other: "Workspace", checkpoint: str | None) -> None:
