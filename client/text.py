@@ -10,6 +10,7 @@ HIDDEN = re.compile(
     "\ud800-\udfff\ufeff\uffa0\ufff9-\ufffb\U000e0000-\U000e01ef]+"
     "|(?<![^\x00-\x7f])[\u200c\u200d]+|[\u200c\u200d](?![^\x00-\x7f])"
 )
+_UNUSUAL = re.compile("[^\t\n -~]")  # Far quicker to search for, and most text has none.
 # GitHub reads `::x::` after leading space. It, Azure and TeamCity read `##[x]` or `##name[x]` anywhere in a line.
 _LEADING_COMMAND = re.compile(r"^([^\w\n!-~]*)::", re.MULTILINE)
 _INLINE_COMMAND = re.compile(r"##(?=\w*\[)")
@@ -20,12 +21,14 @@ def escaped(text: str) -> str:
 
 
 def visible(text: str) -> str:
-    return HIDDEN.sub(lambda found: escaped(found[0]), text)
+    return HIDDEN.sub(lambda found: escaped(found[0]), text) if _UNUSUAL.search(text) else text
 
 
 def inert(text: str) -> str:
     """Also no line that a CI runner would obey."""
-    text = _LEADING_COMMAND.sub(r"\1\\::", visible(text.replace("\r\n", "\n")))
+    text = visible(text.replace("\r\n", "\n"))
+    if "::" in text:
+        text = _LEADING_COMMAND.sub(r"\1\\::", text)
     return _INLINE_COMMAND.sub(r"#\\#", text)
 
 

@@ -56,8 +56,8 @@ def choose(
 ) -> Choice:
     """Of ended sessions, oldest first, and unused entries of the cache. Size takes none within its `grace`. Blocks."""
     idle = {entry: _seconds_idle(entry) for entry in unused}
-    stale = [entry for entry in unused if idle[entry] > _lifetime(entry, max_age)]
-    too_old = [each for each in sessions if max_age is not None and each.age > max_age]
+    stale = {entry for entry in unused if idle[entry] > _lifetime(entry, max_age)}
+    too_old = {each for each in sessions if max_age is not None and each.age > max_age}
     if max_bytes is None and not stale and not too_old:
         return Choice()
     cached = {entry: _holding_of(entry) for entry in sorted(unused, key=idle.__getitem__, reverse=True)}

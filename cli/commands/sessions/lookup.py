@@ -8,7 +8,6 @@ from pinfold.client.surface import Surface
 from pinfold.contract.errors import Conflict, InvalidParams, NotFound, PinfoldError, SessionEnded, SessionNotFound
 from pinfold.contract.events import TurnCompletedEvent, TurnStartedEvent
 from pinfold.contract.jobs import JobInfo
-from pinfold.contract.limits import MAX_PAGE
 from pinfold.contract.model import Result
 
 _WHOLE_ID_CHARS = 16
@@ -114,16 +113,11 @@ async def resolve_turn(client: Surface, session_id: str, name: str | None) -> st
 
 async def list_turns(client: Surface, session_id: str) -> list[Turn]:
     turns: dict[str | None, Turn] = {}
-    after = 0
-    while events := await client.list_events(session_id, after=after, limit=MAX_PAGE):
-        for event in events:
-            if isinstance(event, TurnStartedEvent) and event.turn_id:
-                turns[event.turn_id] = Turn(turn_id=event.turn_id, text=event.text)
-            elif isinstance(event, TurnCompletedEvent) and (turn := turns.get(event.turn_id)):
-                turn.finish_reason, turn.response, turn.error = event.finish_reason, event.response, event.error
-        if len(events) < MAX_PAGE:
-            break
-        after = events[-1].seq
+    for event in await client.list_events(session_id, types=["agent.turn.started", "agent.turn.completed"]):
+        if isinstance(event, TurnStartedEvent) and event.turn_id:
+            turns[event.turn_id] = Turn(turn_id=event.turn_id, text=event.text)
+        elif isinstance(event, TurnCompletedEvent) and (turn := turns.get(event.turn_id)):
+            turn.finish_reason, turn.response, turn.error = event.finish_reason, event.response, event.error
     return list(turns.values())
 
 
