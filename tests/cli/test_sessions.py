@@ -1,12 +1,11 @@
 import json
 import signal
 import subprocess
-from types import SimpleNamespace
 
 import psutil
 import pytest
 
-from pinfold import InvalidParams, SessionNotFound
+from pinfold import Client, InvalidParams, SessionNotFound
 from pinfold.cli.commands.sessions.lookup import resolve_id
 from support.rpc import eventually
 
@@ -24,24 +23,20 @@ def take_turn(client, session, text="go"):
     return turn
 
 
-async def test_a_unique_prefix_is_enough():
-    ids = ["ab12000000000000", "ab34000000000000"]
-
-    async def list_sessions():
-        return [SimpleNamespace(session_id=each) for each in ids]
-
-    async def list_jobs():
-        return [SimpleNamespace(job_id=ids[0])]
-
-    client = SimpleNamespace(list_sessions=list_sessions, jobs=SimpleNamespace(list=list_jobs))
-    assert await resolve_id(client, " AB1\r\n") == ids[0]
-    assert await resolve_id(None, ids[1]) == ids[1]  # with no client to list
-    with pytest.raises(InvalidParams, match=", ".join(ids)):
-        await resolve_id(client, "ab")
-    with pytest.raises(InvalidParams, match="empty"):
-        await resolve_id(client, " ")
-    with pytest.raises(SessionNotFound, match="ls -a"):
-        await resolve_id(client, "12")
+async def test_a_unique_prefix_is_enough(cli, client, mock_session):
+    ids = []
+    while len({each[0] for each in ids}) == len(ids):  # until two start alike
+        client.stop_session(latest := mock_session())
+        ids.append(latest)
+    assert await resolve_id(None, latest) == latest  # with no client to list
+    async with Client(f"{cli.environ['HOME']}/.local/state/pinfold/daemon.sock") as looking:
+        assert await resolve_id(looking, f" {latest[:12].upper()}\r\n") == latest
+        with pytest.raises(InvalidParams, match=f"{latest[0]}[0-9a-f]{{15}}, {latest[0]}[0-9a-f]{{15}}"):
+            await resolve_id(looking, latest[0])
+        with pytest.raises(InvalidParams, match="empty"):
+            await resolve_id(looking, " ")
+        with pytest.raises(SessionNotFound, match="ls -a"):
+            await resolve_id(looking, latest[1:13])
 
 
 def test_ls_stop_and_rm(cli, client, mock_session):
