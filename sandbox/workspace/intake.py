@@ -31,6 +31,7 @@ class Answer:
     manifest: str | None = None  # or, from a snapshot, its update; None: as before
     files: dict[bytes, tuple[bytes, int, int]] = field(default_factory=dict)  # kind, offset, size
     deleted: set[bytes] = field(default_factory=set)
+    undone: set[bytes] = field(default_factory=set)  # that are again as they were before the first turn
     notes: list[str] = field(default_factory=list)
     marks: str | None = None  # None: as before
     same: set[bytes] = field(default_factory=set)  # that git holds to be as in the starting commit
@@ -76,6 +77,9 @@ def read_answer(snapshots: SnapshotStore, spool: Path, max_bytes: int, max_files
             elif kind == archive.DELETED and len(answer.deleted) < _MAX_DELETIONS:
                 _check_path(path)
                 answer.deleted.add(path)
+            elif kind == archive.UNDONE and len(answer.undone) < _MAX_DELETIONS:
+                _check_path(path)
+                answer.undone.add(path)
             elif kind == archive.SAME and len(answer.same) < _MAX_DELETIONS:
                 answer.same.add(path)
             elif kind == archive.SECTION and path == GIT_FOLLOWS:

@@ -280,7 +280,7 @@ class Workspace:
         earlier = names[: names.index(checkpoint)] if checkpoint in names else names
         previous = state.checkpoints[earlier[-1]][0] if earlier else state.start
         skipped = [*(() if earlier else state.notes), *files.notes]
-        if files.files or files.deleted:
+        if files.files or files.deleted or files.undone:
             state.files = self._merge(state, state.files, files, Index.read(self.snapshots))
         state.aside, state.marks = self._merge_aside(state, files), files.marks or state.marks
         state.is_whole = not files.notes
@@ -311,7 +311,11 @@ class Workspace:
 
     def _merge(self, state: State, name: str | None, answer: Answer, index: Index) -> str | None:
         before = self.snapshots.read_changes(name)
-        after = merge(self.snapshots, answer, before, index)
+        kept = {path: content for path, content in before.items() if path not in answer.undone}
+        if answer.undone:
+            inherited = self.snapshots.read_changes(state.start)
+            kept |= {path: inherited[path] for path in answer.undone & inherited.keys()}
+        after = merge(self.snapshots, answer, kept, index)
         if len(after) > len(index) + 2 * MAX_CHANGED_FILES:
             raise TooLarge("the workspace has too many new files to save; add generated folders to .gitignore")
         return self.snapshots.write_changes(state, after) if _differences(before, after) else name

@@ -26,6 +26,7 @@ DELETED = b"X"
 MODE = b"M"  # in octal, of a path that came before, where that is not the usual one
 ASIDE = b"A"  # a file that forks get and the patch does not: git's state, or a new ignored source file
 SAME = b"G"  # git holds this file to be as it is in the starting commit
+UNDONE = b"U"  # this path is again as it was before the first turn, when the set-up had run
 TORN = b"T"  # takes back the record before it, whose file shrank while it was read
 NOTE = b"N"  # tells a person what was left out
 SECTION = b"S"  # named data that is no file

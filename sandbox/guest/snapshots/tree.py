@@ -16,7 +16,7 @@ from pinfold.sandbox.guest.errors import Refusal
 from pinfold.sandbox.guest.snapshots import archive, manifest
 from pinfold.sandbox.guest.snapshots.git_state import refresh_indexes
 from pinfold.sandbox.guest.snapshots.git_watch import MARKS, GitWatch
-from pinfold.sandbox.guest.snapshots.manifest import STAMP_BYTES, UNTRUSTED, seconds_to_settle, settled_at
+from pinfold.sandbox.guest.snapshots.manifest import FROZEN, STAMP_BYTES, UNTRUSTED, seconds_to_settle, settled_at
 from pinfold.sandbox.guest.snapshots.overlay import Overlay
 from pinfold.sandbox.guest.snapshots.scratch import MAX_IGNORED_BYTES, IgnoredWork, is_worktree
 from pinfold.sandbox.guest.snapshots.unpack import Unpacker
@@ -59,6 +59,7 @@ class _Tree:
         self._folder = os.fsencode(request.get("folder", ""))
         self._started = time.time_ns()
         self._manifest = manifest.decode(sections.pop(MANIFEST, b""))
+        self._first_stamps: dict[bytes, dict[bytes, bytes]] = {}  # the manifest's listings that have been decoded
         listings = {**self._manifest, **manifest.decode(sections.pop(UPDATE, b""))}
         self._overlay = Overlay(layers, with_setup=job != "restore") if os.path.isdir(layers) else None
         self._listed = {parent for prefix in listings for parent in archive.parents(prefix)} if self._overlay else set()
@@ -114,6 +115,15 @@ class _Tree:
         for (path, stamp), status in zip(stamps.items(), folder.files.values()):
             if old.get(path) != stamp:
                 self.changed[path] = status
+
+    def first_stamp(self, path: bytes) -> bytes:
+        """From before the first turn, with a fingerprint if the set-up wrote the file. Empty if there was no file."""
+        prefix = path[: path.rfind(b"/") + 1]
+        if self._overlay and prefix not in self._manifest:
+            return FROZEN if self.scope.has_file(path) else b""
+        if prefix not in self._first_stamps:
+            self._first_stamps[prefix] = manifest.stamps_in(prefix, self._manifest.get(prefix, b""))
+        return self._first_stamps[prefix].get(path, b"")
 
     def distrust_fresh(self) -> None:
         for path, status in self.changed.items():
@@ -234,9 +244,11 @@ def _snapshot(request: dict[str, Any], source: BinaryIO, sink: BinaryIO) -> None
         for path in same & tree.scope.sparse:  # git has checked it out, and the agent has left it so
             if tree.changed.pop(path, None):
                 deleted.append(path)
-        for kind, paths in ((archive.SAME, list(same)), (archive.DELETED, deleted)):
-            for path in paths:
-                sink.write(archive.record(kind, path))
+        for path in same:
+            sink.write(archive.record(archive.SAME, path))
+        for path in deleted:
+            is_undone = "folder" not in request and path not in tree.scope.sparse and not tree.first_stamp(path)
+            sink.write(archive.record(archive.UNDONE if is_undone else archive.DELETED, path))
         room = _send_changed(tree, sink, request["max_bytes"], request["max_files"])
         if "folder" not in request:
             moved = [*deleted, *tree.named]
@@ -301,9 +313,11 @@ def _send_changed(tree: _Tree, sink: BinaryIO, room: int, slots: int) -> int:
     # Small files first: one huge file must not crowd out the edits.
     for path in sorted(tree.changed, key=lambda path: tree.changed[path].st_size):
         old = tree.old.get(path, b"")
-        stamp, fingerprint = old[:STAMP_BYTES], old[STAMP_BYTES:]
-        if stamp == tree.stamps[path] != UNTRUSTED or (fingerprint and fingerprint == tree.fingerprint(path)):
-            tree.stamps[path] += fingerprint
+        if old[:STAMP_BYTES] == tree.stamps[path] != UNTRUSTED:
+            tree.stamps[path] = old
+            continue
+        if (fingerprint := tree.first_stamp(path)[STAMP_BYTES:]) and fingerprint == tree.fingerprint(path):
+            sink.write(archive.record(archive.UNDONE, path))
             continue
         if path.endswith(b".pyc") and b"__pycache__/" in path:  # some projects have committed theirs
             continue

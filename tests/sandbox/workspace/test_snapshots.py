@@ -78,6 +78,35 @@ async def test_what_setup_changed_stays_out_and_the_patch_still_applies(bench):
     assert files == {"lock": b"0\n", "a": b"agent\n", "swap/inner": b"agent\n", "d": b"now a file\n", "gone": b"g\n"}
 
 
+@pytest.mark.parametrize("inherited", [{}, {"lock": "parent\n", "gone": "parent\n", "new": "parent\n"}])
+async def test_what_setup_changed_stays_out_when_it_is_stashed_for_a_turn(bench, inherited):
+    start = {"lock": "0\n", "a": "0\n", "gone": "0\n", "d/x": "0\n"}
+    source = bench.folder(start)
+    bench.git(source, "init")
+    bench.commit(source)
+    parent = await bench.start(source)
+    bench.write(parent.root, inherited)
+    await parent.snapshot("1")
+    session = await bench.fork(parent, "1")
+    (session.root / "gone").unlink()
+    shutil.rmtree(session.root / "d")
+    bench.write(session.root, {"lock": "setup\n", "made": "setup\n"})
+    await session.workspace.reset_baseline(session.jobs)
+
+    bench.git(session.root, "stash", "--include-untracked")
+    await session.snapshot("1")
+    bench.git(session.root, "stash", "pop")
+    bench.write(session.root, {"a": "agent\n"})
+    await session.snapshot("2")
+    files = {path: content.decode() for path, (content, _) in (await bench.applied(session, source)).items()}
+    assert files == {**start, **inherited, "a": "agent\n"}
+
+    (session.root / "lock").unlink()
+    bench.write(session.root, {"made": "agent\n"})
+    changes = await session.changes()
+    assert (changes["lock"], changes["made"]) == ("deleted", "added")
+
+
 async def test_direct_mode_copies_no_git_and_tracks_in_place(bench):
     session = bench.session()
     bench.write(session.root, {"a": "1", "kept.log": "1", ".gitignore": "*.log\n"})
