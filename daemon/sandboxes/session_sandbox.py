@@ -26,7 +26,7 @@ from pinfold.sandbox.backends.registry import QUICKEST
 from pinfold.sandbox.direct import direct_binds
 from pinfold.sandbox.guest.snapshots.overlay import START
 from pinfold.sandbox.guest_bundle import remove_folder
-from pinfold.sandbox.layers.trees import layers_of, unpack_while_written
+from pinfold.sandbox.layers.trees import layers_of_setup, layers_of_start, unpack_while_written
 from pinfold.sandbox.link.client import GuestClient
 from pinfold.sandbox.sandbox_dirs import WORKSPACE, SandboxDirs, in_order, usual_volumes
 from pinfold.sandbox.workspace.store import Snapshot, Workspace
@@ -102,7 +102,7 @@ class SessionSandbox:
             await unpack_while_written(self._context.cache, archive, archive_id, self._user, is_written)
 
     async def layers_of_setup(self, archive: Path, archive_id: str) -> list[Path]:
-        return await layers_of(self._context.cache, archive, archive_id, self._user, self._name, is_ours=False)
+        return await layers_of_setup(self._context.cache, archive, archive_id, self._user, self._name)
 
     def attach(self) -> GuestClient:
         self.guest = GuestClient(self.backend, self._name, self._plan.token)
@@ -199,7 +199,7 @@ class SessionSandbox:
         """A remote sandbox took its disk with it, and a thinned workspace lacks files: both get the last snapshot."""
         await guest.configure(root=self._plan.root)  # Once the guest answers, its folders are mounted.
         if (self._plan.remote or self._is_thinned()) and self.workspace.is_restored():
-            await self.workspace.restore(guest, is_overlaid=bool(self._viewer_marks))
+            await self.workspace.restore(guest, is_overlaid=bool(self._viewer_marks), runs_git=False)
 
     def _is_thinned(self) -> bool:
         return (self._dirs.folder / _THINNED).exists()
@@ -213,9 +213,8 @@ class SessionSandbox:
     async def _spec(self, name: str, mounting: Mounting, limits: Limits) -> SandboxSpec:
         plan, snapshots, workspace = self._plan, self.workspace.snapshots, mounting.volumes[0]
         if mounting.marks and not self.is_direct:
-            for archive, archive_id in reversed(snapshots.load().archive_ids.items()):
-                path = snapshots.folder / archive
-                layers = await layers_of(self._context.cache, path, archive_id, self._user, name, is_ours=True)
+            archives = {each: snapshots.folder / archive for archive, each in snapshots.load().archive_ids.items()}
+            for layers in await layers_of_start(self._context.cache, archives, self._user, name):
                 workspace.add_layers(START, layers)
         binds = self._dirs.make(mounting.volumes, mounting.mounts)
         if self.is_direct and plan.cwd:

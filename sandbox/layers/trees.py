@@ -14,18 +14,36 @@ _BYTES_FOR_A_PROCESS = 4 * 2**20
 _MOST_PROCESSES = 4
 
 
-async def layers_of(
-    cache: Cache, archive: Path, archive_id: str, user: tuple[int, int], sandbox: str, *, is_ours: bool
-) -> list[Path]:
-    """Topmost first. They stay for as long as that sandbox exists.
+async def layers_of_start(
+    cache: Cache, archives: dict[str, Path], user: tuple[int, int], sandbox: str
+) -> list[list[Path]]:
+    """`archives` has a base and perhaps its delta, by their ids. The layers of each, topmost first."""
+    found: list[list[Path]] = []
+    below = ""
+    for archive_id, archive in archives.items():
+        if below:  # A delta's git index names inodes of the base's layer, so it serves no other unpacking of that.
+            archive_id += f"-{os.stat(f'{below}/{unpacking.FILES}').st_ctime_ns:x}"
+        shares = min(archive.stat().st_size // _BYTES_FOR_A_PROCESS + 1, _cores())
+        found.insert(0, await _layers_of(cache, archive, archive_id, user, sandbox, shares, below))
+        below = str(found[0][0].parent)
+    return found
 
-    An archive from a guest gets one process: with two, it could have one make a link where the other makes a folder.
-    """
+
+async def layers_of_setup(
+    cache: Cache, archive: Path, archive_id: str, user: tuple[int, int], sandbox: str
+) -> list[Path]:
+    """A guest's archive gets one process: with two, it could have one make a link where the other makes a folder."""
+    return await _layers_of(cache, archive, archive_id, user, sandbox, 1, None)
+
+
+async def _layers_of(
+    cache: Cache, archive: Path, archive_id: str, user: tuple[int, int], sandbox: str, shares: int, below: str | None
+) -> list[Path]:
+    """Topmost first. They stay for as long as that sandbox exists."""
     async with cache.entry(_name(archive_id, user)) as entry:
         if not entry.exists():
-            most = _cores() if is_ours else 1
             async with cache.draft() as draft:
-                await _unpack(archive, draft, user, min(archive.stat().st_size // _BYTES_FOR_A_PROCESS + 1, most))
+                await _unpack(archive, draft, user, shares, below)
                 draft.rename(entry)
         cache.lend(entry, sandbox)
         return [entry / name for name in (unpacking.FILES, unpacking.DELETIONS) if (entry / name).exists()]
@@ -34,20 +52,26 @@ async def layers_of(
 async def unpack_while_written(
     cache: Cache, archive: Path, archive_id: str, user: tuple[int, int], is_written: anyio.Event
 ) -> None:
-    """Prepares for `layers_of`, on the cores that the archive's writer leaves free. Cancel it if the writer fails."""
+    """Prepares a base's layer, on the cores that the archive's writer leaves free. Cancel it if the writer fails."""
     async with cache.entry(_name(archive_id, user)) as entry, cache.draft() as draft:
         if not entry.exists():
-            await _unpack(archive, draft, user, max(_cores() - 1, 1), is_written)
+            await _unpack(archive, draft, user, max(_cores() - 1, 1), "", is_written)
             draft.rename(entry)
 
 
 async def _unpack(
-    archive: Path, folder: Path, user: tuple[int, int], shares: int, is_written: anyio.Event | None = None
+    archive: Path,
+    folder: Path,
+    user: tuple[int, int],
+    shares: int,
+    below: str | None,
+    is_written: anyio.Event | None = None,
 ) -> None:
     failures: list[str] = []
 
     async def run(share: int) -> None:
         command = [sys.executable, "-P", "-m", unpacking.__name__, *map(str, (archive, folder, *user, share, shares))]
+        command += [] if below is None else [below]
         done = await anyio.run_process(command, stdin=until_written, check=False, start_new_session=True)
         if done.returncode:
             failures.append(done.stderr.decode(errors="replace").strip()[-300:] or f"exit {done.returncode}")

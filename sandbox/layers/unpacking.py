@@ -14,10 +14,12 @@ from typing import Any, BinaryIO
 
 from pinfold.gitformat.names import is_relative
 from pinfold.sandbox.guest.snapshots import archive
+from pinfold.sandbox.guest.snapshots.index_stamps import IndexStamps, is_voucher
 from pinfold.sandbox.guest.snapshots.overlay import folder_mark
 from pinfold.sandbox.guest.snapshots.unpack import Unpacker
 
 FILES, DELETIONS, FOLDER_LIST = "files", "deletions", "folders"
+_FINISHED = "finished"  # a byte from each process
 _BUFFER_BYTES = 256 * 1024
 
 
@@ -31,11 +33,16 @@ class _Growing(io.FileIO):
         return count
 
 
-def unpack(source: BinaryIO, share: int, shares: int) -> None:
+def unpack(source: BinaryIO, share: int, shares: int, stamps: IndexStamps | None) -> None:
     """Into the working directory. Of several processes, each takes the files of some folders."""
     files = Unpacker(FILES.encode())
     for record in archive.read_records(source, may_just_end=True):
         folder = record.path if record.kind == archive.FOLDER else record.path.rpartition(b"/")[0]
+        if stamps and is_voucher(record):
+            stamps.take_voucher(record, source)
+            continue
+        if stamps:
+            stamps.note(record)
         if record.kind == archive.SECTION or zlib.crc32(folder) % shares != share:
             source.seek(record.size, os.SEEK_CUR)
         elif not is_relative(record.path):
@@ -49,6 +56,10 @@ def unpack(source: BinaryIO, share: int, shares: int) -> None:
             b"".join(folder_mark(path, os.lstat(b"%s/%s" % (FILES.encode(), path))) for path in files.folders())
         )
     files.finish()
+    with open(_FINISHED, "ab", buffering=0) as finished:
+        finished.write(b".")
+        if stamps and finished.tell() == shares:
+            stamps.finish()
 
 
 def _mark_deleted(path: bytes) -> None:
@@ -59,7 +70,10 @@ def _mark_deleted(path: bytes) -> None:
         return
 
 
-def main(archive_path: str, folder: str, uid: str, gid: str, share: str, shares: str) -> None:
+def main(archive_path: str, folder: str, uid: str, gid: str, share: str, shares: str, below: str | None = None) -> None:
+    """`below` is given for starting files alone: the folder of the layers that they lie on, or empty."""
+    lower = os.open(f"{below}/{FILES}", os.O_PATH) if below else None  # the sandbox's user could not get there
+    stamps = None if below is None else IndexStamps(FILES.encode(), lower)
     with io.BufferedReader(_Growing(archive_path), _BUFFER_BYTES) as source:
         os.chdir(folder)
         if os.geteuid() == 0:
@@ -71,7 +85,7 @@ def main(archive_path: str, folder: str, uid: str, gid: str, share: str, shares:
         os.umask(0o022)
         try:
             os.makedirs(FILES, exist_ok=True)
-            unpack(source, int(share), int(shares))
+            unpack(source, int(share), int(shares), stamps)
         except (OSError, archive.BadArchive) as error:
             sys.exit(str(error))
 

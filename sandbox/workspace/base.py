@@ -119,7 +119,7 @@ class BaseWriter:
     def reuse(self, path: bytes, stamp: bytes, *, indexed: bool = False) -> bool:
         """Whether the base has this file, which then needs no writing."""
         entry = self._base.files.find(path)
-        if entry is None or entry[3] != stamp:
+        if entry is None or entry[3] != stamp or stamp == UNTRUSTED:
             return False
         self._count(path, entry, indexed)
         return True
@@ -144,11 +144,12 @@ class BaseWriter:
         self._start(kind, path, size, stamp, 0, indexed)
         self._file.writelines(chunks)
 
-    def add_file(
-        self, kind: bytes, path: bytes, file: BinaryIO, stamp: bytes, *, mtime_ns: int = 0, indexed: bool = False
-    ) -> None:
+    def add_section(self, record: bytes) -> None:
+        self._offset += self._file.write(record)
+
+    def add_file(self, kind: bytes, path: bytes, file: BinaryIO, stamp: bytes, *, indexed: bool = False) -> None:
         size = os.fstat(file.fileno()).st_size
-        self._start(kind, path, size, stamp, mtime_ns, indexed)
+        self._start(kind, path, size, stamp, 0, indexed)
         os.lseek(file.fileno(), 0, os.SEEK_SET)
         self._write_content(path, file.fileno(), size)
 
@@ -175,7 +176,8 @@ class BaseWriter:
         except OSError as error:
             raise Unreadable(error) from None
         if is_link:
-            self.add(archive.LINK, path, len(target), [target], stamp, indexed=indexed)
+            self._start(archive.LINK, path, len(target), stamp, status.st_mtime_ns, indexed)
+            self._file.write(target)
             return
         try:
             self._start(kind_of(status), path, status.st_size, stamp, status.st_mtime_ns, indexed)

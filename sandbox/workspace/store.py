@@ -147,14 +147,15 @@ class Workspace:
         async with self._exclusive():
             await run_sync(give_up_start, self.snapshots)
 
-    async def restore(self, jobs: Jobs, *, is_overlaid: bool = False) -> None:
+    async def restore(self, jobs: Jobs, *, is_overlaid: bool = False, runs_git: bool = True) -> None:
         """Put the latest files into the root, and the conversation into the home. An overlay has the start already."""
         async with self._exclusive():
             state = self.require_start()
             state.files_manifest = state.conversation_manifest = state.files_update = state.conversation_update = None
             archives = [] if is_overlaid else state.archives()
-            # Aborting a merge or a rebase fails on an index that does not know the copied files.
-            refresh = bool((state.git_start or {}).get("in_progress"))
+            # An inherited index knows another sandbox's files, and aborting a merge fails on any that git doubts.
+            inherits_git = any(map(is_gits, self.snapshots.read_changes(state.aside)))
+            refresh = runs_git and (inherits_git or bool((state.git_start or {}).get("in_progress")))
             if archives or state.files or state.aside or refresh:
                 stream = self._stream([SCOPE, *archives] if state.has_base else [], self._inheritance(state))
                 answer = await self._run(jobs, "restore", {**self._files, "refresh": refresh}, stream)

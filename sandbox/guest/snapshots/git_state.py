@@ -199,7 +199,7 @@ def _wait(pid: int) -> int:
 
 
 def refresh_indexes(root: bytes, starting_refs: dict[bytes, bytes]) -> None:
-    """Does what the first `git status` in a copy would do. The sandbox may have no git."""
+    """Does what a `git status` would do to each index. The sandbox may have no git."""
     scratch = Scratch()
     for prefix, refs in starting_refs.items():
         try:

@@ -16,6 +16,7 @@ from pinfold.sandbox.guest.errors import Refusal
 from pinfold.sandbox.guest.snapshots import archive, manifest
 from pinfold.sandbox.guest.snapshots.git_state import refresh_indexes
 from pinfold.sandbox.guest.snapshots.git_watch import MARKS, GitWatch
+from pinfold.sandbox.guest.snapshots.index_stamps import IndexStamps, is_voucher
 from pinfold.sandbox.guest.snapshots.manifest import FROZEN, STAMP_BYTES, UNTRUSTED, seconds_to_settle, settled_at
 from pinfold.sandbox.guest.snapshots.overlay import Overlay
 from pinfold.sandbox.guest.snapshots.scratch import MAX_IGNORED_BYTES, IgnoredWork, is_worktree
@@ -191,16 +192,21 @@ def _read_input(request: dict[str, Any], source: BinaryIO, *, unpack: bool) -> t
     """The sections, and the root, which closes with the fork."""
     gc.disable()  # a job is a short-lived fork, which makes many objects and no cycles
     os.umask(0o022)
-    sections, unpacker = {}, Unpacker(os.fsencode(request["root"]))
+    root = os.fsencode(request["root"])
+    sections, unpacker, stamps = {}, Unpacker(root), IndexStamps(root)
     lead = os.fsencode(request["folder"]) + b"/" if "folder" in request else b""
     try:
         for record in archive.read_records(source):
-            if record.kind == archive.SECTION:
+            if is_voucher(record):
+                stamps.take_voucher(record, source)
+            elif record.kind == archive.SECTION:
                 sections[record.path] = archive.read_exactly(source, record.size)
             elif unpack:
                 record.path = lead + record.path
                 unpacker.apply(record, source)
+                stamps.note(record)
         unpacker.finish()
+        stamps.finish()
         source.read()
         return sections, os.open(request["root"], os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
     except archive.BadArchive as error:

@@ -54,6 +54,8 @@ class Unpacker:
         if record.kind == archive.LINK:
             self._remove(record.path)
             os.symlink(archive.read_exactly(source, record.size), target)
+            if record.mtime_ns:
+                os.utime(target, ns=(record.mtime_ns, record.mtime_ns), follow_symlinks=False)
             return
         fd = os.open(target, _CREATE, 0o755 if record.kind == archive.PROGRAM else 0o644)
         try:

@@ -35,6 +35,10 @@ class Borrower:
                 shutil.copyfile(shared, folder / shared.name)  # git touches the one that it reads
         return git
 
+    def join_index(self) -> None:
+        """Makes one file of a split index."""
+        self.git.using(GIT_WORK_TREE=str(self.folder)).output("update-index", "--no-split-index")
+
     def skip_in_worktree(self, paths: list[bytes]) -> None:
         """Marks entries of its index as a sparse checkout does."""
         if paths:

@@ -8,11 +8,13 @@ from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 from pinfold.sandbox.guest.snapshots import archive
+from pinfold.sandbox.guest.snapshots.index_stamps import voucher
 from pinfold.sandbox.guest.snapshots.walk import open_file
 from pinfold.sandbox.workspace.base import BaseWriter, stamp_of_text
+from pinfold.sandbox.workspace.catalog import UNTRUSTED
 from pinfold.sandbox.workspace.checkout import settings
 from pinfold.sandbox.workspace.checkout.borrower import Borrower
-from pinfold.sandbox.workspace.checkout.drivers import stand_in_config
+from pinfold.sandbox.workspace.checkout.drivers import drivers_of, stand_in_config, switched_off
 from pinfold.sandbox.workspace.checkout.objects import Objects, Reach
 from pinfold.sandbox.workspace.checkout.operation import Operation, read_operation
 from pinfold.sandbox.workspace.git import GitFailed
@@ -48,7 +50,9 @@ class GitDir:
         self.repository, self.prefix, self.commit = repository, prefix, commit
         self.target = prefix + b".git/"
         self._closing = closing
-        self._index = None if commit or repository.lead else self._open("index")
+        self._users_index = None if commit else self._open("index")
+        self._index = None if repository.lead else self._users_index  # if the copy gets that one
+        self._assumed: list[bytes] = []  # a subfolder's files that the user's git does not look at
         self.scratch = scratch
         self.borrower = Borrower(repository, scratch, self._index)
         self.operation = Operation()
@@ -150,21 +154,42 @@ class GitDir:
         staged = b"".join(b"%s\t%s\0" % (about[2:], path) for about, path in entries if path not in announced)
         git.output("update-index", "-z", "--index-info", stdin=staged)
         self.borrower.skip_in_worktree([path for about, path in entries if about[:1] in b"Ss"])
+        self._assumed = [path for about, path in entries if about[:1].islower()]
         folder = repository.top / os.fsdecode(repository.lead)
         if announced:
             adding = ("add", "--force", "--intent-to-add", "--pathspec-from-file=-", "--pathspec-file-nul")
             git.using(GIT_WORK_TREE=str(folder), GIT_LITERAL_PATHSPECS="1").output(*adding, stdin=b"\0".join(announced))
 
     def _write_index(self, writer: BaseWriter) -> None:
-        if not self._index:
-            if (self.borrower.folder / "index").exists():
-                writer.data(self.target + b"index", (self.borrower.folder / "index").read_bytes())
+        """Comes after the files, since it vouches for them."""
+        own, path = self.borrower.folder / "index", self.target + b"index"
+        if not self._index and not own.exists():
             return
-        shared = {path.name: self._open(path.name) for path in self.repository.git_dir.glob("sharedindex.*")}
-        for name, file in {"index": self._index, **shared}.items():
-            if file and not writer.reuse(path := self.target + os.fsencode(name), stamp := _stamp(file)):
-                # Git compares the time of the index with those of the files, to know which it must read again.
-                writer.add_file(archive.FILE, path, file, stamp, mtime_ns=os.fstat(file.fileno()).st_mtime_ns)
+        stamp = b"" if self._index else own.read_bytes()
+        if self._users_index:
+            stamp += _stamp(self._users_index)
+        # A file that is as fresh as the index is copied again next time, and needs another voucher then.
+        is_settled = not self._users_index or writer.is_settled(os.fstat(self._users_index.fileno()).st_ctime_ns)
+        if writer.reuse(path, stamp := stamp_of_text(stamp) if is_settled else UNTRUSTED):
+            return
+        is_split = self._index is not None and any(self.repository.git_dir.glob("sharedindex.*"))
+        if is_split:  # its entries are in a file that is named after its content, and so cannot be stamped
+            self.borrower.join_index()
+        file = self._index if self._index and not is_split else self._closing.enter_context(open(own, "rb"))
+        writer.add_file(archive.FILE, path, file, stamp)
+        if (doubted := self._doubted()) is not None:
+            writer.add_section(voucher(self.prefix, self.repository.object_format, doubted))
+
+    def _doubted(self) -> list[bytes] | None:
+        """The tracked files that may differ from the index. None if the user's git has replaced that meanwhile."""
+        if not self._users_index:
+            return []
+        repository, lead = self.repository, self.repository.lead
+        git = repository.git.using(switched_off(list(drivers_of(repository).values())), GIT_LITERAL_PATHSPECS="1")
+        listing = ("diff-files", "-z", "--name-only", "--ignore-submodules", "--", os.fsdecode(lead) or ".")
+        doubted = [*self._assumed, *(path[len(lead) :] for path in git.records(*listing))]
+        now = self._open("index")
+        return doubted if now and _stamp(now) == _stamp(self._users_index) else None
 
     def _open(self, name: str) -> BinaryIO | None:
         """Git replaces an index to change it, so the open file stays the one whose objects are packed."""

@@ -198,3 +198,13 @@ def test_where_no_overlay_can_be_mounted_the_files_are_copied(make_daemon, tmp_p
     session.sh("rm -r b; mkdir b; git mv c/x/f moved")
     assert len(session.call("workspace.diff")["files"]) == 5
     assert "bubblewrap copies files, as overlays do not work here" in daemon.log
+
+
+def test_git_knows_the_files_of_a_fresh_sandbox_without_reading_them(place):
+    source = place.project(FILES)
+    git = f"git -c safe.directory='{source}'"
+    for edit in ("true", f"echo more >>a/x/f; {git} add -u", "echo more >>b/x/f"):
+        on_host(source, f"{edit}; {git} status")
+        give(source / ".git", place.daemon.uid)
+        expected = "b/x/f\n" if edit.endswith("b/x/f") else ""
+        assert place.rpc.create(cwd=source).sh("git diff-files --name-only") == expected
