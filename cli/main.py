@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import gc
 import os
 import sys
 
@@ -41,6 +42,8 @@ _SILENT = (
     *(Command.STOP, Command.RM, Command.CP, Command.FS_LS, Command.FS_CAT, Command.FS_RM),
     *(Command.STATUS, Command.GC, Command.DOCTOR, Command.DAEMON_STOP),
 )
+
+_OBJECTS_BETWEEN_COLLECTIONS = 20_000  # At Python's 700, imports and long lists spend much of their time in them.
 
 _EXAMPLES = """\
 examples:
@@ -131,6 +134,7 @@ def _commands_by_task(commands: Subparsers) -> str:
 def main() -> int:
     # Looking for pydantic's plugins reads every installed package, and one that traces would see keys.
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     argv = sys.argv[1:]
     args = command = None
     try:

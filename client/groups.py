@@ -175,11 +175,9 @@ class Files(_Group):
     async def list(self, session_id: str, path: AnyPath = ".", *, recursive: bool = False) -> builtins.list[Entry]:
         """Sorted by path."""
         entries: builtins.list[Entry] = []
-        cursor = None
+        cursor, asked = None, {**_path_arguments(path), "recursive": recursive, "limit": MAX_PAGE}
         while True:
-            page = await self._request(
-                methods.FS_LIST, session_id=session_id, **_path_arguments(path), recursive=recursive, cursor=cursor
-            )
+            page = await self._request(methods.FS_LIST, session_id=session_id, **asked, cursor=cursor)
             entries += page.entries
             if (cursor := page.next_cursor) is None:
                 return entries

@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from pinfold.contract import daemon
+from pinfold.sandbox.layers.trees import size_of_layers
 
 _MEASURING_SECONDS = 5
 _MEASURED_DEPTH = 200  # each level holds two descriptors
@@ -20,14 +21,18 @@ def disk_use(state_dir: Path) -> daemon.DiskUse:
             database += path.lstat().st_blocks * 512
     deadline, linked = time.monotonic() + _MEASURING_SECONDS, set[int]()
     sessions, has_sessions = measure_folder((state_dir / "sessions").resolve(), deadline, linked)
-    cache, has_cache = measure_folder(state_dir / "cache", deadline, linked)
+    cached = [_measure_entry(entry, deadline, linked) for entry in state_dir.glob("cache/*/*")]
     return daemon.DiskUse(
         database_bytes=database,
         sessions_bytes=sessions,
-        cache_bytes=cache,
-        complete=has_sessions and has_cache,
+        cache_bytes=sum(size for size, _ in cached),
+        complete=has_sessions and all(complete for _, complete in cached),
         free_bytes=shutil.disk_usage(state_dir).free,
     )
+
+
+def _measure_entry(entry: Path, deadline: float, counted: set[int]) -> tuple[int, bool]:
+    return (size, True) if (size := size_of_layers(entry)) is not None else measure_folder(entry, deadline, counted)
 
 
 def measure_folder(

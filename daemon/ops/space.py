@@ -9,6 +9,7 @@ from pathlib import Path
 
 from pinfold.contract.errors import PinfoldError
 from pinfold.daemon.ops.disk_use import measure_folder
+from pinfold.sandbox.layers.trees import size_of_layers
 from pinfold.sandbox.setup import saved
 from pinfold.sandbox.workspace.snapshot_store import SnapshotStore
 
@@ -60,7 +61,7 @@ def choose(
     too_old = {each for each in sessions if max_age is not None and each.age > max_age}
     if max_bytes is None and not stale and not too_old:
         return Choice()
-    cached = {entry: _holding_of(entry) for entry in sorted(unused, key=idle.__getitem__, reverse=True)}
+    cached = {entry: _holding_of_entry(entry) for entry in sorted(unused, key=idle.__getitem__, reverse=True)}
     starts, rests = {}, {}
     for each in sessions:
         starts[each], rests[each] = _split(each)
@@ -111,6 +112,10 @@ def _split(session: Ended) -> tuple[Holding, Holding]:
         start[session.folder / "box"] = measure_folder(session.folder / "box")[0]
     rest = _holding_of(session.folder, but=["files", *(["box"] if names else [])])
     return start, rest | _holding_of(session.folder / "files", but=names) | {session.session_id: session.log_bytes}
+
+
+def _holding_of_entry(entry: Path) -> Holding:
+    return _holding_of(entry) if (size := size_of_layers(entry)) is None else {entry: size}
 
 
 def _holding_of(folder: Path, only: list[str] | None = None, but: list[str] | None = None) -> Holding:

@@ -59,6 +59,14 @@ async def unpack_while_written(
             draft.rename(entry)
 
 
+def size_of_layers(entry: Path) -> int | None:
+    """As their unpacking counted it, which spares a look at each file. None for another kind of entry."""
+    try:
+        return sum(map(int, (entry / unpacking.SIZES).read_bytes().split()))
+    except (OSError, ValueError):  # A power cut may have left zeros.
+        return None
+
+
 async def _unpack(
     archive: Path,
     folder: Path,

@@ -19,7 +19,8 @@ from pinfold.sandbox.guest.snapshots.overlay import folder_mark
 from pinfold.sandbox.guest.snapshots.unpack import Unpacker
 
 FILES, DELETIONS, FOLDER_LIST = "files", "deletions", "folders"
-_FINISHED = "finished"  # a byte from each process
+SIZES = "sizes"  # a line from each process that has finished: the bytes that its files take
+_SIZE_LINE, _BLOCK = b"%20d\n", 4096
 _BUFFER_BYTES = 256 * 1024
 
 
@@ -35,7 +36,7 @@ class _Growing(io.FileIO):
 
 def unpack(source: BinaryIO, share: int, shares: int, stamps: IndexStamps | None) -> None:
     """Into the working directory. Of several processes, each takes the files of some folders."""
-    files = Unpacker(FILES.encode())
+    files, blocks = Unpacker(FILES.encode()), 0
     for record in archive.read_records(source, may_just_end=True):
         folder = record.path if record.kind == archive.FOLDER else record.path.rpartition(b"/")[0]
         if stamps and is_voucher(record):
@@ -51,14 +52,15 @@ def unpack(source: BinaryIO, share: int, shares: int, stamps: IndexStamps | None
             _mark_deleted(b"%s/%s" % (DELETIONS.encode(), record.path))
         else:
             files.apply(record, source)
+            blocks += -(-record.size // _BLOCK)
     with open(FOLDER_LIST, "ab", buffering=0) as marks:
         marks.write(
             b"".join(folder_mark(path, os.lstat(b"%s/%s" % (FILES.encode(), path))) for path in files.folders())
         )
     files.finish()
-    with open(_FINISHED, "ab", buffering=0) as finished:
-        finished.write(b".")
-        if stamps and finished.tell() == shares:
+    with open(SIZES, "ab", buffering=0) as sizes:
+        written = sizes.write(_SIZE_LINE % ((blocks + len(files.folders())) * _BLOCK))
+        if stamps and sizes.tell() == shares * written:
             stamps.finish()
 
 

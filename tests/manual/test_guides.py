@@ -86,7 +86,8 @@ def test_the_guide_to_a_bot(blocks, user, shop):
 def test_the_guide_to_a_client(blocks, user, shop):
     program, output, by_socket = blocks
     assert_shows(output, run_example(program, shop, user))
-    Console(shop, user | {"PINFOLD_SOCKET": f"{user['HOME']}/.local/state/pinfold/daemon.sock"}).run(by_socket)
+    # The whole path may be longer than socat allows.
+    Console(shop, user | {"PINFOLD_SOCKET": "../.local/state/pinfold/daemon.sock"}).run(by_socket)
 
 
 @runs("docs/guides/workflow.md python", "docs/guides/workflow.md text")

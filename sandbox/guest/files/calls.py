@@ -200,19 +200,20 @@ def _list(path: bytes, after: bytes = b"", recursive: bool = False) -> list[tupl
     """Last first."""
     with Place(path, follow=False) as place:
         fd = os.open(place.name, os.O_RDONLY | os.O_DIRECTORY | _SAFELY, dir_fd=place.folder)
-    found = []
+    found, prefix = [], path and path + b"/"
     try:
-        with os.scandir(fd) as entries:
-            for entry in entries:
-                entry_path = os.path.join(path, os.fsencode(entry.name))
-                try:
-                    if entry_path > after:
-                        found.append((entry_path, entry.stat(follow_symlinks=False)))
-                    inside = entry_path + b"/"
-                    if recursive and inside >= after[: len(inside)] and entry.is_dir(follow_symlinks=False):
-                        found.append((inside, entry.stat(follow_symlinks=False)))
-                except FileNotFoundError:
-                    continue
+        for name in os.fsencode("/".join(names)).split(b"/") if (names := os.listdir(fd)) else ():
+            entry_path = prefix + name
+            is_due = entry_path > after
+            try:  # What an earlier page had needs no look, unless the rest of its contents is due.
+                if is_due or (recursive and (inside := entry_path + b"/") >= after[: len(inside)]):
+                    status = os.lstat(name, dir_fd=fd)
+                    if is_due:
+                        found.append((entry_path, status))
+                    if recursive and stat.S_ISDIR(status.st_mode):
+                        found.append((entry_path + b"/", status))
+            except FileNotFoundError:
+                continue
     finally:
         os.close(fd)
     return sorted(found, reverse=True)

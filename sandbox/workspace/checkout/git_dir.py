@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from functools import cached_property
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
@@ -175,8 +175,8 @@ class GitDir:
         is_split = self._index is not None and any(self.repository.git_dir.glob("sharedindex.*"))
         if is_split:  # its entries are in a file that is named after its content, and so cannot be stamped
             self.borrower.join_index()
-        file = self._index if self._index and not is_split else self._closing.enter_context(open(own, "rb"))
-        writer.add_file(archive.FILE, path, file, stamp)
+        with nullcontext(self._index) if self._index and not is_split else open(own, "rb") as file:
+            writer.add_file(archive.FILE, path, file, stamp)
         if (doubted := self._doubted()) is not None:
             writer.add_section(voucher(self.prefix, self.repository.object_format, doubted))
 
