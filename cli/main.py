@@ -166,6 +166,8 @@ def main() -> int:
         as_json = "--json" in own_words if args is None else getattr(args, "json", False)
         describe = dispatch.failure_json_of(command.get_default("run")) if command and as_json else None
         return report(error, as_json=as_json, describe=describe)
+    finally:
+        gc.freeze()  # At exit, Python would search all our objects for garbage.
 
 
 def _hold_closed_streams() -> None:

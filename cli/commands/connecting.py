@@ -1,6 +1,5 @@
 """What the commands that call the daemon share."""
 
-import gc
 import signal
 from argparse import Namespace
 from collections.abc import Awaitable, Callable
@@ -24,7 +23,6 @@ def with_client(work: Callable[[Client, Namespace], Awaitable[int]]) -> Callable
         # The event loop's own handler would wait for a blocked read of stdin to return.
         if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
             signal.signal(signal.SIGINT, signal.getsignal(signal.SIGTERM))
-        gc.freeze()  # The imported modules are no garbage, and searching them at exit would slow a short command.
         return anyio.run(connected, args)
 
     return run

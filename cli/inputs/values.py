@@ -66,9 +66,9 @@ def full_name(kind: str) -> str:
 
 
 def kinds() -> list[str]:
-    from pinfold.providers.registry import PROVIDERS
+    from pinfold.providers import KINDS
 
-    return [*PROVIDERS, "none"]
+    return [*KINDS, "none"]
 
 
 def own_agents() -> list[str]:

@@ -25,7 +25,7 @@ from pinfold.contract.limits import KIB
 from pinfold.contract.model import explain, suggest
 from pinfold.contract.options import Options
 from pinfold.gateway.egress.hosts import AllowList
-from pinfold.providers.registry import PROVIDERS
+from pinfold.providers import KINDS
 
 _MAX_BYTES = 64 * KIB
 _ONLY_FLAGS = (
@@ -166,8 +166,8 @@ class ProjectFile:
 
 
 def _check_agent(kind: str) -> None:
-    if kind not in PROVIDERS and kind not in own_agents():
-        raise InvalidParams(f"there is no agent {kind!r}; {suggest(kind, PROVIDERS)}")
+    if kind not in KINDS and kind not in own_agents():
+        raise InvalidParams(f"there is no agent {kind!r}; {suggest(kind, KINDS)}")
 
 
 def _check_host(entry: str) -> None:

@@ -9,7 +9,7 @@ from typing import TypeVar
 import anyio
 from anyio.abc import TaskGroup
 
-from pinfold.common.check_command import blame_patch
+from pinfold.common.check_command import OWN_FAULTS, blame_patch
 from pinfold.contract import events
 from pinfold.contract.errors import SandboxUnavailable, SessionEnded
 from pinfold.contract.processes import RunResult
@@ -30,6 +30,7 @@ class Helper:
         self._job, self._sessions = job, sessions
         self._id, self._for_id = session_id, for_id
         self._seq = 0
+        self._has_begun = False  # to run a set-up or a check
         self.python = "python3"
         self.stall: float | None = None
         self.ended: events.SessionEndedEvent | None = None
@@ -62,6 +63,11 @@ class Helper:
         await self._wait_if_late()
         return None
 
+    def refuse_bad_start(self) -> None:
+        """For a sandbox on the starting files, where no patch can be the cause."""
+        if self.ended and self.ended.reason in OWN_FAULTS and not self._has_begun:
+            raise SandboxUnavailable(f"no agent was started: {self.ended.error or self.ended.reason}")
+
     def why_ended(self) -> str:
         assert self.ended
         blame_patch(self.ended)
@@ -79,6 +85,7 @@ class Helper:
         self._seq = event.seq
         stage = event.stage if isinstance(event, events.SessionProgressEvent) else None
         self._job.note_stage(stage)
+        self._has_begun |= stage in ("setup", "ready")
         if isinstance(event, events.SessionEndedEvent):
             self.ended = event
         elif isinstance(event, _PASSED_ON) and stage != "ready":
@@ -108,6 +115,8 @@ class SessionBench:
         session = await self.sessions.create_check(self.session_id, turn_id, patched=patched, make_room=self.make_room)
         helper = Helper(self.job, self.sessions, session.session_id, self.for_id)
         await helper.until_ready()
+        if not patched:
+            helper.refuse_bad_start()
         yield helper
         self.sessions.remove_soon(self.tasks, session.session_id)  # After an error, the job's end removes it.
 

@@ -71,7 +71,7 @@ class JobOwner:
         with job.until_halted():
             await self._warn_of_idle_globs()
             if plan.is_staged and not (plan.origin_id or state.start_id):
-                await self._freeze(tasks)
+                await self._freeze()
             if plan.task.check is not None:
                 bench = SessionBench(job, self._sessions, tasks, str(plan.origin_id or state.start_id))
                 state.baseline = await Judge(plan.task).run_before(bench)
@@ -87,20 +87,17 @@ class JobOwner:
                 message = f"the protected glob {glob!r} matches nothing in the folder; check its spelling"
                 self._job.tell(events.ErrorEvent(error_type="glob_unmatched", message=message, recoverable=True))
 
-    async def _freeze(self, tasks: TaskGroup) -> None:
+    async def _freeze(self) -> None:
         start_id = (await self._sessions.create_start()).session_id
         start = Helper(self._job, self._sessions, start_id)
         await start.until_ready()
-        if start.ended:
+        if start.ended and start.ended.reason != "completed":
             raise SandboxUnavailable(f"cannot copy the starting files: {start.ended.error or start.ended.reason}")
         self._state.start_id = start_id
         self._job.save()
-        self._sessions.stop_soon(tasks, start_id)
 
     async def _compete(self, tasks: TaskGroup) -> None:
-        attempts = self._state.attempts
-        if start_id := self._state.start_id:
-            self._sessions.ask_to_stop(start_id)  # A crash may have come before its stop.
+        attempts, start_id = self._state.attempts, self._state.start_id
         async with anyio.create_task_group() as running:
             for number in range(1, len(attempts) + 1):
                 running.start_soon(Attempt(self._job, self._sessions, tasks, number).run)

@@ -48,7 +48,7 @@ class JobSessions:
         """It freezes the starting files, and runs nothing."""
         key = job_rows.session_key(self._job.id, "start", "")
         params = self._helper_params("start", key, self._sandbox(with_secrets=False, setup=""), **self._source())
-        return await self._create(params)
+        return await self._create(params, only_freezes=True)
 
     async def create_check(self, of: str, turn_id: str | None, *, patched: bool, make_room: MakeRoom | None) -> Session:
         """On the start of session `of`; if `patched`, with its patch as of that turn."""
@@ -125,11 +125,16 @@ class JobSessions:
         return any(record.session.labels.get("job") == self._job.id for record in queued)
 
     def remove_soon(self, tasks: TaskGroup, session_id: str) -> None:
-        self._in_background(tasks, self.supervisor.discard, session_id)
+        left = anyio.Event()
 
-    def stop_soon(self, tasks: TaskGroup, session_id: str) -> None:
-        """Frees a helper's sandbox, and keeps its files."""
-        self._in_background(tasks, self.supervisor.stop, session_id)
+        async def leave() -> None:
+            with suppress(PinfoldError):
+                await self.supervisor.discard(session_id)
+            self._leaving.remove(left)
+            left.set()
+
+        self._leaving.add(left)
+        tasks.start_soon(leave)
 
     async def until_helpers_leave(self) -> None:
         for left in list(self._leaving):
@@ -141,18 +146,6 @@ class JobSessions:
         await self._store.until_committed()
         for session_id in await job_rows.sessions_of(self._store, self._job.id, *roles):
             await self.supervisor.discard(session_id)
-
-    def _in_background(self, tasks: TaskGroup, call: Callable[[str], Awaitable[object]], session_id: str) -> None:
-        left = anyio.Event()
-
-        async def leave() -> None:
-            with suppress(PinfoldError):
-                await call(session_id)
-            self._leaving.remove(left)
-            left.set()
-
-        self._leaving.add(left)
-        tasks.start_soon(leave)
 
     async def _create(self, params: CreateParams, make_room: MakeRoom | None = None, **how: Any) -> Session:
         """The job's first session is refused by a full daemon. Later ones wait."""

@@ -67,6 +67,12 @@ class Provisioner:
             if setup:
                 await setup.apply(guest, self._network, self._limiter)
 
+    async def freeze(self) -> None:
+        """In place of `provide`. No snapshot will come to report what was left out."""
+        await self._sandbox.reset()
+        await self._capture()
+        self._journal.apply(bookkeeping.name_skipped, await self._sandbox.workspace.offer_to_heirs())
+
     async def _capture(self) -> Marks | None:
         """Meanwhile finds out whether there are overlays, if they would be of any use."""
         plan, sandbox, marks = self._plan, self._sandbox, None

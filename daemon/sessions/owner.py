@@ -103,9 +103,13 @@ class Owner:
         if plan.vendor:
             self._spawn(self._context.upstream.prepare)
         provisioner = Provisioner(self._context, self._journal, self._sandbox, self._limiter, self._network)
+        if plan.only_freezes:
+            await provisioner.freeze()
+            self._journal.apply(machine.end_session, "completed")
+            return
         secrets, live.setup_secrets = live.setup_secrets, {}
         await provisioner.provide(secrets, self._stay_connected, self._watch_limits)
-        # A job's frozen start runs nothing, and is spared its snapshots.
+        # A session in which nothing has run is spared its snapshots.
         has_notes = bool(self._sandbox.workspace.snapshots.load().notes)
         live.was_used = plan.kind != "none" or bool(plan.sandbox.setup) or self._sandbox.is_direct or has_notes
         self._journal.apply(machine.go_live)

@@ -117,6 +117,7 @@ class Supervisor:
         session_id: str | None = None,
         cap_is_default: bool = False,
         start_only: bool = False,
+        only_freezes: bool = False,
     ) -> Session:
         """With `start_only`, it takes the starting files of its origin, and none of that session's changes."""
         async with self._once(params.idempotency_key) as earlier:
@@ -131,7 +132,7 @@ class Supervisor:
                     usd, cap_is_default = default_cap(self.context.config)
                     params.budget = (params.budget or Budget()).model_copy(update={"usd": usd})
             plan = await make_plan(self.context, params, origin.plan if origin else None, cap_is_default=cap_is_default)
-            plan.holder = holder
+            plan.holder, plan.only_freezes = holder, only_freezes
             api = resolve_model_api(self.context.config, plan.kind, params.model_api, plan.api_name)
             balance = await self.context.pools.join(plan.budget.pool) if plan.budget.pool else None
             session, conversation_id = _new_session(session_id or secrets.token_hex(8), params, plan), None

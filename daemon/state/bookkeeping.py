@@ -36,10 +36,14 @@ def settle_edits(step: Step) -> None:
     step.state.files_touched = False
 
 
-def keep_checkpoint(step: Step, name: str, *, is_final: bool, has_conversation: bool, skipped: list[str]) -> None:
-    state = step.state
+def name_skipped(step: Step, skipped: list[str]) -> None:
     for problem in skipped[:_MOST_SKIPPED_NAMED]:
         step.warn("file_skipped", problem)
+
+
+def keep_checkpoint(step: Step, name: str, *, is_final: bool, has_conversation: bool, skipped: list[str]) -> None:
+    state = step.state
+    name_skipped(step, skipped)
     if not has_conversation:
         state.conversation_id = None
     elif state.agent and state.agent.provider.conversation_id:

@@ -57,6 +57,7 @@ class Plan(BaseModel):
     remote: bool = False  # The sandbox shares no disk with the daemon.
     cwd: str | None
     inherited: bool  # The files come from another session.
+    only_freezes: bool = False  # It ends once it has the starting files, for others to take. It gets no sandbox.
     model: str | None
     system_prompt: str | None
     output_schema: dict[str, Any] | None

@@ -1,7 +1,7 @@
 """A provider for `oneliner`, a made-up agent that asks a model for one shell command and runs it.
 
-To add it, copy this file to providers/oneliner.py. Then, in providers/registry.py, import the class and add
-`"oneliner": OnelinerProvider` to `PROVIDERS`.
+To add it, copy this file to providers/oneliner.py. Then add "oneliner" to `KINDS` in providers/__init__.py, and
+`"oneliner": OnelinerProvider` to the classes in providers/registry.py.
 """
 
 from pinfold.contract import layout

@@ -166,6 +166,12 @@ class Workspace:
             state.restored = True
             await run_sync(self._commit, state)
 
+    async def offer_to_heirs(self) -> list[str]:
+        """In place of `restore`, for files that no sandbox of this session gets. Returns what the capture left out."""
+        async with self._exclusive():
+            await run_sync(self._commit, state := replace(self.require_start(), restored=True))
+            return state.notes
+
     async def reset_baseline(self, jobs: Jobs) -> None:
         """Take the tree as it is now for unchanged: after a set-up command, or in place of `restore` in direct mode."""
         async with self._exclusive():

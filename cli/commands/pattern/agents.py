@@ -12,7 +12,7 @@ from pinfold.contract.options import Options
 from pinfold.contract.settings import Budget, Policy, SandboxSettings, WorkspaceSettings
 from pinfold.patterns import PatternAgent
 from pinfold.patterns.reading import read_document
-from pinfold.providers.registry import PROVIDERS
+from pinfold.providers import KINDS
 
 _VENDORS: dict[str, Callable[[str], runtime.LLM]] = {
     "anthropic": runtime.AnthropicLLM,
@@ -69,8 +69,8 @@ def _runner(declared: _Declared, cwd: str) -> runtime.RunnerProtocol:
         for name in declared.model_fields_set.intersection(_SESSION_SETTINGS):
             raise InvalidParams(f"'{name}' is only for a sandboxed agent, and {declared.kind} is a bare model")
         return runtime.AgentRunner(vendor(declared.model))
-    if (kind := values.full_name(declared.kind)) not in PROVIDERS and kind not in values.own_agents():
-        raise InvalidParams(f"there is no kind {kind!r}: {suggest(kind, [*PROVIDERS, *_VENDORS])}")
+    if (kind := values.full_name(declared.kind)) not in KINDS and kind not in values.own_agents():
+        raise InvalidParams(f"there is no kind {kind!r}: {suggest(kind, [*KINDS, *_VENDORS])}")
     defaults: Any = {"policy": declared.policy, "workspace": declared.workspace, "options": declared.options}
     caps: dict[str, Any] = {"sandbox": declared.sandbox, "budget": declared.budget}
     return runtime.SessionRunner(kind, cwd=cwd, defaults=defaults, **caps)

@@ -23,6 +23,9 @@ _SURE_FOLDERS = {
     ),
 }
 _LIKELY_FOLDERS = {"test", "testing", "spec", "specs", "e2e", "t", "unittests", "testsuite", "checks"}
+# Every test's path has one of these. Most other paths do not, and need no closer look.
+_HINTS = ("est", "spec", "Spec", "IT.", *(f"/{name}/" for name in _SURE_FOLDERS | _LIKELY_FOLDERS if "est" not in name))
+_HINT = re.compile("|".join(map(re.escape, _HINTS)))
 _SURE_DATA = re.compile(r".*\.(?:snap|golden|expected|ambr|approved\.\w+)", re.S)
 _EXPECTATION = re.compile(r"(?i)(?<![a-z])(?:expect(?:ed)?|want(?:ed)?|golden|approved|snap|ambr)(?![a-z])")
 _HELPER_NAME = re.compile(r"(?:\w+[_-])?(?:helpers?|asserts?|assertions|matchers|harness|support)\.(?:py|[cm]?[jt]s)")
@@ -86,7 +89,7 @@ class StartingTests:
     @cached_property
     def code(self) -> list[str]:
         """The source files that are named as tests, or lie where tests do."""
-        paths = filter(is_code, self._start)
+        paths = (path for path in self._start if _HINT.search("/" + path) and is_code(path))
         return sorted(path for path in paths if has_test_name(path) or self._is_in_test_folder(path))
 
     @cached_property

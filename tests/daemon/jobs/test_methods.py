@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 from support.rpc import RpcError, eventually, of_type
@@ -132,3 +134,18 @@ def test_a_list_is_narrowed_to_the_newest_or_by_the_start_of_an_id(jobs, kind):
     assert listed(idPrefix="%") == listed(idPrefix="*") == listed(idPrefix=ids[2] + "0") == []
     if kind == "jobs":
         assert listed(jobIds=[ids[3], "none", ids[0]]) == [ids[0], ids[3]]
+
+
+@pytest.mark.parametrize("fields", [{}, {"check": None}, {"check": None, "attempts": 2}])
+def test_a_starting_file_that_is_left_out_is_named_once(jobs, fields):
+    os.mkfifo(jobs.project / "pipe")
+    events = jobs.events(jobs.create(FIX, **fields))
+    (warning,) = [each for each in events if each.get("errorType") == "file_skipped"]
+    assert warning["message"].startswith("in the starting files, 'pipe' was left out")
+
+
+@pytest.mark.parametrize("fields", [{}, {"check": None}, {"check": None, "attempts": 2}])
+def test_a_sandbox_that_cannot_start_is_not_blamed_on_the_check(jobs, fields):
+    sandbox = {"mounts": [{"source": "/usr/share", "target": "/usr/share/no/place/for/it"}]}
+    result = jobs.run(FIX, sandbox=sandbox, **fields)["result"]
+    assert (result["errorType"], "no agent was started" in result["error"]) == ("sandbox_unavailable", True)
