@@ -21,7 +21,12 @@ _BUILD_RULES = re.compile(
     rb"(GNU)?[Mm]akefile|.+\.(mk|ninja|gyp)|CMakeLists\.txt|meson\.build|Cargo\.toml|pom\.xml|setup\.py|build\.gradle.*"
 )
 _WORD = re.compile(rb"[^\s/'\"`;&|<>()$=]+")
-_SCRIPT_NAME = re.compile(rb".*(\.(ba)?sh|\.mk|[Mm]akefile|[Jj]ustfile)")
+_SCRIPT_NAME = re.compile(
+    rb".*(\.(sh|bash|mk|py|[cm]?[jt]s|rb|pl|php|lua|exs|cmake|gradle|kts)|([Mm]ake|[Jj]ust|Rake|Gem)file"
+    rb"|CMakeLists\.txt|build\.rs)"
+)
+_INSTALL_HOOK = re.compile(rb'"(?:pre|post)?(?:install|prepare)"\s*:\s*"((?:\\.|[^"\\])*)"')  # in package.json
+_READS_DATES = re.compile(rb"\s-(?:nt|ot|newer)\s|mtime|\bstat\s+-|\bdate\s+-r")
 _SCRIPT_BYTES = 256 * 1024
 
 
@@ -50,9 +55,11 @@ class Tree:
         written = set(map(os.fsencode, inputs.written))
         listed = set(map(os.fsencode, inputs.listed))
         opened = set(self._paths if inputs.opened is None else map(os.fsencode, inputs.opened))
-        if self._has_output and any(_BUILD_RULES.fullmatch(path.rpartition(b"/")[2]) for path in opened):
+        scripts = self._scripts(command, opened)
+        builds = self._has_output and any(_BUILD_RULES.fullmatch(path.rpartition(b"/")[2]) for path in opened)
+        if builds or _READS_DATES.search(scripts):
             opened.update(path for path in self._files if self._index.get(path) or path in self._changes)
-        words = self._words(command, opened)
+        words = set(_WORD.findall(scripts))
         beside = {b"", *(path.rpartition(b"/")[0] for path in opened)}
         overwritten = written.union(path for path in self._folders if not written.isdisjoint(archive.parents(path)))
         digest = hashlib.sha256()
@@ -103,11 +110,15 @@ class Tree:
                 self._versions[path] = self._catalog[path][3]
         return self._versions.get(path)
 
-    def _words(self, command: str, opened: set[bytes]) -> set[bytes]:
-        """Of the command and the shell scripts that it ran, which may test for a file by its name."""
+    def _scripts(self, command: str, opened: set[bytes]) -> bytes:
+        """The command and the project's code that it may have run. They can test for a file, and never open it."""
         texts = [command.encode(errors="replace")]
         for path in opened & self._files:
             content = self._content(path)
-            if _SCRIPT_NAME.fullmatch(path) or (content.kind == archive.PROGRAM and self._index.get(path)):
+            if not (self._index.get(path) or path in self._changes or path.endswith(b".sh")):
+                continue  # a dependency's code names files of its own
+            if _SCRIPT_NAME.fullmatch(path) or content.kind == archive.PROGRAM:
                 texts.append(self._snapshots.read(content, 0, _SCRIPT_BYTES))
-        return set(_WORD.findall(b" ".join(texts)))
+            elif path.rpartition(b"/")[2] == b"package.json":
+                texts += _INSTALL_HOOK.findall(self._snapshots.read(content, 0, _SCRIPT_BYTES))
+        return b"\n".join(texts)

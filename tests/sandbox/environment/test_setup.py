@@ -55,6 +55,11 @@ def test_what_it_leaves_reaches_later_sessions_and_forks_whole(place):
         ("ls conf", "echo 2 >conf/one", False),
         ("ls conf", "rm conf/one; touch conf/other", True),
         ("test -e extra || true", "touch extra", True),
+        ("python3 -I look.py", "touch src/plugin", True),
+        ("python3 -I look.py", "touch src/other", False),
+        ("cat package.json", "touch src/hook", True),
+        ("cat package.json", "touch src/index.js", False),
+        ("test src/a -nt lock || true", "echo 2 >src/a", True),
         ("echo mine >src/made", "echo theirs >src/made", True),
         ("rm -r stale", "mkdir -p stale; echo new >stale/new", True),
         ("cat link", "ln -sf src/a link", True),
@@ -63,7 +68,9 @@ def test_what_it_leaves_reaches_later_sessions_and_forks_whole(place):
 )
 @pytest.mark.parametrize("by", ["agent", "user"])
 def test_it_runs_again_only_if_what_it_touched_has_changed(one_place, setup, change, runs_again, by):
-    place, source = one_place, one_place.project(FILES)
+    package = '{"main": "index.js", "scripts": {"postinstall": "test -e src/hook"}}'
+    scripts = {"look.py": "import os; os.path.exists('src/plugin')", "package.json": package}
+    place, source = one_place, one_place.project(FILES | scripts)
     (source / "link").symlink_to("lock")
     sandbox = {"setup": f"{MARK}; {setup}"}
     first = place.rpc.create(cwd=source, sandbox=sandbox)
