@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import psutil
-from harness import IMAGE, Wire, daemon
+from harness import Wire, daemon, on_cluster
 
 MIB = 1024 * 1024
 WINDOW_SECONDS = 20
@@ -107,13 +107,8 @@ def main() -> None:
     count = parser.parse_args().sessions
     if "PINFOLD_TEST_CLUSTER" not in os.environ:
         parser.error("there is no cluster; run this under scripts/with-cluster")
-    kubeconfig = f"{os.environ['PINFOLD_TEST_CLUSTER']}/kubeconfig"
-    with tempfile.TemporaryDirectory() as scratch:
-        config, folder = Path(scratch, "config.json"), Path(scratch, "workspace")
-        settings = {"kubeconfig": kubeconfig, "image": IMAGE, "cpu_request": 0.01, "memory_request_mb": 32}
-        config.write_text(json.dumps({"kubernetes": settings}))
-        os.environ["PINFOLD_CONFIG"] = str(config)
-        folder.mkdir()
+    with on_cluster(), tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
         for number in range(FILES):
             (folder / str(number)).write_text(os.urandom(FILE_BYTES // 2).hex())
         with daemon() as path:

@@ -136,5 +136,17 @@ def daemon(**more_env: str) -> Iterator[Path]:
             yield path
 
 
+@contextmanager
+def on_cluster() -> Iterator[None]:
+    """Configures the daemons of the block for the cluster of scripts/with-cluster. Many pods fit its one node."""
+    kubeconfig = f"{os.environ['PINFOLD_TEST_CLUSTER']}/kubeconfig"
+    settings = {"kubeconfig": kubeconfig, "image": IMAGE, "cpu_request": 0.01, "memory_request_mb": 32}
+    with tempfile.NamedTemporaryFile("w", suffix=".json") as config:
+        json.dump({"kubernetes": settings}, config)
+        config.flush()
+        os.environ["PINFOLD_CONFIG"] = config.name
+        yield
+
+
 def _ms(seconds: float) -> str:
     return f"{seconds * 1000:.{0 if seconds >= 0.1 else 1 if seconds >= 0.01 else 2}f}"

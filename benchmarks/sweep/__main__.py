@@ -1,9 +1,11 @@
 """Times commands and calls on each input at two sizes, and ranks them by the seconds that they add to their floor."""
 
 import argparse
+import os
+from contextlib import nullcontext
 from pathlib import Path
 
-from harness import daemon
+from harness import daemon, on_cluster
 
 from sweep.inputs import INPUTS, own_folder
 from sweep.timing import Timer, Timing
@@ -21,8 +23,15 @@ def main() -> None:
     if unknown := set(arguments.inputs) - set(INPUTS):
         parser.error(f"there is no input {unknown.pop()}; choose from {', '.join(INPUTS)}")
 
+    if arguments.backend == "kubernetes" and "PINFOLD_TEST_CLUSTER" not in os.environ:
+        parser.error("there is no cluster; run this under scripts/with-cluster")
+
     def timings(name: str, size: object) -> dict[str, Timing]:
-        with daemon() as socket, Timer(socket, arguments.backend) as timer:
+        with (
+            on_cluster() if arguments.backend == "kubernetes" else nullcontext(),
+            daemon() as socket,
+            Timer(socket, arguments.backend) as timer,
+        ):
             (INPUTS[name][0] if name in INPUTS else own_folder)(timer, size)
         return timer.timings
 

@@ -13,6 +13,7 @@ from harness import expect
 from workspace import repository
 
 import pinfold
+from sweep.calls import calls
 from sweep.timing import Timer
 
 _ONE_EDIT = "echo fixed >> notes.txt"
@@ -176,4 +177,5 @@ INPUTS: dict[str, tuple[Callable[[Timer, Any], None], int]] = {
     "changed-files": (changed_files, 10_000),
     "turns": (turns, 200),
     "sessions": (sessions, 10_000),
+    "calls": (calls, 20_000),
 }

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self, TypeVar
@@ -31,12 +32,12 @@ class Timer:
     def __init__(self, socket: Path, backend: str) -> None:
         self.top, self.socket, self.timings = socket.parent, socket, dict[str, Timing]()
         self.wire, self.client = Wire(socket), pinfold.SyncClient(socket)
-        self.sandbox = {"backend": backend, **({"image": IMAGE} if backend == "docker" else {})}
+        self.sandbox = {"backend": backend, **({"image": IMAGE} if backend != "bubblewrap" else {})}
         self.sandbox_flags = [f"--{name}={value}" for name, value in self.sandbox.items()]
         identity = {"NAME": "Sweep", "EMAIL": "sweep@example.invalid"}
         self._env = {
             **{f"GIT_{who}_{name}": value for who in ("AUTHOR", "COMMITTER") for name, value in identity.items()},
-            **{name: os.environ[name] for name in ("PATH", "DOCKER_HOST") if name in os.environ},
+            **{name: os.environ[name] for name in ("PATH", "DOCKER_HOST", "PINFOLD_CONFIG") if name in os.environ},
             "HOME": str(self.top),
             "PINFOLD_SOCKET": str(socket),
             "PINFOLD_STATE_DIR": str(self.top / "state"),
@@ -47,8 +48,9 @@ class Timer:
         return self
 
     def __exit__(self, *_: object) -> None:
-        for session in self.client.list_sessions(state="idle"):
-            self.client.stop_session(session.session_id)
+        with suppress(pinfold.DaemonUnavailable):  # An input may have timed its stop.
+            for session in self.client.list_sessions(state="idle"):
+                self.client.stop_session(session.session_id)
         self.client.close()
 
     def shell(self, script: str, folder: Path) -> str:
