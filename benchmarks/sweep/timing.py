@@ -6,7 +6,6 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self, TypeVar
@@ -48,7 +47,7 @@ class Timer:
         return self
 
     def __exit__(self, *_: object) -> None:
-        with suppress(pinfold.DaemonUnavailable):  # An input may have timed its stop.
+        if "`daemon.stop`" not in self.timings:
             for session in self.client.list_sessions(state="idle"):
                 self.client.stop_session(session.session_id)
         self.client.close()

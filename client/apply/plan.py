@@ -4,7 +4,7 @@ import hashlib
 import os
 import re
 from collections.abc import Collection
-from itertools import accumulate
+from itertools import accumulate, islice
 from typing import NamedTuple, Protocol
 
 from pinfold.client.apply.parse import LINK, Change, Hunk, expand_delta
@@ -153,7 +153,8 @@ def _patched(old: bytes, change: Change) -> bytes:
     elif change.delta is not None:
         new = expand_delta(old, change.delta)
     else:
-        starts = [0, *(newline.end() for newline in re.finditer(b"\n", old))]
+        newlines = islice(re.finditer(b"\n", old), max((hunk.line for hunk in change.hunks), default=0))
+        starts = [0, *(newline.end() for newline in newlines)]
         new = _spliced(old, [(starts[min(hunk.line, len(starts) - 1)], hunk) for hunk in change.hunks])
     if not has_id(new, change.new_id):
         raise _Misfit("the patch is damaged: it does not give the content that it names")
