@@ -12,7 +12,7 @@ from pinfold.sandbox.workspace.repository import Repository
 FOLDER = b"pinfold/filter/"  # in `.git`: the stand-in, its table, and the real contents by their digests
 PROGRAM = b"stand-in"  # with no ending, so that a search of the project for Python files passes it by
 
-_KEY = re.compile(rb"filter\.(.+)\.(clean|smudge|process)")
+_KEY = re.compile(rb"filter\.(.*)\.(clean|smudge|process)")  # git also runs a filter whose name is empty
 _IS_LFS = re.compile(rb"\bgit[- ]lfs\b")
 # The project's own Python may be first on the PATH, and be any version.
 _COMMAND = (

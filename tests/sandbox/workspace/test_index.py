@@ -91,3 +91,13 @@ async def test_a_fork_knows_the_files_that_its_parent_committed(bench):
     bench.write(parent.root, {"clean": "more\n"})
     await parent.snapshot("1")
     assert doubted(bench, (await bench.fork(parent, "1")).root) == ["clean"]
+
+
+@pytest.mark.parametrize("name", ["own", ""])
+async def test_asking_git_about_the_files_runs_no_filter(bench, name):
+    source, marker = bench.folder({"a": "1"}), bench.top / "marker"
+    (inner := aged(bench).rename(source / "inner")).joinpath(".gitattributes").write_text(f"* filter={name}\n")
+    bench.git(inner, "config", f"filter.{name}.clean", f"touch {marker}; cat")
+    os.utime(inner / ".git/index", (1e9, 1e9))  # Git reads each file that is no older than its index.
+    root = (await bench.start(source)).root
+    assert ((root / "inner/clean").read_text(), marker.exists()) == ("1\n", False)
