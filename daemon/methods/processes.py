@@ -5,7 +5,7 @@ from contextlib import suppress
 import anyio
 
 from pinfold.contract import methods, processes, sessions
-from pinfold.contract.errors import PinfoldError
+from pinfold.contract.errors import InternalError, PinfoldError
 from pinfold.contract.methods import Empty
 from pinfold.daemon.methods.live_sandbox import in_live_sandbox
 from pinfold.daemon.methods.registry import handles
@@ -31,7 +31,11 @@ async def kill(supervisor: Supervisor, params: processes.KillParams) -> processe
 async def run(supervisor: Supervisor, params: processes.RunParams) -> processes.RunResult:
     async with in_live_sandbox(supervisor, params) as (live, guest):
         live.note_files_touched()
+        seq = live.record.session.last_seq
         result = await guest.run(params.command, params.stdin, params.timeout, params.env, params.cwd)
+    if live.record.session.last_seq > seq:  # The caller may next list what its command caused, such as a blocked host.
+        with suppress(InternalError):
+            await supervisor.context.store.committed_or_raise()
     await live.wait_if_ending()  # so that the caller can tell why its command was killed
     return result
 

@@ -1,7 +1,7 @@
 """A provider for `oneliner`, a made-up agent that asks a model for one shell command and runs it.
 
-To add it, copy this file to providers/oneliner.py. Then add "oneliner" to `KINDS` in providers/__init__.py, and
-`"oneliner": OnelinerProvider` to the classes in providers/registry.py.
+To add it, copy this file to providers/oneliner.py. Then, in providers/__init__.py, add
+`"oneliner": "oneliner:OnelinerProvider"` to `KINDS`.
 """
 
 from pinfold.contract import layout

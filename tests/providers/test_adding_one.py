@@ -20,9 +20,8 @@ def package_with_the_example(folder):
         if entry.name not in ("providers", "__pycache__"):
             (package / entry.name).symlink_to(entry)
     shutil.copy(EXAMPLE, providers / "oneliner.py")
-    registry = providers / "registry.py"
-    listed = registry.read_text().replace('"mock": MockProvider', '"mock": MockProvider, "oneliner": OnelinerProvider')
-    registry.write_text(f"from pinfold.providers.oneliner import OnelinerProvider\n{listed}")
+    kinds = providers / "__init__.py"
+    kinds.write_text(kinds.read_text().replace('"mock": ', '"oneliner": "oneliner:OnelinerProvider", "mock": '))
     return str(folder)
 
 

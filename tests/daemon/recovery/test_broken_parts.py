@@ -223,3 +223,16 @@ def test_a_session_ends_though_its_sandbox_will_not_which_is_reaped_later(make_d
     (daemon.folder / "home/allowed").touch()
     rpc.call("daemon.gc")
     assert eventually(lambda: not guests(session))
+
+
+def test_a_commands_answer_comes_after_the_events_that_it_caused(make_daemon):
+    rpc = (daemon := make_daemon().start()).rpc()
+    session = rpc.create()
+    session.sh("true")
+    with rpc.connect() as wire:
+        with database_locked(daemon):
+            wire.send("processes.run", sessionId=session.id, command="curl -s http://blocked.invalid/; touch done")
+            eventually(lambda: session.call("fs.list")["entries"])
+        wire.receive()
+        listed = wire.call("events.list", sessionId=session.id, types=["agent.network.blocked"])
+    assert [event["host"] for event in listed["events"]] == ["blocked.invalid"]
