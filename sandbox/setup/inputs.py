@@ -25,6 +25,7 @@ _SCRIPT_NAME = re.compile(
     rb".*(\.(sh|bash|mk|py|[cm]?[jt]s|rb|pl|php|lua|exs|cmake|gradle|kts)|([Mm]ake|[Jj]ust|Rake|Gem)file"
     rb"|CMakeLists\.txt|build\.rs)"
 )
+_SHELL_ENDINGS = (b".sh", b".bash", b".mk", b"akefile", b"ustfile")  # These count also where git ignores them.
 _INSTALL_HOOK = re.compile(rb'"(?:pre|post)?(?:install|prepare)"\s*:\s*"((?:\\.|[^"\\])*)"')  # in package.json
 _READS_DATES = re.compile(rb"\s-(?:nt|ot|newer)\s|mtime|\bstat\s+-|\bdate\s+-r")
 _SCRIPT_BYTES = 256 * 1024
@@ -115,7 +116,7 @@ class Tree:
         texts = [command.encode(errors="replace")]
         for path in opened & self._files:
             content = self._content(path)
-            if not (self._index.get(path) or path in self._changes or path.endswith(b".sh")):
+            if not (self._index.get(path) or path in self._changes or path.endswith(_SHELL_ENDINGS)):
                 continue  # a dependency's code names files of its own
             if _SCRIPT_NAME.fullmatch(path) or content.kind == archive.PROGRAM:
                 texts.append(self._snapshots.read(content, 0, _SCRIPT_BYTES))
