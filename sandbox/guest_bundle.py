@@ -16,6 +16,7 @@ from pinfold.sandbox.backends.base import DEFAULT_PATH
 from pinfold.sandbox.guest.files.walk import remove_tree
 
 ACCOUNT_FILES = ("/etc/passwd", "/etc/group", "/etc/hosts")
+RESOLVER_FILE, RESOLVER = "resolv.conf", b"nameserver 127.0.0.1\n"  # some libraries refuse a file that names none
 
 
 def stage_bundle(bundles: Path, programs: Path) -> Path:
@@ -25,6 +26,7 @@ def stage_bundle(bundles: Path, programs: Path) -> Path:
     paths = {f"{name}/{path.relative_to(of)}": path for name, of in folders.items() for path in of.rglob("*")}
     files = {name: path.read_bytes() for name, path in paths.items() if path.suffix in (".py", ".cjs")}
     files |= dict.fromkeys(("pinfold/__init__.py", "pinfold/sandbox/__init__.py"), b"")
+    files[RESOLVER_FILE] = RESOLVER
     bundle = bundles / hashlib.sha256(repr(sorted(files.items())).encode()).hexdigest()[:16]
     if bundle.is_dir():
         return bundle

@@ -27,6 +27,8 @@ def test_a_sandbox_has_no_root_no_capabilities_no_network_and_a_read_only_system
     assert guest(session).uids().real == int(session.sh("id -u"))
     if each_rpc.backend != "kubernetes":  # a pod has a route, and a policy that closes it: see tests/cluster
         assert session.sh("tail -n +2 /proc/net/route") == ""
+        assert session.sh("tail -n +3 /proc/net/dev | cut -d: -f1").split() == ["lo"]
+    assert session.sh("cat /etc/resolv.conf") == "nameserver 127.0.0.1\n"
     for path in ("/f", "/usr/f", "/etc/f", "/opt/pinfold/kit/f"):
         assert "Read-only" in session.run(["touch", path])["stderr"], path
     session.sh("touch ~/f /tmp/f f")

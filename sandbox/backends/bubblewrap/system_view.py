@@ -15,7 +15,7 @@ from pinfold.contract import layout
 from pinfold.contract.limits import MIB
 from pinfold.sandbox.backends.base import Bind
 from pinfold.sandbox.backends.bubblewrap.host_settings import MAX_BYTES, public_settings, without_secrets
-from pinfold.sandbox.guest_bundle import ACCOUNT_FILES
+from pinfold.sandbox.guest_bundle import ACCOUNT_FILES, RESOLVER
 
 # What every program may need of /etc, and what is public on any machine. `host_settings` finds more.
 SYSTEM_FILES = (
@@ -55,7 +55,7 @@ _OWN_FILES = {
     "/etc/gitconfig": b"[user]\n\tname = Agent\n\temail = agent@sandbox.localhost\n",
     "/etc/hostname": b"sandbox\n",
     "/etc/nsswitch.conf": b"passwd: files\ngroup: files\nhosts: files myhostname\nprotocols: files\nservices: files\n",
-    "/etc/resolv.conf": b"nameserver 127.0.0.1\n",
+    "/etc/resolv.conf": RESOLVER,
 }
 # Java ignores the proxy's variables, and announces its own on stderr. This file it reads in silence.
 _JAVA_NETWORK_FILES = ("conf/net.properties", "jre/lib/net.properties", "lib/jvm/conf/net.properties")

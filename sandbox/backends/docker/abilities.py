@@ -50,10 +50,11 @@ class Abilities:
         return self.is_rootless_podman or not {"name=rootless", "name=userns"}.isdisjoint(options)
 
     def is_gvisor(self, runtime: str | None) -> bool:
-        name = runtime or self.info.get("DefaultRuntime", "")
-        entry = self.info.get("Runtimes", {}).get(name, {})
-        programs = (name, PurePosixPath(entry.get("path", "")).name, entry.get("runtimeType", ""))
-        return any("runsc" in program for program in programs)
+        return any("runsc" in program for program in self._names_of(runtime))
+
+    def needs_network_driver(self, runtime: str | None) -> bool:
+        """Docker's driver `none` only brings loopback up, and takes half of a start. runc does that by itself."""
+        return self.podman is not None or self._names_of(runtime) != {"runc"}
 
     def resources(self, limits: Limits, runtime: str | None) -> tuple[dict[str, int], dict[str, Limit]]:
         """Asks only for what the engine can enforce: it would drop the rest with a mere warning."""
@@ -73,6 +74,11 @@ class Abilities:
             # Containers share their user's RLIMIT_NPROC, but gVisor keeps a count of its own.
             pids="rlimit" if is_gvisor else "cgroup" if "PidsLimit" in asked else "none",
         )
+
+    def _names_of(self, runtime: str | None) -> set[str]:
+        name = runtime or self.info.get("DefaultRuntime", "")
+        entry = self.info.get("Runtimes", {}).get(name, {})
+        return {name, PurePosixPath(entry.get("path", "")).name, entry.get("runtimeType", "")} - {""}
 
     def _has(self, ability: str) -> bool:
         """Podman's answers to Docker's API are about the kernel, even where it may make no cgroup."""

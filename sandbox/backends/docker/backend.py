@@ -16,13 +16,14 @@ from anyio.abc import ByteStream
 from pinfold.contract import layout
 from pinfold.contract.errors import SandboxUnavailable
 from pinfold.contract.sessions import Limit
-from pinfold.sandbox.backends.base import Backend, Marks, Owner, SandboxGone, SandboxSpec, guest_command
+from pinfold.sandbox.backends.base import Backend, Bind, Marks, Owner, SandboxGone, SandboxSpec, guest_command
 from pinfold.sandbox.backends.docker import endings, overlays, remote_files
 from pinfold.sandbox.backends.docker.abilities import Abilities
 from pinfold.sandbox.backends.docker.attach import Attachment
 from pinfold.sandbox.backends.docker.engine import DEFAULT_SOCKET, Engine
 from pinfold.sandbox.backends.docker.image import DEFAULT_IMAGE, lacks
 from pinfold.sandbox.guest.link.frames import TOKEN_VARIABLE
+from pinfold.sandbox.guest_bundle import RESOLVER_FILE
 
 if TYPE_CHECKING:
     from docker import APIClient
@@ -105,7 +106,7 @@ class Docker(Backend):
         return f"podman {version}" if abilities.podman else version
 
     async def start(self, spec: SandboxSpec) -> dict[str, Limit]:
-        name, image = self._container(spec.name), spec.image or DEFAULT_IMAGE
+        name, image, spec = self._container(spec.name), spec.image or DEFAULT_IMAGE, _with_resolver(spec)
 
         def create_and_start(api: "APIClient") -> dict[str, Limit]:
             from docker.errors import APIError
@@ -252,6 +253,7 @@ class Docker(Backend):
             "StopSignal": "SIGKILL",  # PID 1 ignores TERM, which would hold up the engine's shutdown
             "Healthcheck": None if needs_no_check else {"Test": ["NONE"]},
             "Labels": self._labels(spec.name),
+            "NetworkDisabled": not abilities.needs_network_driver(spec.runtime),
             "HostConfig": {
                 **resources,
                 "NetworkMode": "none",
@@ -349,3 +351,11 @@ def _create(api: "APIClient", name: str, description: Any) -> None:
 
 def _image_settings(api: "APIClient", image: str) -> dict[str, Any]:
     return api.inspect_image(image).get("Config") or {}  # type: ignore[no-untyped-call]
+
+
+def _with_resolver(spec: SandboxSpec) -> SandboxSpec:
+    """The engine would show the host's name servers and search domains, or an empty file."""
+    sources, target = {bind.target: bind.source for bind in spec.binds}, f"/etc/{RESOLVER_FILE}"
+    if target in sources:
+        return spec
+    return replace(spec, binds=[*spec.binds, Bind(sources[layout.GUEST_BUNDLE] / RESOLVER_FILE, target)])
