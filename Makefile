@@ -28,8 +28,7 @@ test: setup
 	@scripts/system-packages tests
 	@scripts/get-actionlint
 	@scripts/get-acpx
-	scripts/with-docker scripts/clean-env pytest -n 3 $(PYTEST_ARGS)
-	$(if $(PYTEST_ARGS),,PINFOLD_PRIVATE_ENGINE=1 scripts/with-docker scripts/clean-env pytest -m restarts_engine)
+	scripts/with-docker scripts/test-suite $(PYTEST_ARGS)
 
 test-cluster: setup
 	@scripts/system-packages tests

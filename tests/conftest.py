@@ -1,3 +1,4 @@
+import gc
 import itertools
 
 import pytest
@@ -14,6 +15,10 @@ collect_ignore = ["cluster"]  # `make test-cluster` names it
 def pytest_itemcollected(item):
     if item.path.parent.name == "cluster":
         item.add_marker("kubernetes")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection walks all the tests, and all that they import
 
 
 @pytest.fixture(scope="session")

@@ -10,7 +10,10 @@ import signal
 import sys
 import time
 from collections import deque
-from typing import Any
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
 
 MAX_OUTPUT_BYTES = 1 << 20
 MAX_TEXT_CHARS = 1 << 20

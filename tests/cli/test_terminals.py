@@ -58,10 +58,11 @@ def test_a_shell_on_this_folder(cli, client, tmux):
     tmux.enter(f"stty -g >../before; {PINFOLD} shell; echo left=$?")
     tmux.wait_for("sandbox:/")
     (session,) = (each.session_id for each in client.list_sessions())
-    tmux.enter("cat old.txt; stty size; kept=$((6*7))")
+    # One line: before each prompt, readline reads the size and writes it back, which can undo a change.
+    resized = "until [ \"$(stty size)\" = '40 100' ]; do sleep 0.05; done"
+    tmux.enter(f"cat old.txt; stty size; kept=$((6*7)); {resized}; echo resized-$kept")
     tmux.wait_for("old\n30 120")
     tmux("resize-window", "-x", 100, "-y", 40)
-    tmux.enter("until [ \"$(stty size)\" = '40 100' ]; do sleep 0.05; done; echo resized-$kept")
     tmux.wait_for("resized-42")
 
     tmux.enter('sh -c "echo job-$kept; exec sed s/ping/pong/"')

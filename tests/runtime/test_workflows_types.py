@@ -33,10 +33,9 @@ async def main(agent: Agent, judge: LLMRefinementEvaluator) -> None:
 """
 
 
-def test_a_results_type_follows_its_steps_and_a_mistyped_key_is_an_error(tmp_path):
+def test_a_results_type_follows_its_steps_and_a_mistyped_key_is_an_error(tmp_path, pytestconfig):
     """Under --strict, an ignore that is not needed is an error too."""
     (tmp_path / "use.py").write_text(PROGRAM)
-    done = subprocess.run(
-        [sys.executable, "-m", "mypy", "--strict", "use.py"], cwd=tmp_path, capture_output=True, text=True
-    )
+    mypy = [sys.executable, "-m", "mypy", "--strict", "--cache-dir", pytestconfig.cache.mkdir("mypy")]
+    done = subprocess.run([*mypy, "use.py"], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout

@@ -2,12 +2,16 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
+import tempfile
+from functools import cache
 from pathlib import Path
 
-from pinfold.sandbox.guest_bundle import remove_folder
+from pinfold.providers import programs
+from pinfold.sandbox.guest_bundle import remove_folder, stage_bundle
 from support import cluster
 from support.rpc import Rpc, eventually
 from support.users import EngineRelay, as_ordinary_user, give, uid_of
@@ -16,6 +20,13 @@ from support.users import EngineRelay, as_ordinary_user, give, uid_of
 def docker_image():
     assert "PINFOLD_TEST_IMAGE" in os.environ, "run the tests with `make test`, which provides an engine and an image"
     return os.environ["PINFOLD_TEST_IMAGE"]
+
+
+@cache
+def _staged_guest():
+    """Compiling it is half of a first session's time. Daemons that commands start still do that for themselves."""
+    stage_bundle(Path((kits := tempfile.TemporaryDirectory()).name), Path(programs.__file__).parent)
+    return kits
 
 
 class Daemon:
@@ -81,8 +92,11 @@ class Daemon:
             )
 
     def start(self, patch=""):
+        is_new = self.state.parent == self.folder and not self.state.exists()
         self.spawn(patch)
         eventually(self._answers)
+        if is_new:
+            give(shutil.copytree(_staged_guest().name, self.state / "kits"), self.uid)
         return self
 
     def kill(self, how=signal.SIGKILL):
