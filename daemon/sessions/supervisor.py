@@ -53,6 +53,7 @@ class Supervisor:
         self._sandboxes: WeakValueDictionary[str, SessionSandbox] = WeakValueDictionary()
         self._readers: dict[anyio.CancelScope, str] = {}  # the calls that use a session's files, with its id
         self._reader_left = Signal()
+        self._removing = anyio.CapacityLimiter(2)  # More threads would only contend for the interpreter.
         self._key_locks: WeakValueDictionary[str, anyio.Lock] = WeakValueDictionary()
 
     @property
@@ -306,7 +307,7 @@ class Supervisor:
         if sandbox := self._sandboxes.get(session_id):
             await sandbox.remove()
         else:
-            await anyio.to_thread.run_sync(remove_folder, self.context.session_dir(session_id))
+            await anyio.to_thread.run_sync(remove_folder, self.context.session_dir(session_id), limiter=self._removing)
 
     @asynccontextmanager
     async def _once(self, key: str | None) -> AsyncIterator[str | None]:

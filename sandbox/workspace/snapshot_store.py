@@ -62,6 +62,8 @@ class State:
     conversation_update: str | None = None
     checkpoints: dict[str, tuple[str | None, str | None]] = field(default_factory=dict)  # files, conversation
     packs: dict[str, list[str]] = field(default_factory=dict)  # for each file of changes, where its content lies
+    # Where the checkpoints' content lies, in place of their lists in `packs`. Each would repeat most of the last one's.
+    checkpoint_packs: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)  # what the capture left out; the first checkpoint reports it
     warnings: dict[str, str] = field(default_factory=dict)  # of the capture, by their error types
     problems: dict[str, dict[str, Any]] = field(default_factory=dict)  # the fields of those warnings that have any
@@ -90,7 +92,11 @@ class State:
 
     def saved_files(self) -> set[str]:
         manifests = (self.files_manifest, self.conversation_manifest, self.files_update, self.conversation_update)
-        return set(self.packs).union(*self.packs.values(), filter(None, (*manifests, self.marks)))
+        return self.files_of_changes().union(filter(None, (*manifests, self.marks)))
+
+    def files_of_changes(self) -> set[str]:
+        """With those that hold their content."""
+        return set(self.packs).union(*self.packs.values(), self.checkpoint_packs)
 
     def at(self, checkpoint: str | None) -> tuple[str | None, str | None]:
         if checkpoint is None:
@@ -108,6 +114,10 @@ def starting_content(kind: bytes, offset: int, size: int, base_bytes: float) -> 
     """An offset past the end of the base lies in the delta."""
     extent = (BASE, offset, size) if offset <= base_bytes else (DELTA, offset - int(base_bytes), size)
     return Content(kind, size, "", [extent])
+
+
+def _packs_in(changes: Changes) -> list[str]:
+    return sorted({extent[0] for content in changes.values() if content for extent in content.extents})
 
 
 class SnapshotStore:
@@ -135,9 +145,11 @@ class SnapshotStore:
         return state
 
     def commit(self, state: State) -> None:
-        trees = {state.start, state.files, state.conversation, state.originals, state.aside, *state.asides.values()}
-        trees = trees.union(*state.checkpoints.values())
-        state.packs = {tree: packs for tree, packs in state.packs.items() if tree in trees}
+        lasting = set(state.asides.values()).union(*state.checkpoints.values())
+        trees = lasting | {state.start, state.files, state.conversation, state.originals, state.aside}
+        added = (pack for tree, packs in state.packs.items() if tree in lasting for pack in packs)
+        state.checkpoint_packs = sorted({*state.checkpoint_packs, *added})
+        state.packs = {tree: [] if tree in lasting else packs for tree, packs in state.packs.items() if tree in trees}
         if state.packs or state.checkpoints:
             self._commit_durably(state)
         else:
@@ -188,8 +200,7 @@ class SnapshotStore:
         return digest.hexdigest()
 
     def stored_bytes(self, state: State) -> int:
-        names = set(state.packs).union(*state.packs.values())
-        return sum(os.stat(f"{self.folder}/{name}").st_size for name in names)
+        return sum(os.stat(f"{self.folder}/{name}").st_size for name in state.files_of_changes())
 
     def read_json(self, name: str) -> Any:
         try:
@@ -222,8 +233,12 @@ class SnapshotStore:
         self.write_json(
             name, {path.decode("latin-1"): c and (c.kind.decode(), *c[1:]) for path, c in sorted(changes.items())}
         )
-        state.packs[name] = sorted({extent[0] for c in changes.values() if c for extent in c.extents})
+        state.packs[name] = _packs_in(changes)
         return name
+
+    def packs_of(self, *names: str | None) -> dict[str, list[str]]:
+        """As `State.packs`, for a state that has these files of changes and no checkpoint."""
+        return {name: _packs_in(self.read_changes(name)) for name in names if name}
 
     def chunks(self, content: Content) -> Iterator[bytes]:
         for name, offset, length in content.extents:

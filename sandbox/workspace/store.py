@@ -89,7 +89,7 @@ class Workspace:
     ) -> None:
         """Record the starting files, in place of anything recorded before."""
         async with self._exclusive():
-            kept = _conversation_alone(self.snapshots.load()) if keep_conversation else State()
+            kept = _conversation_alone(self.snapshots) if keep_conversation else State()
             await run_sync(partial(self._commit, kept) if kept.conversation else self.snapshots.reset)
             state = await freeze(source, self.snapshots, cache, self._max_bytes, on_base) if source else State()
             if kept.conversation:
@@ -103,7 +103,7 @@ class Workspace:
 
         def work() -> None:
             self.snapshots.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            state, theirs = self.snapshots.load(), _conversation_alone(other.snapshots.load(), checkpoint)
+            state, theirs = self.snapshots.load(), _conversation_alone(other.snapshots, checkpoint)
             for name in theirs.saved_files() - state.saved_files():
                 share(other.snapshots.folder / name, self.snapshots.folder / name)
             self.snapshots.commit(replace(state, conversation=theirs.conversation, packs=state.packs | theirs.packs))
@@ -133,9 +133,9 @@ class Workspace:
                 theirs.aside_at(checkpoint) if commits and changes else None,
             )
             state.conversation = talk if conversation else None
-            state.packs = {name: theirs.packs[name] for name in (files, state.conversation, state.aside) if name}
+            state.packs = other.snapshots.packs_of(files, state.conversation, state.aside)
             self.snapshots.reset()
-            for name in set(state.packs).union(*state.packs.values(), state.starting_files()):
+            for name in state.files_of_changes().union(state.starting_files()):
                 share(other.snapshots.folder / name, self.snapshots.folder / name)
             self.snapshots.commit(state)
 
@@ -328,9 +328,9 @@ class Workspace:
         return self.snapshots.write_changes(state, after) if _differences(before, after) else name
 
 
-def _conversation_alone(state: State, checkpoint: str | None = None) -> State:
-    name = state.at(checkpoint)[1]
-    return State(conversation=name, packs={name: state.packs[name]} if name else {})
+def _conversation_alone(snapshots: SnapshotStore, checkpoint: str | None = None) -> State:
+    name = snapshots.load().at(checkpoint)[1]
+    return State(conversation=name, packs=snapshots.packs_of(name))
 
 
 async def _ask_both(first: _Ask, second: _Ask, room: int) -> tuple[Answer, Answer]:

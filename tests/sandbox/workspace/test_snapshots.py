@@ -40,6 +40,22 @@ async def test_forks_have_a_turns_files_and_conversation_and_outlive_their_paren
     assert await first.changes("f") == {"a": "modified", "d/b": "modified", "new1": "added"}
 
 
+async def test_each_turn_adds_the_same_to_the_record_and_stays_whole(bench):
+    parent, sizes = await bench.start(None), []
+    for turn in range(1, 13):
+        bench.write(parent.root, {f"file{turn}": "new"})
+        bench.write(parent.home, {TALK: "." * turn})
+        await parent.snapshot(f"{turn:02}")
+        sizes.append((parent.store / "state.json").stat().st_size)
+    assert sizes[-1] - sizes[-2] == sizes[2] - sizes[1]
+    child = bench.session()
+    await child.workspace.inherit(parent.workspace, "07", conversation=True)
+    shutil.rmtree(parent.store)
+    await child.workspace.restore(child.jobs)
+    assert bench.read(child.home) == {TALK: (b"." * 7, 0)}
+    assert bench.read(child.root) == {f"file{turn}": (b"new", 0) for turn in range(1, 8)}
+
+
 async def test_the_files_and_the_conversation_share_their_room(bench):
     session = await bench.start(None, max_bytes=10_000)
     bench.write(session.root, {"a": bytes(6000)})
