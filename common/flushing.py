@@ -6,16 +6,27 @@ from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
+_Path = bytes | str | os.PathLike[str]
+
 _AT_ONCE = 32
 
 
-def flush(paths: Collection[bytes | str | os.PathLike[str]]) -> None:
+def flush(paths: Collection[_Path]) -> None:
     """Many go at once, so that they share the commits of the file system's journal."""
+    if len(paths) <= _AT_ONCE:
+        _flush_each(paths)
+        return
+    listed = list(paths)
     with ThreadPoolExecutor(_AT_ONCE) as pool:
-        list((pool.map if len(paths) > _AT_ONCE else map)(_flush_one, paths))
+        list(pool.map(_flush_each, (listed[start::_AT_ONCE] for start in range(_AT_ONCE))))
 
 
-def _flush_one(path: bytes | str | os.PathLike[str]) -> None:
+def _flush_each(paths: Collection[_Path]) -> None:
+    for path in paths:
+        _flush_one(path)
+
+
+def _flush_one(path: _Path) -> None:
     with suppress(PermissionError):  # a folder that may be written but not read
         descriptor = os.open(path, os.O_RDONLY)
         try:

@@ -50,9 +50,10 @@ class Folder:
             return None
 
     def read_now(self, path: bytes) -> File | None:
-        if self.real_parents(path) < path.count(b"/"):
-            return None
-        kind = self.kind(path)
+        return None if self.real_parents(path) < path.count(b"/") else self.read_as(path, self.kind(path))
+
+    def read_as(self, path: bytes, kind: int | None) -> File | None:
+        """For a path whose folders and kind have just been looked at."""
         if kind == stat.S_IFLNK:
             return File(LINK, os.readlink(self.root + path))
         if kind != stat.S_IFREG:

@@ -4,7 +4,6 @@ import base64
 import io
 import re
 import zlib
-from collections import deque
 from dataclasses import dataclass, field
 
 from pinfold.contract.errors import InvalidParams
@@ -16,6 +15,8 @@ _START = b"diff --git "
 _INDEX = re.compile(rb"index ([0-9a-f]{7,64})\.\.([0-9a-f]{7,64})(?: (\d+))?")
 _MODE = re.compile(rb"(old|new|new file|deleted file) mode (\d+)")
 _BINARY = re.compile(rb"(literal|delta) (\d{1,10})\n")
+# Lines of a hunk that have the same sign, and then the note that the last has no newline.
+_RUN = re.compile(rb"((?: .*\n)+|(?:-.*\n)+|(?:\+.*\n)+)(\\.*\n)?")
 
 
 @dataclass
@@ -46,33 +47,59 @@ class Change:
         return [path for path in dict.fromkeys((self.old_path, self.new_path)) if path is not None]
 
 
+class _Reader:
+    """A patch, and how far it has been read."""
+
+    def __init__(self, patch: bytes) -> None:
+        self._patch, self._at = patch, 0
+
+    @property
+    def line_number(self) -> int:
+        return self._patch.count(b"\n", 0, self._at)
+
+    @property
+    def is_at_end(self) -> bool:
+        return self._at == len(self._patch)
+
+    def is_at(self, start: bytes) -> bool:
+        return self._patch.startswith(start, self._at)
+
+    def line(self) -> bytes:
+        if self.is_at_end:
+            raise ValueError("it ends early")
+        start, self._at = self._at, self._patch.find(b"\n", self._at) + 1 or len(self._patch)
+        return self._patch[start : self._at]
+
+    def take(self, pattern: re.Pattern[bytes]) -> re.Match[bytes] | None:
+        if found := pattern.match(self._patch, self._at):
+            self._at = found.end()
+        return found
+
+
 def parse_patch(patch: bytes) -> list[Change]:
-    lines = deque(io.BytesIO(patch))
-    total = len(lines)
-    changes = []
+    reader, changes = _Reader(patch), []
     try:
-        while lines:
-            changes.append(_read_change(lines))
-    except (ValueError, IndexError, zlib.error) as error:
-        cause = "it ends early" if isinstance(error, IndexError) else error
+        while not reader.is_at_end:
+            changes.append(_read_change(reader))
+    except (ValueError, zlib.error) as error:
         raise InvalidParams(
-            f"the patch is damaged near line {total - len(lines)} ({cause}); fetch it again with `pinfold diff`"
+            f"the patch is damaged near line {reader.line_number} ({error}); fetch it again with `pinfold diff`"
         ) from None
     return changes
 
 
-def _read_change(lines: deque[bytes]) -> Change:
-    header = lines.popleft()
+def _read_change(reader: _Reader) -> Change:
+    header = reader.line()
     if not header.startswith(_START):
         raise ValueError("a file's header was expected")
     names = header[len(_START) : -1]
     old, new = names[: len(names) // 2], names[len(names) // 2 + 1 :]  # two equal names, unless it is a rename
     renamed = {}
     change = Change(b"", b"")
-    while lines and not lines[0].startswith(_START):
-        line = lines.popleft().removesuffix(b"\n")
+    while not (reader.is_at_end or reader.is_at(_START)):
+        line = reader.line().removesuffix(b"\n")
         if found := HUNK_HEADER.match(line):
-            change.hunks.append(_read_hunk(found, lines))
+            change.hunks.append(_read_hunk(found, reader))
         elif found := _INDEX.fullmatch(line):
             change.old_id, change.new_id = found[1].decode(), found[2].decode()
             if found[3]:
@@ -86,10 +113,10 @@ def _read_change(lines: deque[bytes]) -> Change:
             _, side, name = line.split(b" ", 2)
             renamed[side] = unquote(name)
         elif line == b"GIT binary patch":
-            kind, data = _read_binary(lines)
+            kind, data = _read_binary(reader)
             change.literal, change.delta = (data, None) if kind == b"literal" else (None, data)
-            if lines and _BINARY.fullmatch(lines[0]):  # the way back, which a large file lacks
-                while lines.popleft() != b"\n":
+            if reader.take(_BINARY):  # the way back, which a large file lacks
+                while reader.line() != b"\n":
                     pass
         elif not line.startswith((b"--- ", b"+++ ", b"similarity index ")):
             raise ValueError("a line is not understood")
@@ -105,33 +132,34 @@ def _read_change(lines: deque[bytes]) -> Change:
     return change
 
 
-def _read_hunk(header: re.Match[bytes], lines: deque[bytes]) -> Hunk:
+def _read_hunk(header: re.Match[bytes], reader: _Reader) -> Hunk:
     old_count, new_count = int(header["old_count"] or 1), int(header["new_count"] or 1)
     before: list[bytes] = []
     after: list[bytes] = []
     signs = []
-    while len(before) < old_count or len(after) < new_count:
-        line = lines.popleft()
-        sign, text = line[:1], line[1:]
-        if sign not in b" +-" or not text.endswith(b"\n"):
+    while old_count > 0 or new_count > 0:
+        if not (run := reader.take(_RUN)):
             raise ValueError("a hunk is cut short")
-        if lines and lines[0].startswith(b"\\"):  # no newline at the end of the file
-            lines.popleft()
-            text = text[:-1]
+        sign, count = run[1][:1], run[1].count(b"\n")
+        text = run[1][1 : -1 if run[2] else None].replace(b"\n" + sign, b"\n")
         if sign != b"+":
             before.append(text)
+            old_count -= count
         if sign != b"-":
             after.append(text)
+            new_count -= count
         signs.append(sign)
+    if old_count or new_count or not signs:
+        raise ValueError("a hunk's header miscounts its lines")
     return Hunk(max(int(header["old"]) - 1, 0), b"".join(before), b"".join(after), signs[0] != b" ", signs[-1] != b" ")
 
 
-def _read_binary(lines: deque[bytes]) -> tuple[bytes, bytes]:
-    header = _BINARY.fullmatch(lines.popleft())
+def _read_binary(reader: _Reader) -> tuple[bytes, bytes]:
+    header = reader.take(_BINARY)
     if not header:
         raise ValueError("binary data has no heading")
     packed = bytearray()
-    while (line := lines.popleft()) != b"\n":
+    while (line := reader.line()) != b"\n":
         length = line[0] - ord("A") + 1 if line[:1].isupper() else line[0] - ord("a") + 27
         packed += base64.b85decode(line[1:-1])[:length]
     data = zlib.decompressobj().decompress(packed, int(header[2]) + 1)

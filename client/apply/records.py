@@ -17,7 +17,7 @@ from typing import NamedTuple
 from pinfold.client.apply.folder import Folder
 from pinfold.client.apply.git import Checkout
 from pinfold.client.apply.parse import LINK
-from pinfold.client.apply.plan import File, Plan, has_id
+from pinfold.client.apply.plan import File, Plan, has_id, parents
 from pinfold.client.apply.refs import Move
 from pinfold.client.apply.stage import digest
 from pinfold.common.flushing import flush
@@ -127,11 +127,13 @@ class Records:
                         copies.append(copy)
             mode = before.mode.decode() if before else ""
             record.replaced.append(Replaced(os.fsdecode(path), digest(before), digest(after), mode, permissions, span))
+        inner = {parent for path in record.saved for parent in (b"", *parents(os.fsencode(path)))}
+        folders = [place, *(record.saved_in / os.fsdecode(parent) for parent in inner)]
         (place / _REST).write_bytes(rest)
         (draft := place / "draft").write_text(json.dumps([record.lead, record.replaced, move]))
         flush([*copies, place / _REST, draft])
         draft.rename(place / _LIST)
-        flush([*(name for name, _, _ in os.walk(place)), self._place])
+        flush([*folders, self._place])
         return record
 
     def _committed(self, move: Move | None) -> dict[bytes, str]:

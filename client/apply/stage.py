@@ -133,7 +133,7 @@ class Stage:
 
     def _write_journal(self, entries: object) -> None:
         with open(draft := self._journal.with_suffix(".draft"), "w") as file:
-            json.dump(entries, file)
+            file.write(json.dumps(entries))
             file.flush()
             os.fsync(file.fileno())
         os.rename(draft, self._journal)
@@ -176,7 +176,7 @@ class Stage:
         folder, path, place = self._folder, step.path, self._folder.root + step.path
         self._make_parents(path)
         is_folder = (kind := folder.kind(path)) == stat.S_IFDIR
-        if folder.read_now(path) != folder.read(path) or (is_folder and any(folder.files_under(path))):
+        if folder.read_as(path, kind) != folder.read(path) or (is_folder and any(folder.files_under(path))):
             raise Conflict(
                 f"{os.fsdecode(path)!r} changed while the patch was applied, so it was taken back; try again"
             )

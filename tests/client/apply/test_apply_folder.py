@@ -231,7 +231,8 @@ def test_git_has_no_say_and_is_left_alone(tmp_path, diff, contents, trap):
 def test_a_damaged_patch_changes_nothing(tmp_path, diff, contents):
     folder, patch = write_files(tmp_path / "w", OLD), diff(OLD, NEW)
     before = contents(folder)
-    for damaged in (b"text\n", patch[: patch.index(b"+agent")], patch.replace(b"+agent", b"+other")):
+    changed = (patch.replace(b"+agent", other) for other in (b"+other", b"+agent\n+more", b" agent"))
+    for damaged in (b"text\n", patch[: patch.index(b"+agent")], patch[: patch.index(b"gent")], *changed):
         with pytest.raises((InvalidParams, PatchConflict), match="damaged"):
             apply(folder, damaged)
     assert contents(folder) == before
