@@ -1,15 +1,24 @@
 """A vote's cost must grow no faster than its number of agents."""
 
+import json
+import subprocess
+import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import anyio
-from harness import Row, at_most, expect, interleave
+from harness import Row, Samples, at_most, expect, interleave
 
 from pinfold.patterns import PatternAgent, PatternBuilder, PatternTask, run_pattern
 
 
 def votes(socket: Path) -> Iterator[Row]:
+    """In a process of its own: here, each full garbage collection would also walk all that the peers have imported."""
+    large, small = map(Samples, json.loads(subprocess.check_output([sys.executable, __file__])))
+    yield at_most("A vote of 1,000 instant agents", large, 12, "of 100", small)
+
+
+def _time_votes() -> list[Samples]:
     pattern = PatternBuilder("vote").agents().parallel().voting().output({"winner": "$vote.result"}).build()
 
     async def judge(task: PatternTask) -> object:
@@ -24,5 +33,8 @@ def votes(socket: Path) -> Iterator[Row]:
 
         return lambda: anyio.run(vote)
 
-    large, small = interleave(25, vote_of(1000), vote_of(100))
-    yield at_most("A vote of 1,000 instant agents", large, 12, "of 100", small)
+    return interleave(25, vote_of(1000), vote_of(100))
+
+
+if __name__ == "__main__":
+    print(json.dumps([samples.seconds for samples in _time_votes()]))
