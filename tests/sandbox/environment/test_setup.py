@@ -81,6 +81,17 @@ def test_it_runs_again_only_if_what_it_touched_has_changed(one_place, setup, cha
     assert (run_of(second) != run_of(first)) == runs_again
 
 
+def test_it_runs_again_for_a_new_file_that_an_ignored_makefile_names(one_place):
+    source = one_place.project(FILES | {".gitignore": "Makefile\n"})
+    write_files(source, {"Makefile": "all:\n\t-test -e src/plugin\n"})
+    settings = {"cwd": source, "workspace": {"include": ["Makefile"]}, "sandbox": {"setup": f"{MARK}; cat Makefile"}}
+    first = run_of(one_place.rpc.create(**settings))
+    write_files(source, {"src/other": ""})
+    assert run_of(one_place.rpc.create(**settings)) == first
+    write_files(source, {"src/plugin": ""})
+    assert run_of(one_place.rpc.create(**settings)) != first
+
+
 def test_its_command_variables_mounts_and_age_count_too(one_place):
     place, source, data = one_place, one_place.project(FILES), one_place.folder({"file": "1"})
     data.chmod(0o755)
