@@ -12,6 +12,7 @@ import pytest
 
 import pinfold
 from pinfold.cli.main import main
+from support import forking
 from support.surface_printed import assert_printed
 
 
@@ -34,8 +35,11 @@ class Command:
         return self.started[-1]
 
     def __call__(self, *args, input=b"", **settings):
-        process = self.start(*args, **settings)
-        stdout, stderr = process.communicate(input, timeout=150)
+        if settings:
+            stdout, stderr = (process := self.start(*args, **settings)).communicate(input, timeout=150)
+        else:
+            process = forking.run([*forking.PINFOLD, *args], self.environ, self.project, input)
+            stdout, stderr = process.stdout, process.stderr
         assert_printed(args, process.returncode, stdout)
         return subprocess.CompletedProcess(args, process.returncode, stdout, stderr.decode())
 

@@ -4,7 +4,6 @@ import json
 import os
 import shutil
 import signal
-import subprocess
 import sys
 import tempfile
 from functools import cache
@@ -12,7 +11,7 @@ from pathlib import Path
 
 from pinfold.providers import programs
 from pinfold.sandbox.guest_bundle import remove_folder, stage_bundle
-from support import cluster
+from support import cluster, forking
 from support.rpc import Rpc, eventually
 from support.users import EngineRelay, as_ordinary_user, give, uid_of
 
@@ -86,10 +85,8 @@ class Daemon:
         if patch:
             at = command.index(sys.executable) + 1
             command[at : at + 2] = ["-c", f"{patch}\nimport runpy; runpy.run_module('pinfold', run_name='__main__')"]
-        with (self.folder / "log").open("ab") as log:
-            self.process = subprocess.Popen(
-                command, env=self.env, cwd="/", stdin=subprocess.DEVNULL, stdout=log, stderr=log
-            )
+        with open(os.devnull, "rb") as nothing, (self.folder / "log").open("ab") as log:
+            self.process = forking.start(command, self.env, "/", (nothing, log, log))
 
     def start(self, patch=""):
         is_new = self.state.parent == self.folder and not self.state.exists()

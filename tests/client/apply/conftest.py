@@ -1,11 +1,11 @@
 import json
 import shutil
-import subprocess
 import sys
 import tempfile
 
 import pytest
 
+from support import forking
 from support.repos import git, write_files
 from support.surface_printed import assert_printed
 
@@ -77,7 +77,7 @@ def pinfold(daemon):
 
     def run(*arguments, cwd="/"):
         argv = [sys.executable, "-m", "pinfold", *map(str, arguments)]
-        done = subprocess.run(argv, env=daemon.env, cwd=cwd, capture_output=True)
+        done = forking.run(argv, daemon.env, cwd)
         assert_printed(argv[3:], done.returncode, done.stdout)
         done.stderr = done.stderr.decode()
         done.json = json.loads(done.stdout) if "--json" in argv else None

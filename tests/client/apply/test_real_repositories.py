@@ -1,11 +1,11 @@
 """From a checkout, through a sandbox, and back with `pinfold apply`."""
 
 import json
-import subprocess
 import sys
 
 import pytest
 
+from support import forking
 from support.repos import content_of, git, make_repo, write_files
 from support.surface_printed import assert_printed
 
@@ -16,7 +16,7 @@ SECRET = "made-up-secret"
 def apply(daemon):
     def run(session, *arguments):
         argv = [sys.executable, "-m", "pinfold", "apply", session.id[:10], "--json", *map(str, arguments)]
-        done = subprocess.run(argv, env=daemon.env, cwd="/", capture_output=True)
+        done = forking.run(argv, daemon.env)
         assert_printed(argv[3:], done.returncode, done.stdout)
         return done.returncode, json.loads(done.stdout)
 

@@ -1,8 +1,9 @@
 import os
-import subprocess
 import sys
 
 import pytest
+
+from support import forking
 
 
 @pytest.fixture
@@ -12,15 +13,7 @@ def command(tmp_path):
     plain = {"HOME": str(tmp_path / "home"), "PATH": os.environ["PATH"], "LANG": "C.UTF-8"}
 
     def run(*args, env=plain, exit=0, python=sys.executable):
-        done = subprocess.run(
-            [python, "-m", "pinfold", *map(str, args)],
-            env=env,
-            cwd=project,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            timeout=150,
-        )
+        done = forking.run([python, "-m", "pinfold", *map(str, args)], env, project, text=True)
         assert done.returncode == exit, done.stdout + done.stderr
         return done
 

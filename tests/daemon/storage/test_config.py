@@ -1,13 +1,12 @@
 import json
 import os
-import subprocess
-import sys
 import tomllib
 
 import pytest
 
 from pinfold.contract.errors import InvalidParams
 from pinfold.daemon.config.file import load_config
+from support import forking
 from support.rpc import eventually, refused
 
 CLEAN = "[sandbox]\nmemory_mb = 2048\ndisk_mb = 512\n[budget]\ntimeout = 600\n"
@@ -15,7 +14,7 @@ AS_TYPED = '# Grüße\n[sandbox]\nmemory_mb = "2G"\ndisk_mb = "512m"\n\n[budget]
 
 
 def pinfold(daemon, *args):
-    return subprocess.run([sys.executable, "-m", "pinfold", *args], env=daemon.env, capture_output=True, text=True)
+    return forking.run([*forking.PINFOLD, *args], daemon.env, text=True)
 
 
 def load(folder, content):

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from pinfold.sandbox.guest.snapshots.manifest import seconds_to_settle
 from pinfold.sandbox.setup.saved import MAX_AGE_SECONDS
 from support.repos import write_files
 from support.rpc import eventually, of_type, refused
@@ -84,6 +85,7 @@ def test_it_runs_again_only_if_what_it_touched_has_changed(one_place, setup, cha
 def test_it_runs_again_for_a_new_file_that_an_ignored_makefile_names(one_place):
     source = one_place.project(FILES | {".gitignore": "Makefile\n"})
     write_files(source, {"Makefile": "all:\n\t-test -e src/plugin\n"})
+    eventually(lambda: not seconds_to_settle((source / "Makefile").stat().st_ctime_ns))  # or it counts as changed
     settings = {"cwd": source, "workspace": {"include": ["Makefile"]}, "sandbox": {"setup": f"{MARK}; cat Makefile"}}
     first = run_of(one_place.rpc.create(**settings))
     write_files(source, {"src/other": ""})
