@@ -12,6 +12,7 @@ import pytest
 
 from pinfold.patterns import parse_pattern
 from pinfold.testing import Reply
+from support import forking
 from support.manual import run_shell, runs_each
 from support.repos import make_repo
 from support.rpc import eventually
@@ -44,10 +45,9 @@ class Command:
         return subprocess.Popen(command, cwd=self.folder, env=self.env, text=True, **pipes)
 
     def __call__(self, *args, input=""):
-        process = self.start(*args)
-        stdout, stderr = process.communicate(input, timeout=240)
-        assert_printed(("pattern", *args), process.returncode, stdout)
-        return subprocess.CompletedProcess(args, process.returncode, stdout, stderr)
+        done = forking.run([*forking.PINFOLD, "pattern", *args], self.env, self.folder, input.encode(), text=True)
+        assert_printed(("pattern", *args), done.returncode, done.stdout)
+        return done
 
     def shell(self, block):
         shutil.copytree(EXAMPLES, self.folder, dirs_exist_ok=True)

@@ -19,6 +19,7 @@ from pathlib import Path
 import pytest
 from markdown_it import MarkdownIt
 
+from support import forking
 from support.stand_ins import STAND_INS
 
 ROOT = Path(__file__).parents[2]
@@ -131,7 +132,7 @@ def new_user(home, model):
     try:
         yield env
     finally:
-        subprocess.run([sys.executable, "-m", "pinfold", "daemon", "stop", "--all"], env=env, check=True)
+        forking.run([*forking.PINFOLD, "daemon", "stop", "--all"], env).check_returncode()
 
 
 def _filled(text, fill):

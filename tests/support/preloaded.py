@@ -2,13 +2,17 @@
 
 import gc
 import os
+from importlib import import_module
 
 import anyio
 from pydantic import BaseModel
 
-import pinfold.cli.commands.run.starting
-import pinfold.cli.main
-import pinfold.daemon.main  # noqa: F401
+from pinfold.gateway.model.prices import Prices
+
+MODULES = (
+    *("pinfold.cli.main", "pinfold.daemon.main", "pinfold.cli.commands.run.starting"),
+    *("pinfold.cli.commands.apply.applying", "docker", "httpcore2", "httpx2", "jinja2", "jsonschema", "watchfiles"),
+)
 
 
 def build_all(model):
@@ -17,7 +21,9 @@ def build_all(model):
         build_all(each)
 
 
+for name in MODULES:
+    import_module(name)
 build_all(BaseModel)
-anyio.run(anyio.sleep, 0)  # which imports its backend
+anyio.run(Prices().load)
 os.umask(0o022)
 gc.freeze()

@@ -2,10 +2,9 @@ import json
 import os
 import signal
 import sqlite3
-import subprocess
-import sys
 from contextlib import closing
 
+from support import forking
 from support.repos import make_repo
 from support.rpc import eventually, refused
 
@@ -21,8 +20,8 @@ def stored(rpc):
 
 
 def gc(daemon, *args):
-    command = [sys.executable, "-m", "pinfold", "gc", "--json", *args]
-    return json.loads(subprocess.run(command, env=daemon.env, capture_output=True, check=True).stdout)
+    (done := forking.run([*forking.PINFOLD, "gc", "--json", *args], daemon.env)).check_returncode()
+    return json.loads(done.stdout)
 
 
 def test_gc_deletes_the_oldest_until_the_rest_fit_and_never_a_live_one(make_daemon):
