@@ -2,17 +2,13 @@
 
 import signal
 import sys
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import anyio
 from pydantic_core import from_json, to_json
 
 from pinfold.contract.errors import InvalidParams, first_cause
-
-if TYPE_CHECKING:
-    from jsonschema.protocols import Validator
-
-_CPU_SECONDS = 3
+from pinfold.daemon.admission import schema_checker
 
 
 class OutputRefused(Exception):
@@ -53,7 +49,7 @@ def check_schema(schema: dict[str, Any], field: str) -> None:
             follow_references(inner, resolver)
 
     try:
-        validator = _validator_class(schema)
+        validator = schema_checker.validator_class(schema)
         validator.check_schema(schema)
         draft = specification_with(validator.META_SCHEMA["$schema"], default=DRAFT202012)
         root = draft.create_resource(schema)
@@ -73,41 +69,17 @@ async def read_output(schema: dict[str, Any], text: str | None) -> Any:
     except ValueError as error:
         raise InvalidOutput(f"the agent's output is not JSON, as 'outputSchema' asks: {error}") from None
     # In a process of its own: a pattern can backtrack for years, and even a thread would hold up the event loop.
-    command = [sys.executable, "-P", "-m", __name__]
+    command = [sys.executable, "-P", "-m", schema_checker.__name__]
     try:
         judged = await anyio.run_process(command, input=to_json([schema, output]), check=False)
     except (OSError, anyio.BrokenResourceError, ExceptionGroup) as error:  # The checker never took its input.
         raise CheckFailed(f"the output could not be held to 'outputSchema': {first_cause(error)!r}") from None
     if judged.returncode == -signal.SIGVTALRM:
-        raise CheckFailed(f"holding the output to 'outputSchema' took over {_CPU_SECONDS} s; simplify its patterns")
+        seconds = schema_checker.CPU_SECONDS
+        raise CheckFailed(f"holding the output to 'outputSchema' took over {seconds} s; simplify its patterns")
     if judged.returncode:
         cause = judged.stderr.decode(errors="replace").strip().rpartition("\n")[2][:500]
         raise CheckFailed(f"the output could not be held to 'outputSchema' (exit {judged.returncode}): {cause}")
     if judged.stdout:
         raise InvalidOutput(judged.stdout.decode())
     return output
-
-
-def _find_fault(schema: dict[str, Any], output: Any) -> str:
-    from jsonschema.exceptions import best_match
-    from referencing import Registry
-
-    signal.setitimer(signal.ITIMER_VIRTUAL, _CPU_SECONDS)  # The timer ends this process, also if the daemon has gone.
-    try:
-        problem = best_match(_validator_class(schema)(schema, registry=Registry()).iter_errors(output))
-    except RecursionError:
-        sys.exit("the schema refers to itself without end")
-    if problem:
-        return f"the agent's output breaks 'outputSchema': at {problem.json_path[:500]}, {problem.message[:500]}"
-    return ""
-
-
-def _validator_class(schema: dict[str, Any]) -> type["Validator"]:
-    from jsonschema.validators import Draft202012Validator, validator_for
-
-    named = schema if isinstance(schema.get("$schema"), str) else {}
-    return validator_for(named, default=Draft202012Validator)
-
-
-if __name__ == "__main__":
-    sys.stdout.buffer.write(_find_fault(*from_json(sys.stdin.buffer.read())).encode())
