@@ -29,17 +29,16 @@ class Command:
 
     def start(self, *args, wrapper=(), program=(sys.executable, "-m", "pinfold"), **settings):
         streams = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-        # A suite that runs in the background would pass on an ignored SIGINT.
-        command = ["env", "--default-signal=INT", *wrapper, *program, *args]
-        self.started.append(subprocess.Popen(command, cwd=self.project, env=self.environ, **streams | settings))
+        if wrapper or settings:  # A suite that runs in the background would pass on an ignored SIGINT.
+            wrapper = ("env", "--default-signal=INT", *wrapper)
+        self.started.append(
+            forking.start([*wrapper, *program, *args], self.environ, self.project, **streams | settings)
+        )
         return self.started[-1]
 
     def __call__(self, *args, input=b"", **settings):
-        if settings:
-            stdout, stderr = (process := self.start(*args, **settings)).communicate(input, timeout=150)
-        else:
-            process = forking.run([*forking.PINFOLD, *args], self.environ, self.project, input)
-            stdout, stderr = process.stdout, process.stderr
+        process = self.start(*args, **settings)
+        stdout, stderr = process.communicate(input, timeout=150)
         assert_printed(args, process.returncode, stdout)
         return subprocess.CompletedProcess(args, process.returncode, stdout, stderr.decode())
 

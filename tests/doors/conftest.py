@@ -6,6 +6,7 @@ from contextlib import suppress
 import pytest
 
 import pinfold
+from support import forking
 from support.repos import make_repo
 
 LINES = "".join(f"line {number}\n" for number in range(1, 21))
@@ -15,7 +16,7 @@ class Peer:
     """The other end of a server's stdin and stdout, written without the SDKs."""
 
     def __init__(self, command, folder, env):
-        self.process = subprocess.Popen(command, cwd=folder, env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        self.process = forking.start(command, env, folder, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=2)
         self._last_id, self._answers = 0, {}
         self.heard = []
 

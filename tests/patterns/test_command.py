@@ -45,7 +45,7 @@ class Command:
         return subprocess.Popen(command, cwd=self.folder, env=self.env, text=True, **pipes)
 
     def __call__(self, *args, input=""):
-        done = forking.run([*forking.PINFOLD, "pattern", *args], self.env, self.folder, input.encode(), text=True)
+        done = forking.run([*forking.PINFOLD, "pattern", *args], self.env, self.folder, input, text=True)
         assert_printed(("pattern", *args), done.returncode, done.stdout)
         return done
 

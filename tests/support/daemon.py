@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import signal
+import subprocess
 import sys
 import tempfile
 from functools import cache
@@ -81,12 +82,9 @@ class Daemon:
 
     def spawn(self, patch=""):
         """`patch` is Python for its process to run first."""
-        command = list(self.command)
-        if patch:
-            at = command.index(sys.executable) + 1
-            command[at : at + 2] = ["-c", f"{patch}\nimport runpy; runpy.run_module('pinfold', run_name='__main__')"]
-        with open(os.devnull, "rb") as nothing, (self.folder / "log").open("ab") as log:
-            self.process = forking.start(command, self.env, "/", (nothing, log, log))
+        with (self.folder / "log").open("ab") as log:
+            streams = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
+            self.process = forking.start(self.command, self.env, "/", patch, **streams)
 
     def start(self, patch=""):
         is_new = self.state.parent == self.folder and not self.state.exists()

@@ -10,11 +10,11 @@ import signal
 import subprocess
 import sys
 import threading
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from multiprocessing import connection, forkserver
 from pathlib import Path
 from unittest.mock import patch
+
+from support import users
 
 PINFOLD = [sys.executable, "-m", "pinfold"]
 
@@ -23,87 +23,71 @@ _CONTEXT.set_forkserver_preload([__name__, "support.preloaded"])
 _LOCK = threading.Lock()  # A start polls every child, and an exit code can be read only once.
 
 
-def start(command, env, cwd, streams):
-    """`streams` are the files for its stdin, stdout and stderr."""
+def start(command, env, cwd, first="", **streams):
+    """Like `subprocess.Popen`, given all three streams. `first` is Python for the process to run before Pinfold."""
     command = list(map(os.fsdecode, command))
     is_plain = env.get("LANG") == "C.UTF-8" and not any(name.startswith(("PYTHON", "LC_", "LD_", "TZ")) for name in env)
-    if is_plain and command[: len(PINFOLD)] == PINFOLD:
-        return _Fork(command, env, cwd, streams)
-    stdin, stdout, stderr = streams
-    return subprocess.Popen(command, env=env, cwd=cwd, stdin=stdin, stdout=stdout, stderr=stderr)
+    if is_plain and users.unwrapped(command)[1][: len(PINFOLD)] == PINFOLD:
+        return _Fork(command, first, env=env, cwd=cwd, **streams)
+    if first:
+        at = len(command) - command[::-1].index(sys.executable)
+        command[at : at + 2] = ["-c", f"{first}\nimport runpy; runpy.run_module('pinfold', run_name='__main__')"]
+    return subprocess.Popen(command, env=env, cwd=cwd, **streams)
 
 
-def run(command, env, cwd="/", input=b"", text=False):
+def run(command, env, cwd="/", input=None, text=False):
     """Like `subprocess.run` with `capture_output`."""
-
-    def pipe():
-        reading, writing = os.pipe()
-        return open(reading, "rb"), open(writing, "wb", buffering=0)
-
-    def feed():
-        with suppress(BrokenPipeError), to_stdin:
-            to_stdin.write(input)
-
-    (stdin, to_stdin), (from_stdout, stdout), (from_stderr, stderr) = pipe(), pipe(), pipe()
-    with stdin, stdout, stderr:
-        process = start(command, env, cwd, (stdin, stdout, stderr))
-    with from_stdout, from_stderr, ThreadPoolExecutor(3) as threads:
-        threads.submit(feed)
-        outputs = [threads.submit(stream.read) for stream in (from_stdout, from_stderr)]
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with start(command, env, cwd, text=text, **pipes) as process:
         try:
-            code = process.wait(150)
+            printed = process.communicate(input, timeout=240)
         finally:
             process.kill()
-    printed = (output.result().decode() if text else output.result() for output in outputs)
-    return subprocess.CompletedProcess(command, code, *printed)
+    return subprocess.CompletedProcess(command, process.returncode, *printed)
 
 
-class _Fork:
-    """As much of a `subprocess.Popen` as the tests use."""
+class _Fork(subprocess.Popen):
+    def __init__(self, command, first, **settings):
+        self._first = first
+        super().__init__(command, **settings)
 
-    def __init__(self, command, env, cwd, streams):
-        self.args = command
-        copies = [connection.Connection(os.dup(stream.fileno())) for stream in streams]  # which can be sent along
-        self._process = _CONTEXT.Process(target=_become, args=(command, env, cwd, copies), daemon=True)
+    def _execute_child(self, command, _program, _hook, _closes, _passed, cwd, env, _startup, _flags, _shell, *rest):
+        stdin, _, _, stdout, _, stderr = pipes = rest[:6]
+        streams = [connection.Connection(os.dup(each)) for each in (stdin, stdout, stderr)]  # which can be sent along
+        self._process = _CONTEXT.Process(target=_become, args=(command, self._first, env, cwd, streams), daemon=True)
         with _LOCK:
             with patch.dict(os.environ, PYTHONPATH=str(Path(__file__).parents[1]), PYDANTIC_DISABLE_PLUGINS="__all__"):
                 forkserver.ensure_running()
             self._process.start()
-        for copy in copies:
-            copy.close()
+        for stream in streams:
+            stream.close()
+        self._close_pipe_fds(*pipes)
         self.pid = self._process.pid
 
     def poll(self):
         with _LOCK:
-            return self._process.exitcode
-
-    returncode = property(poll)
+            self.returncode = self._process.exitcode
+        return self.returncode
 
     def wait(self, timeout=None):
         if not connection.wait([self._process.sentinel], timeout):
             raise subprocess.TimeoutExpired(self.args, timeout)
         return self.poll()
 
-    def send_signal(self, number):
-        if self.poll() is None:
-            with suppress(ProcessLookupError):
-                os.kill(self.pid, number)
 
-    def terminate(self):
-        self.send_signal(signal.SIGTERM)
-
-    def kill(self):
-        self.send_signal(signal.SIGKILL)
-
-
-def _become(command, env, cwd, streams):
+def _become(command, first, env, cwd, streams):
     for number, stream in enumerate(streams):
         os.dup2(stream.fileno(), number)
         stream.close()
     sys.stdin, sys.stdout = (open(n, mode, errors="surrogateescape", closefd=False) for n, mode in enumerate("rw"))  # noqa: SIM115
     sys.stderr = open(2, "w", buffering=1, errors="backslashreplace", closefd=False)  # noqa: SIM115
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     os.environ.clear()
     os.environ.update(env)
+    needed, command = users.unwrapped(command)
+    if needed:
+        users.become_ordinary(needed)
     os.chdir(cwd)
     sys.argv = command[len(PINFOLD) - 1 :]
+    exec(first, {"__name__": "__main__"})
     runpy.run_module("pinfold", run_name="__main__", alter_sys=True)

@@ -8,10 +8,12 @@ import anyio
 from pydantic import BaseModel
 
 from pinfold.gateway.model.prices import Prices
+from pinfold.sandbox.backends.bubblewrap.host_settings import public_settings
 
 MODULES = (
     *("pinfold.cli.main", "pinfold.daemon.main", "pinfold.cli.commands.run.starting"),
-    *("pinfold.cli.commands.apply.applying", "docker", "httpcore2", "httpx2", "jinja2", "jsonschema", "watchfiles"),
+    *("pinfold.cli.commands.apply.applying", "pinfold.cli.commands.doors.serving"),
+    *("pinfold.cli.commands.pattern.run", "docker", "httpcore2", "httpx2", "jinja2", "jsonschema", "watchfiles"),
 )
 
 
@@ -25,5 +27,6 @@ for name in MODULES:
     import_module(name)
 build_all(BaseModel)
 anyio.run(Prices().load)
+public_settings()
 os.umask(0o022)
 gc.freeze()

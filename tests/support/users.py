@@ -18,6 +18,8 @@ USERS = ["root", "ordinary"] if os.geteuid() == 0 else ["ordinary"]
 
 _SETRESUID = {"x86_64": 117, "aarch64": 147}
 _CLONE_NEWNS, _MS_BIND, _MS_REC, _MS_SLAVE = 0x20000, 0x1000, 0x4000, 0x80000
+_PR_SET_DUMPABLE = 4
+_WRAPPER = [sys.executable, "-I", __file__]
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
@@ -61,7 +63,23 @@ def with_file_rights_of(uid):
 def as_ordinary_user(*folders):
     """A wrapper for a command. It can reach our Python, the checkout and these folders, whatever lies above them."""
     needed = [sys.prefix, sys.base_prefix, Path(sys.executable).resolve().parent, Path(__file__).parents[2], *folders]
-    return [sys.executable, "-I", __file__, *map(str, needed), "--"]
+    return [*_WRAPPER, *map(str, needed), "--"]
+
+
+def unwrapped(command):
+    """The folders that `as_ordinary_user` gave it, if any, and the rest of it."""
+    if command[: len(_WRAPPER)] != _WRAPPER:
+        return [], command
+    split = command.index("--")
+    return command[len(_WRAPPER) : split], command[split + 1 :]
+
+
+def become_ordinary(needed):
+    _clear_the_way(needed)
+    os.setgroups([])
+    os.setgid(ORDINARY_ID)
+    os.setuid(ORDINARY_ID)
+    _check(_libc.prctl(_PR_SET_DUMPABLE, 1, 0, 0, 0))  # as after an exec
 
 
 class EngineRelay:
@@ -124,8 +142,5 @@ def _clear_the_way(needed):
 
 if __name__ == "__main__":
     split = sys.argv.index("--")
-    _clear_the_way(sys.argv[1:split])
-    os.setgroups([])
-    os.setgid(ORDINARY_ID)
-    os.setuid(ORDINARY_ID)
+    become_ordinary(sys.argv[1:split])
     os.execvp(sys.argv[split + 1], sys.argv[split + 1 :])
