@@ -58,6 +58,8 @@ def test_bytes_are_exact_both_ways_and_a_terminal_is_one(each_rpc):
     shown.call("resize", rows=9, cols=33)
     shown.type("\n")
     shown.until(b"9 33\r\nxterm-256color\r\n")
+    shown.type("ready\n")
+    shown.until(b"ready\r\nready\r\n")  # from cat: a shell can miss a Ctrl-C that comes while it starts a command
     shown.type("\x03")
     assert shown.finish()[0] == 128 + signal.SIGINT
 

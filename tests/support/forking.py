@@ -1,6 +1,7 @@
 """Starts `python -m pinfold` as a fork of a process that has imported it, since importing is most of a short run.
 
-Any other command gets a plain start, as does one with variables that Python reads only when it starts.
+Only with PINFOLD_TEST_FORKS, which `make test` sets. Any other command gets a plain start, as does one with variables
+that Python reads only when it starts.
 """
 
 import multiprocessing
@@ -18,6 +19,7 @@ from support import users
 
 PINFOLD = [sys.executable, "-m", "pinfold"]
 
+_IS_WANTED = "PINFOLD_TEST_FORKS" in os.environ
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload([__name__, "support.preloaded"])
 _LOCK = threading.Lock()  # A start polls every child, and an exit code can be read only once.
@@ -27,7 +29,7 @@ def start(command, env, cwd, first="", **streams):
     """Like `subprocess.Popen`, given all three streams. `first` is Python for the process to run before Pinfold."""
     command = list(map(os.fsdecode, command))
     is_plain = env.get("LANG") == "C.UTF-8" and not any(name.startswith(("PYTHON", "LC_", "LD_", "TZ")) for name in env)
-    if is_plain and users.unwrapped(command)[1][: len(PINFOLD)] == PINFOLD:
+    if _IS_WANTED and is_plain and users.unwrapped(command)[1][: len(PINFOLD)] == PINFOLD:
         return _Fork(command, first, env=env, cwd=cwd, **streams)
     if first:
         at = len(command) - command[::-1].index(sys.executable)
