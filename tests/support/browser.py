@@ -9,7 +9,7 @@ import subprocess
 import time
 from contextlib import suppress
 
-from support.rpc import PATIENCE
+from support.rpc import PATIENCE, eventually
 
 NAMES = ("chromium", "chromium-browser", "google-chrome", "google-chrome-stable", "/snap/bin/chromium")
 FLAGS = [
@@ -101,7 +101,11 @@ class Browser:
             self._input("Input.dispatchMouseEvent", type=kind, button="left", clickCount=1, **place)
 
     def fill(self, selector, text):
-        self.click(selector)
+        def is_focused():  # A live page may move the field between the aim and the click.
+            self.click(selector)
+            return self.evaluate(f"document.activeElement === ({_find(selector, '')})")
+
+        eventually(is_focused)
         self.evaluate("document.activeElement.select()")
         self.type(text)
 
