@@ -28,8 +28,18 @@ FLAGS = [
 
 LOADED = "document.readyState === 'complete'"  # Before that, a page's scripts may not be listening.
 KEY_CODES = {"Enter": 13, "Escape": 27, "Tab": 9, "ArrowDown": 40, "ArrowUp": 38}
-# The middle of an element, once a click there would reach it.
+# The middle of an element, once a click there would reach it. A live page may move the element before the click comes;
+# that click is then stopped, and noted in `hasMissed`.
 TARGET = """(e => {
+    window.hasMissed = false;
+    window.aim?.abort();
+    window.aim = new AbortController();
+    const watch = event => {
+        window.hasMissed ||= !e?.contains(event.target);
+        if (window.hasMissed) event.preventDefault(), event.stopImmediatePropagation();
+    };
+    for (const kind of ["mousedown", "mouseup", "click"])
+        addEventListener(kind, watch, {capture: true, once: true, signal: window.aim.signal});
     e?.scrollIntoView({block: "nearest"});
     const box = e?.getBoundingClientRect(), x = box && box.x + box.width / 2, y = box && box.y + box.height / 2;
     return box?.width && e.contains(document.elementFromPoint(x, y)) && {x, y};
@@ -96,16 +106,16 @@ class Browser:
         self.until(f"{LOADED} && !{_find(selector, text)}")
 
     def click(self, selector, text=""):
-        place = self.until(f"{LOADED} && {TARGET}({_find(selector, text)})")
-        for kind in ("mousePressed", "mouseReleased"):
-            self._input("Input.dispatchMouseEvent", type=kind, button="left", clickCount=1, **place)
+        def hits():
+            place = self.until(f"{LOADED} && {TARGET}({_find(selector, text)})")
+            for kind in ("mousePressed", "mouseReleased"):
+                self._input("Input.dispatchMouseEvent", type=kind, button="left", clickCount=1, **place)
+            return self.until("[window.aim?.abort(), !window.hasMissed]")[1]
+
+        eventually(hits)
 
     def fill(self, selector, text):
-        def is_focused():  # A live page may move the field between the aim and the click.
-            self.click(selector)
-            return self.evaluate(f"document.activeElement === ({_find(selector, '')})")
-
-        eventually(is_focused)
+        self.click(selector)
         self.evaluate("document.activeElement.select()")
         self.type(text)
 
