@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from collections.abc import Mapping, Sequence
     from typing import Any, NoReturn
 
-_SUBJECTS = (run, project, apply, ui, doors, pattern, live, sessions, operations, doctor, completion)
+_SUBJECTS = (run, apply, operations, sessions, live, project, ui, doors, pattern, doctor, completion)
 _BY_TASK = {
     "get a patch": "run chat wait diff apply report",
     "set up a project": "check init trust",
@@ -108,8 +108,8 @@ class _Parser(argparse.ArgumentParser):
             return counts
 
 
-def build_parser() -> tuple[argparse.ArgumentParser, Mapping[str, argparse.ArgumentParser]]:
-    """The top parser, and each command's parser by name."""
+def build_parser(wanted: str = "") -> tuple[argparse.ArgumentParser, Mapping[str, argparse.ArgumentParser]]:
+    """The top parser, and each command's parser by name. It stops once it has the `wanted` one."""
     description = "Run coding agents in sandboxes, and get patches that your tests have verified."
     parser = _Parser(prog="pinfold", usage="pinfold [-h] [--version] COMMAND ...", description=description)
     parser.add_argument("--version", action="version", version=f"pinfold {VERSION}")
@@ -118,7 +118,10 @@ def build_parser() -> tuple[argparse.ArgumentParser, Mapping[str, argparse.Argum
     )
     for subject in _SUBJECTS:
         subject.add_parser(commands)
-    parser.epilog = f"{_commands_by_task(commands)}\n{_EXAMPLES}"
+        if wanted in commands.choices:
+            break
+    else:
+        parser.epilog = f"{_commands_by_task(commands)}\n{_EXAMPLES}"
     return parser, commands.choices
 
 
@@ -141,7 +144,7 @@ def main() -> int:
         signals.raise_as_interrupts()
         _hold_closed_streams()
         name = argv[0] if argv else ""
-        parser, commands = build_parser()
+        parser, commands = build_parser(name)
         command = commands.get(name)
         if "_ARGCOMPLETE" in os.environ:
             from pinfold.cli.commands.completion.answers import answer_shell
