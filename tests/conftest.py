@@ -4,6 +4,7 @@ import itertools
 import pytest
 
 pytest.register_assert_rewrite("support")
+gc.disable()  # until the tests are collected, which makes many objects and little garbage
 
 from pinfold.testing import ScriptedModel  # noqa: E402
 from support.cluster import BACKENDS  # noqa: E402
@@ -19,6 +20,7 @@ def pytest_itemcollected(item):
 
 def pytest_collection_finish():
     gc.freeze()  # or each full collection walks all the tests, and all that they import
+    gc.enable()
 
 
 @pytest.fixture(scope="session")
