@@ -10,6 +10,7 @@ from pinfold.contract.errors import SandboxUnavailable
 from pinfold.sandbox.cache import Cache
 from pinfold.sandbox.layers import unpacking
 
+_UNPACK = f"import sys; from {unpacking.__name__} import main; main(*sys.argv[1:])"  # `-m` would import more
 _BYTES_FOR_A_PROCESS = 4 * 2**20
 _MOST_PROCESSES = 4
 
@@ -78,7 +79,7 @@ async def _unpack(
     failures: list[str] = []
 
     async def run(share: int) -> None:
-        command = [sys.executable, "-P", "-m", unpacking.__name__, *map(str, (archive, folder, *user, share, shares))]
+        command = [sys.executable, "-Pc", _UNPACK, *map(str, (archive, folder, *user, share, shares))]
         command += [] if below is None else [below]
         done = await anyio.run_process(command, stdin=until_written, check=False, start_new_session=True)
         if done.returncode:

@@ -4,19 +4,24 @@ Deletions go into a layer of their own, below the files. So a folder that replac
 so, and the same layers suit an overlay of root's and one of an ordinary user's.
 """
 
+from __future__ import annotations
+
 import io
 import os
 import select
 import stat
 import sys
 import zlib
-from typing import Any, BinaryIO
 
 from pinfold.gitformat.names import is_relative
 from pinfold.sandbox.guest.snapshots import archive
 from pinfold.sandbox.guest.snapshots.index_stamps import IndexStamps, is_voucher
 from pinfold.sandbox.guest.snapshots.overlay import folder_mark
 from pinfold.sandbox.guest.snapshots.unpack import Unpacker
+
+TYPE_CHECKING = False  # Importing `typing` would be a third of a small archive's time.
+if TYPE_CHECKING:
+    from typing import Any, BinaryIO
 
 FILES, DELETIONS, FOLDER_LIST = "files", "deletions", "folders"
 SIZES = "sizes"  # a line from each process that has finished: the bytes that its files take
@@ -90,7 +95,3 @@ def main(archive_path: str, folder: str, uid: str, gid: str, share: str, shares:
             unpack(source, int(share), int(shares), stamps)
         except (OSError, archive.BadArchive) as error:
             sys.exit(str(error))
-
-
-if __name__ == "__main__":
-    main(*sys.argv[1:])
