@@ -1,5 +1,6 @@
 import gc
 import itertools
+import shutil
 
 import pytest
 
@@ -18,9 +19,23 @@ def pytest_itemcollected(item):
         item.add_marker("kubernetes")
 
 
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: not item.get_closest_marker("long"))
+
+
 def pytest_collection_finish():
     gc.freeze()  # or each full collection walks all the tests, and all that they import
+    gc.set_threshold(20_000)
     gc.enable()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _files_stay_only_after_a_failure(request, tmp_path_factory):
+    """Each worker removes its own. pytest would leave nearly a gigabyte for a later run to remove, on one core."""
+    yield
+    if not request.session.testsfailed:
+        shutil.rmtree(tmp_path_factory.getbasetemp(), ignore_errors=True)
 
 
 @pytest.fixture(scope="session")

@@ -40,6 +40,7 @@ def shop(user):
 
 
 @runs("docs/tutorial.md sh", "docs/tutorial.md console")
+@pytest.mark.long
 def test_the_tutorial(blocks, user):
     run_shell(blocks[0], user["HOME"], user)
     console = Console(Path(user["HOME"], "shop"), user)
@@ -49,6 +50,7 @@ def test_the_tutorial(blocks, user):
 
 
 @runs("docs/guides/dependencies.md console", "docs/guides/dependencies.md toml")
+@pytest.mark.long
 def test_the_guide_to_dependencies(blocks, user):
     borrowing, including, installing, trusting, settings = blocks
     scripts = {"test": "node node_modules/tool", "e2e": "cat .env.test"}

@@ -21,6 +21,8 @@ from packaging.utils import canonicalize_name
 from support.manual import ROOT, new_user, pages, run_shell, runs_each
 from support.repos import git, write_files
 
+pytestmark = pytest.mark.long  # all, so that the wheel is built once
+
 PYPROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))
 NOT_SHIPPED = {"benchmarks", "build", "docs", "examples", "scripts", "tests"}
 PIP = ("-m", "pip", "--isolated", "--disable-pip-version-check")

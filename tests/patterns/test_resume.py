@@ -236,6 +236,7 @@ for line in sys.stdin:
 """
 
 
+@pytest.mark.long
 def test_the_command_survives_kills_at_seeded_random_moments(tmp_path, model):
     model.add(Reply(json.dumps({"result": "yes", "confidence": 0.9}), times=None))
     sequence = {"name": "p", "input": {"run": "string"}, "agents": {}, "execution": {"strategy": "sequential"}}

@@ -2,6 +2,8 @@ import subprocess
 import sys
 from textwrap import indent
 
+import pytest
+
 from pinfold.testing import Reply
 from support.manual import run_example, runs
 from support.mcp import MCP_SERVER
@@ -9,6 +11,7 @@ from support.repos import make_repo
 
 
 @runs("docs/runtime/sandboxed.md python")
+@pytest.mark.long
 def test_the_examples_run(blocks, make_daemon, model, tmp_path):
     model.add(
         Reply("It was the smallest change.", when="Why did you do that?"),
@@ -40,6 +43,7 @@ def test_the_examples_run(blocks, make_daemon, model, tmp_path):
     assert (project / "workspace/a.md").read_text() == "Qubits."
 
 
+@pytest.mark.long
 def test_the_example_workflow_survives_a_kill_and_ends_in_one_verified_patch(pytestconfig, tmp_path):
     command = [sys.executable, pytestconfig.rootpath / "examples/workflow.py", tmp_path]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as first:

@@ -340,6 +340,7 @@ for line in sys.stdin:
 """
 
 
+@pytest.mark.long
 def test_kills_at_seeded_random_moments_change_no_result_and_repeat_only_what_was_in_flight(tmp_path):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "cwd": tmp_path}
     with subprocess.Popen([sys.executable, "-c", KILLED], **pipes) as program:

@@ -4,10 +4,13 @@ import subprocess
 import sys
 from urllib.request import urlopen
 
+import pytest
+
 from support.manual import ROOT
 from support.rpc import eventually
 
 
+@pytest.mark.long
 def test_the_demo_shows_agents_at_work_with_no_key_and_cleans_up(tmp_path_factory):
     home = tmp_path_factory.mktemp("demo")
     env = {"PATH": os.environ["PATH"], "HOME": str(home), "TMPDIR": str(home)}

@@ -1,5 +1,7 @@
 """The guard, through real sandboxes. Its breadth is tested in tests/daemon/verdict."""
 
+import pytest
+
 from pinfold.contract.verdicts import TestCounts as Counts
 
 FIX = "echo 42 > answer"
@@ -42,6 +44,7 @@ async def test_a_program_that_rewrites_the_tests_is_no_fix(jobs):
     assert (result.ok, result.check.verdict) == (False, "unverified") and "rewrites" in result.check.cause
 
 
+@pytest.mark.long
 async def test_a_hang_can_be_mended_and_else_ends_as_stalled(jobs):
     hangs = {"check": "grep -q 42 answer || sleep 999", "budget": {"stall": 4}}
     result = await jobs.run("echo 40 > answer", retries=0, **hangs)

@@ -1,6 +1,8 @@
 import subprocess
 import sys
 
+import pytest
+
 from pinfold.testing import Reply, ScriptedModel
 from support.rpc import eventually, of_type
 
@@ -63,6 +65,7 @@ sys.stdin.read()
 """
 
 
+@pytest.mark.long
 def test_what_is_attached_outlasts_a_restart_and_stops_after_its_client(own_jobs):
     jobs = own_jobs()
     command = [sys.executable, "-c", CLIENT, jobs.daemon.socket]

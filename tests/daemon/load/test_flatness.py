@@ -5,6 +5,7 @@ import sqlite3
 from contextlib import closing
 
 import psutil
+import pytest
 
 from pinfold.daemon.store.store import Store
 from support.rpc import eventually
@@ -22,6 +23,7 @@ signal.signal(signal.SIGUSR1, count)
 SESSIONS = 30
 
 
+@pytest.mark.long
 def test_sessions_leave_no_descriptor_thread_or_object(make_daemon):
     daemon = make_daemon()
     rpc, process = daemon.start(COUNTING).rpc(), psutil.Process(daemon.process.pid)

@@ -157,6 +157,7 @@ def test_stalled_subscriptions_hold_no_events(own):
         assert peak.growth < 100 * MIB
 
 
+@pytest.mark.long
 def test_one_process_can_fill_only_its_own_share(own):
     rpc = own.rpc()
     session, queued, peak = with_large_file(rpc), rpc.create(), Peak(own)

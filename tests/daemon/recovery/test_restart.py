@@ -26,6 +26,7 @@ def change_database(daemon, sql, *values):
         database.execute(sql, values)
 
 
+@pytest.mark.long
 def test_a_short_soak(make_daemon):
     assert soak(make_daemon(), sessions=4, kills=6, seed=7, longest_life=3)["sessions"] >= 4
 

@@ -2,6 +2,8 @@ import re
 from pathlib import Path
 from typing import get_args
 
+import pytest
+
 from pinfold.contract.events import Reason
 from pinfold.testing import Reply
 from support.manual import run_example, runs
@@ -10,6 +12,7 @@ from support.repos import make_repo
 
 
 @runs("docs/steering.md python")
+@pytest.mark.long
 def test_the_examples_run(blocks, make_daemon, model, tmp_path):
     model.add(
         Reply(write=("plan.md", "plan\n"), when="Write a plan."),

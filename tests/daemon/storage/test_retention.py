@@ -4,6 +4,8 @@ import signal
 import sqlite3
 from contextlib import closing
 
+import pytest
+
 from support import forking
 from support.repos import make_repo
 from support.rpc import eventually, refused
@@ -75,6 +77,7 @@ def test_gc_gives_the_databases_space_back(make_daemon):
     assert (daemon.state / "pinfold.db").stat().st_size < before / 10
 
 
+@pytest.mark.long
 def test_the_daemon_deletes_by_age_unasked(make_daemon):
     daemon = make_daemon().start()
     old, recent = (ended(daemon.rpc(), {"say": "hi"}).id for _ in range(2))

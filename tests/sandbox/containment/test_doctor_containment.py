@@ -4,6 +4,8 @@ import json
 import subprocess
 from dataclasses import replace
 
+import pytest
+
 import pinfold
 from pinfold.cli.commands.doctor.containment import make_decoys, probe_backend
 from support.daemon import docker_image
@@ -19,6 +21,7 @@ def doctor(daemon, *flags, **env):
     return subprocess.run(command, env=daemon.env | env, cwd="/", capture_output=True, text=True)
 
 
+@pytest.mark.long
 def test_every_probe_holds_on_both_backends(user_daemon):
     ran = doctor(user_daemon, "--json")
     assert_printed(ran.args[-3:], ran.returncode, ran.stdout)
