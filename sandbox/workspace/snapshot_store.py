@@ -125,6 +125,7 @@ class SnapshotStore:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
+        self._sizes: dict[str, int] = {}  # Files are written once, and each turn asks about all earlier turns' files.
 
     def new_name(self, kind: str) -> str:
         return f"{kind}-{secrets.token_hex(8)}"
@@ -200,7 +201,9 @@ class SnapshotStore:
         return digest.hexdigest()
 
     def stored_bytes(self, state: State) -> int:
-        return sum(os.stat(f"{self.folder}/{name}").st_size for name in state.files_of_changes())
+        names = state.files_of_changes()
+        self._sizes = {name: self._sizes.get(name) or (self.folder / name).stat().st_size for name in names}
+        return sum(self._sizes.values())
 
     def read_json(self, name: str) -> Any:
         try:
