@@ -1,6 +1,8 @@
 import hashlib
 import os
 import socket
+import uuid
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -9,9 +11,11 @@ import docker
 import pytest
 from anyio.abc import UNIXSocketStream
 
-from pinfold.sandbox.backends.base import Bind
+from pinfold.sandbox.backends.base import Bind, Overlay
 from pinfold.sandbox.backends.bubblewrap.system_view import open_copies
 from pinfold.sandbox.backends.docker.attach import Attachment
+from pinfold.sandbox.backends.docker.backend import _create
+from pinfold.sandbox.backends.docker.overlays import describe_mount
 from support.daemon import docker_image
 from support.grammar import check_grammar
 from support.guests import guest, guests, save_from_pod
@@ -136,6 +140,28 @@ def test_a_volume_that_the_image_declares_is_read_only_and_goes_with_the_sandbox
     assert said == "touch: cannot touch '/srv/x': Read-only file system\n"
     volumes = {mount["Name"] for mount in sandbox["Mounts"] if mount["Type"] == "volume"}
     assert volumes and volumes.isdisjoint(each.name for each in engine.volumes.list())
+
+
+def test_a_name_is_taken_over_from_a_container_that_the_engine_is_still_making():
+    """As it does for a daemon that died. It fills a volume from the image after it has listed the name."""
+    api, name, image = docker.from_env().api, f"pinfold-test-{uuid.uuid4().hex}", docker_image()
+    with ThreadPoolExecutor() as pool:
+        earlier = pool.submit(docker.from_env().api.create_container, image, name=name, volumes=["/usr/sbin", "/etc"])
+        try:
+            eventually(lambda: api.containers(all=True, filters={"name": name}))
+            _create(api, name, {"Image": image, "Cmd": ["ours"]})
+            assert api.inspect_container(name)["Config"]["Cmd"] == ["ours"]
+        finally:
+            earlier.exception()
+            api.remove_container(name, v=True)
+
+
+def test_a_volume_that_an_interrupted_start_left_is_not_used_for_other_layers():
+    def volume(*lower):
+        bind = Bind(Path("/box/workspace"), "/workspace", True, Overlay(Path("/box/work"), tuple(map(Path, lower))))
+        return describe_mount(bind, "container", {})["Source"]
+
+    assert volume("/first") == volume("/first") != volume("/second")
 
 
 async def test_bytes_that_come_with_the_engines_headers_are_kept_and_silence_is_no_timeout():

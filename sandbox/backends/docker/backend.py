@@ -3,6 +3,7 @@
 import math
 import os
 import re
+import time
 from collections.abc import Callable
 from contextlib import AsyncExitStack
 from dataclasses import replace
@@ -34,6 +35,7 @@ _OWNER_LABEL = "dev.pinfold.owner"
 _NAME_LABEL = "dev.pinfold.sandbox"
 _THREADS = 8
 _REMOVAL_SECONDS = 60
+_RETRY_SECONDS = 0.05
 _WRONG_VERSION = re.compile(r"client version \S+ is too (old|new)")
 _BROKEN = (anyio.IncompleteRead, anyio.DelimiterNotFound, anyio.BrokenResourceError, anyio.EndOfStream, OSError)
 
@@ -155,27 +157,18 @@ class Docker(Backend):
 
     async def destroy(self, name: str) -> None:
         def remove(api: "APIClient") -> bool:
-            from docker.errors import APIError
-
             volumes = [] if self.remote else overlays.volumes_with(api, self._labels(name))
             if volumes and os.geteuid() != 0:
                 overlays.empty_work_folders(api, self._container(name))
             containers = (self._carrier(name), self._container(name))
             removals = [partial(api.remove_container, container, force=True, v=True) for container in containers]
-            for removal in (*removals, *(partial(api.remove_volume, volume["Name"]) for volume in volumes)):
-                try:
-                    removal()
-                except APIError as error:
-                    if error.status_code == 409:  # a removal is under way
-                        return False
-                    if error.status_code != 404:
-                        raise
-            return True
+            removals += [partial(api.remove_volume, volume["Name"]) for volume in volumes]
+            return all(map(_remove, removals))
 
         self._last_words.pop(name, None)
         with anyio.move_on_after(_REMOVAL_SECONDS):
             while not await self._call(remove):
-                await anyio.sleep(0.05)
+                await anyio.sleep(_RETRY_SECONDS)
             return
         raise SandboxUnavailable(f"the Docker engine did not remove the container within {_REMOVAL_SECONDS} s")
 
@@ -337,16 +330,34 @@ class Docker(Backend):
 
 
 def _create(api: "APIClient", name: str, description: Any) -> None:
+    """Takes the name from a container that the engine went on making for a daemon that died meanwhile."""
+    from docker.errors import APIError
+
+    deadline = time.monotonic() + _REMOVAL_SECONDS
+    while True:
+        try:
+            api.create_container_from_config(description, name)  # type: ignore[no-untyped-call]
+            return
+        except APIError as error:
+            # Podman 4 and 5 give a taken name the status 500, so the words decide.
+            if "is already in use" not in str(error.explanation) or time.monotonic() > deadline:
+                raise
+        # Until that container is made, its name is taken and yet there is nothing to remove.
+        _remove(partial(api.remove_container, name, force=True, v=True))
+        time.sleep(_RETRY_SECONDS)
+
+
+def _remove(removal: Callable[[], object]) -> bool:
+    """False if the engine is busy with it, as when another removal is under way."""
     from docker.errors import APIError
 
     try:
-        api.create_container_from_config(description, name)  # type: ignore[no-untyped-call]
+        removal()
     except APIError as error:
-        if error.status_code != 409:
+        if error.status_code not in (404, 409):
             raise
-        # The engine went on making it for a daemon that died meanwhile.
-        api.remove_container(name, force=True, v=True)
-        api.create_container_from_config(description, name)  # type: ignore[no-untyped-call]
+        return bool(error.status_code == 404)
+    return True
 
 
 def _image_settings(api: "APIClient", image: str) -> dict[str, Any]:

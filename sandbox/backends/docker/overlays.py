@@ -1,5 +1,6 @@
 """Overlays under Docker: volumes of the engine's `local` driver, which mounts them as root. Calls block."""
 
+import hashlib
 import os
 import re
 from contextlib import suppress
@@ -22,7 +23,8 @@ def describe_mount(bind: Bind, container: str, labels: dict[str, str]) -> Any:
     driver = {"Name": "local", "Options": {"type": "overlay", "device": "overlay", "o": options}}
     return {
         "Type": "volume",
-        "Source": f"{container}-{bind.source.name}",
+        # The engine reuses a volume by its name alone, and an interrupted start may have left one over other layers.
+        "Source": f"{container}-{hashlib.sha256(os.fsencode(options)).hexdigest()[:16]}",
         "Target": bind.target,
         "VolumeOptions": {"NoCopy": True, "Labels": labels, "DriverConfig": driver},
     }
