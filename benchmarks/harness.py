@@ -18,6 +18,7 @@ from typing import Any
 import psutil
 
 IMAGE = os.environ.get("PINFOLD_TEST_IMAGE", "pinfold-sandbox:latest")
+PROGRAMS = Path(__file__).with_name("programs")  # run by themselves, so they import nothing from here
 
 
 @dataclass(frozen=True)

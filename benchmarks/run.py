@@ -6,24 +6,23 @@ import sys
 from pathlib import Path
 
 import psutil
-from agent_turn import agent_turn
-from applying import apply_to_branch
 from chart import chart
-from console import console
-from events import events, more_events
+from groups.agent_turn import agent_turn
+from groups.applying import apply_to_branch
+from groups.console import console
+from groups.events import events, more_events
+from groups.gateway import gateway
+from groups.jobs import checked_job
+from groups.live import folders, forwarded_port, keystrokes, sync_streams
+from groups.loop_step import loop_step
+from groups.many_sessions import idle_sessions, more_sessions
+from groups.sessions import commands, reads, session_start
+from groups.startup import startup
+from groups.votes import votes
+from groups.whole_job import whole_job
+from groups.workflow_step import workflow_step
+from groups.workspace import larger_file, workspace_snapshot, workspace_start
 from harness import daemon
-from jobs import checked_job
-from live import folders, forwarded_port, keystrokes, sync_streams
-from loop_step import loop_step
-from many_sessions import idle_sessions, more_sessions
-from sessions import commands, reads, session_start
-from startup import startup
-from votes import votes
-from whole_job import whole_job
-from workflow_step import workflow_step
-from workspace import larger_file, workspace_snapshot, workspace_start
-
-from gateway import gateway
 
 GROUPS = (
     whole_job,

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from anyio.from_thread import start_blocking_portal
-from workspace import repository
+from groups.workspace import repository
 
 import pinfold
 from pinfold.contract.methods import METHODS

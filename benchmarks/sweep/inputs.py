@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 import anyio
+from groups.workspace import repository
 from harness import expect
-from workspace import repository
 
 import pinfold
 from sweep.calls import calls

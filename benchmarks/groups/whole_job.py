@@ -12,9 +12,9 @@ from pathlib import Path
 
 import peers
 from harness import IMAGE, Row, at_most, expect, faster, figure, interleave
-from jobs import with_dependencies
-from workspace import FILES, repository
 
+from groups.jobs import with_dependencies
+from groups.workspace import FILES, repository
 from pinfold.daemon.admission import binaries
 from pinfold.providers.claude.provider import ClaudeProvider
 from pinfold.testing import Reply, ScriptedModel

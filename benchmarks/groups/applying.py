@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from harness import Row, Samples, Wire, at_most, command, expect
-from workspace import repository
+
+from groups.workspace import repository
 
 FILES = 10_000
 

@@ -7,13 +7,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from harness import Row, Samples, Wire, expect, under
+from harness import PROGRAMS, Row, Samples, Wire, expect, under
 
 from pinfold.contract import layout
 from pinfold.testing import Reply, ScriptedModel
 
 KIND = "claude-code"
-CLIENT = Path(__file__).with_name("first_token.py").read_text()
+CLIENT = PROGRAMS / "first_token.py".read_text()
 ROUNDS, CALLS = 10, 20
 
 

@@ -14,7 +14,8 @@ from pinfold.patterns import PatternAgent, PatternBuilder, PatternTask, run_patt
 
 def votes(socket: Path) -> Iterator[Row]:
     """In a process of its own: here, each full garbage collection would also walk all that the peers have imported."""
-    large, small = map(Samples, json.loads(subprocess.check_output([sys.executable, __file__])))
+    printed = subprocess.check_output([sys.executable, "-m", __name__], cwd=Path(__file__).parents[1])
+    large, small = map(Samples, json.loads(printed))
     yield at_most("A vote of 1,000 instant agents", large, 12, "of 100", small)
 
 

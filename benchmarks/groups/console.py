@@ -15,7 +15,7 @@ from pathlib import Path
 
 from harness import Row, Wire, expect, under
 
-sys.path.append(str(Path(__file__).parents[1] / "tests"))
+sys.path.append(str(Path(__file__).parents[2] / "tests"))
 from support.browser import Browser
 
 SESSIONS, EVENTS, CALLS_A_SESSION = 1000, 100_000, 20

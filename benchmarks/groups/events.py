@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from harness import Row, Samples, Wire, at_most, daemon, daemon_process, expect, interleave, peak_mb, under
+from harness import PROGRAMS, Row, Samples, Wire, at_most, daemon, daemon_process, expect, interleave, peak_mb, under
 
 EVENTS = 50_000
 PER_SECOND, PACED_SECONDS = 1000, 10
@@ -37,7 +37,7 @@ def stream(socket: Path, count: int) -> None:
 
 def bare_seconds(count: int) -> float:
     with tempfile.TemporaryDirectory() as folder:
-        argv = [sys.executable, Path(__file__).with_name("bare_events.py"), f"{folder}/events.db", str(count)]
+        argv = [sys.executable, PROGRAMS / "bare_events.py", f"{folder}/events.db", str(count)]
         with subprocess.Popen(argv, stdout=subprocess.PIPE) as process:
             process.stdout.readline()
             start = time.perf_counter()

@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import peers
-from harness import IMAGE, Row, Samples, Wire, at_most, command, expect, faster, figure, interleave
+from harness import IMAGE, PROGRAMS, Row, Samples, Wire, at_most, command, expect, faster, figure, interleave
 
 from pinfold.common import unix
 
@@ -24,7 +24,7 @@ KIB_OF_TEXT = "x" * 1024
 @contextmanager
 def bare_calls(path: Path) -> Iterator[Wire]:
     with unix.listen(path, 1) as listener:
-        argv = [sys.executable, "-IS", Path(__file__).with_name("bare_calls.py"), str(listener.fileno())]
+        argv = [sys.executable, "-IS", PROGRAMS / "bare_calls.py", str(listener.fileno())]
         with subprocess.Popen(argv, pass_fds=[listener.fileno()]) as process:
             try:
                 yield Wire(path)

@@ -11,8 +11,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from harness import Row, Wire, at_most, command, expect, interleave, under
-from workspace import FILES, repository
 
+from groups.workspace import FILES, repository
 from pinfold.daemon.ops.disk_use import measure_folder
 
 DEPENDENCY_FILES = 30_000
