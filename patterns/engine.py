@@ -21,7 +21,7 @@ from pinfold.runtime import StepResult
 from pinfold.runtime.budget import metered
 from pinfold.runtime.workflows.attempts import FixedBackoff, repeat
 from pinfold.runtime.workflows.files import Files, known_daemons, note_daemon
-from pinfold.runtime.workflows.resume import in_step, recorded
+from pinfold.runtime.workflows.recording.resume import in_step, recorded
 from pinfold.runtime.workflows.step import report
 from pinfold.runtime.workflows.workflow import Scope
 

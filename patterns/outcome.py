@@ -10,8 +10,8 @@ from pinfold.contract.usage import Usage
 from pinfold.runtime import RunError, RunResult, StepResult
 from pinfold.runtime.run import Summarised
 from pinfold.runtime.workflows.files import Files
+from pinfold.runtime.workflows.recording.values import UNRECORDED
 from pinfold.runtime.workflows.results import failure_of
-from pinfold.runtime.workflows.values import UNRECORDED
 
 if TYPE_CHECKING:
     # These two are the client's, which patterns reach only through the runtime.

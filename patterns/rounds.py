@@ -33,7 +33,7 @@ from pinfold.runtime.loop.calling import describe, unblocked
 from pinfold.runtime.workflows.executor import Outcome, fan_out
 from pinfold.runtime.workflows.files import Files, starting_from
 from pinfold.runtime.workflows.forks import files_left_by
-from pinfold.runtime.workflows.resume import recorded
+from pinfold.runtime.workflows.recording.resume import recorded
 
 
 def agent_faults(work: Work, agents: Sequence[PatternAgent], path: str) -> Iterator[Finding]:

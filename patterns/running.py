@@ -23,8 +23,8 @@ from pinfold.runtime.checks import require_function
 from pinfold.runtime.loop.calling import until_signal
 from pinfold.runtime.loop.trace import trace
 from pinfold.runtime.workflows.files import Files, files_in_force, note_forks
-from pinfold.runtime.workflows.records import RunStore
-from pinfold.runtime.workflows.resume import resumable
+from pinfold.runtime.workflows.recording.records import RunStore
+from pinfold.runtime.workflows.recording.resume import resumable
 from pinfold.runtime.workflows.workflow import Scope, Workflow, WorkflowOptions
 
 

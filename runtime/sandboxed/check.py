@@ -19,7 +19,7 @@ from pinfold.runtime.run import encodable
 from pinfold.runtime.sandboxed.rejoin import step_labels
 from pinfold.runtime.sandboxed.sessions import Access, check_client, holding, session_params
 from pinfold.runtime.workflows.files import known_daemons
-from pinfold.runtime.workflows.goals import GoalVerdict
+from pinfold.runtime.workflows.loops.goals import GoalVerdict
 from pinfold.runtime.workflows.results import StepFailedError, StepResult
 
 if TYPE_CHECKING:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from pinfold.runtime.loop.trace import new_id
-from pinfold.runtime.workflows.resume import Slot, here
+from pinfold.runtime.workflows.recording.resume import Slot, here
 
 _MAX_LABEL_CHARS = 1024
 

@@ -2,10 +2,11 @@
 
 from pinfold.runtime.workflows.attempts import Backoff, ExponentialBackoff, FixedBackoff, JitteredBackoff
 from pinfold.runtime.workflows.compose import Parallel, ParallelResult, Sequential, collect_by_name, collect_contents
-from pinfold.runtime.workflows.conversation_loop import ConversationLoop, ConversationLoopResult
-from pinfold.runtime.workflows.evaluator_loop import EvaluatorLoop, EvaluatorLoopResult
 from pinfold.runtime.workflows.files import MergeConflictError
-from pinfold.runtime.workflows.goals import (
+from pinfold.runtime.workflows.hooks import PatternEvent, PatternHooks
+from pinfold.runtime.workflows.loops.conversation_loop import ConversationLoop, ConversationLoopResult
+from pinfold.runtime.workflows.loops.evaluator_loop import EvaluatorLoop, EvaluatorLoopResult
+from pinfold.runtime.workflows.loops.goals import (
     EvaluatorChain,
     GoalEvaluatorProtocol,
     GoalVerdict,
@@ -13,9 +14,7 @@ from pinfold.runtime.workflows.goals import (
     SelfEvalGoalEvaluator,
     SimpleGoalEvaluator,
 )
-from pinfold.runtime.workflows.hooks import PatternEvent, PatternHooks
-from pinfold.runtime.workflows.members import AgentHandle
-from pinfold.runtime.workflows.refinement import (
+from pinfold.runtime.workflows.loops.refinement import (
     CompositeRefinementEvaluator,
     Criterion,
     Evaluation,
@@ -23,11 +22,12 @@ from pinfold.runtime.workflows.refinement import (
     RefinementEvaluatorProtocol,
     RubricEvaluator,
 )
+from pinfold.runtime.workflows.loops.retry_loop import RetryLoop, RetryLoopResult
+from pinfold.runtime.workflows.loops.task_loop import TaskLoop, TaskLoopResult
+from pinfold.runtime.workflows.members import AgentHandle
+from pinfold.runtime.workflows.recording.resume import WorkflowChangedError
 from pinfold.runtime.workflows.results import PatternContext, PatternResult, StepFailedError, StepResult
-from pinfold.runtime.workflows.resume import WorkflowChangedError
-from pinfold.runtime.workflows.retry_loop import RetryLoop, RetryLoopResult
 from pinfold.runtime.workflows.step import MessageTemplate, Step, execute_step, make_step_name, resolve_message
-from pinfold.runtime.workflows.task_loop import TaskLoop, TaskLoopResult
 from pinfold.runtime.workflows.topologies import HierarchicalNode, blackboard, hierarchical, supervisor, swarm
 from pinfold.runtime.workflows.workflow import PatternProtocol
 

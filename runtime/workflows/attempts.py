@@ -14,7 +14,7 @@ from pinfold.runtime.checks import require_seconds
 from pinfold.runtime.errors import BudgetError, ConfigError, DeadlineError
 from pinfold.runtime.loop.calling import settled
 from pinfold.runtime.workflows.executor import within
-from pinfold.runtime.workflows.resume import recorded
+from pinfold.runtime.workflows.recording.resume import recorded
 from pinfold.runtime.workflows.workflow import Scope
 
 

@@ -12,8 +12,8 @@ from pinfold.runtime.loop.calling import settled
 from pinfold.runtime.run import OutputT
 from pinfold.runtime.workflows.executor import Outcome, require_timeout
 from pinfold.runtime.workflows.joining import all_answers, answers_in, join_contexts, join_files, keep, side_by_side
+from pinfold.runtime.workflows.recording.resume import recorded
 from pinfold.runtime.workflows.results import PatternResult, StepResult, reason_for
-from pinfold.runtime.workflows.resume import recorded
 from pinfold.runtime.workflows.step import Step, StepLike, as_steps
 from pinfold.runtime.workflows.workflow import Scope, Workflow, WorkflowOptions, has_answer, latest_answer
 

@@ -13,7 +13,7 @@ from pinfold.runtime.budget import Meter, charge, metered
 from pinfold.runtime.checks import require_seconds
 from pinfold.runtime.errors import ConfigError, DeadlineError
 from pinfold.runtime.loop.calling import awaited
-from pinfold.runtime.workflows.resume import Slot, at
+from pinfold.runtime.workflows.recording.resume import Slot, at
 
 T = TypeVar("T")
 

@@ -8,7 +8,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from pinfold.runtime.errors import RunError
-from pinfold.runtime.workflows.resume import here, recorded
+from pinfold.runtime.workflows.recording.resume import here, recorded
 
 if TYPE_CHECKING:
     from pinfold.runtime.sandboxed.sessions import Access

@@ -15,8 +15,8 @@ from pinfold.runtime.workflows.files import (
     forks_in_force,
     merged_session,
 )
+from pinfold.runtime.workflows.recording.resume import has_succeeded
 from pinfold.runtime.workflows.results import PatternResult, StepResult, failure_of, results_in
-from pinfold.runtime.workflows.resume import has_succeeded
 
 
 async def merged_files(results: Sequence[StepResult], files: Files) -> Files:

@@ -14,7 +14,7 @@ from pinfold.runtime.loop.calling import settled, unblocked
 from pinfold.runtime.run import AgentLike, RunOptions, RunResult
 from pinfold.runtime.workflows.files import folder_of
 from pinfold.runtime.workflows.forks import with_its_files
-from pinfold.runtime.workflows.resume import recorded
+from pinfold.runtime.workflows.recording.resume import recorded
 from pinfold.runtime.workflows.workflow import Scope, Workflow
 
 _ABORT_HOOK_SECONDS = 5

@@ -11,7 +11,7 @@ from pinfold.runtime.budget import is_budget
 from pinfold.runtime.errors import ConfigError, RunError
 from pinfold.runtime.run import OutputT, RunResult, Summarised
 from pinfold.runtime.workflows.files import Files
-from pinfold.runtime.workflows.values import UNRECORDED
+from pinfold.runtime.workflows.recording.values import UNRECORDED
 
 if TYPE_CHECKING:
     from pinfold.client.apply.deliver import Delivery

@@ -30,8 +30,8 @@ from pinfold.runtime.workflows.files import (
 )
 from pinfold.runtime.workflows.forks import WithFiles, session_of
 from pinfold.runtime.workflows.members import Member, caller_of, definition_of, is_agent, name_of
+from pinfold.runtime.workflows.recording.resume import here, in_step, recorded, resumable
 from pinfold.runtime.workflows.results import PatternContext, PatternResult, StepResult, failure_of, results_in
-from pinfold.runtime.workflows.resume import here, in_step, recorded, resumable
 from pinfold.runtime.workflows.workflow import Scope, checked_runner, runner_in_force
 
 MessageTemplate = str | Callable[[PatternContext], str]

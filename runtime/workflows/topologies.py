@@ -14,8 +14,8 @@ from pinfold.runtime.workflows.claims import checked_phrases
 from pinfold.runtime.workflows.executor import require_timeout
 from pinfold.runtime.workflows.forks import with_own_changes
 from pinfold.runtime.workflows.joining import answers_in, join_contexts, join_files, keep, side_by_side
+from pinfold.runtime.workflows.recording.resume import recorded
 from pinfold.runtime.workflows.results import PatternResult, StepResult
-from pinfold.runtime.workflows.resume import recorded
 from pinfold.runtime.workflows.step import Step, StepLike, as_step, as_steps, decided, required
 from pinfold.runtime.workflows.workflow import Scope, Workflow, WorkflowOptions, answer_of, latest_answer
 

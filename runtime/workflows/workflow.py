@@ -19,9 +19,9 @@ from pinfold.runtime.loop.trace import trace
 from pinfold.runtime.run import RunnerProtocol, RunOptions
 from pinfold.runtime.workflows.files import Files, files_in_force, known_daemons, note_daemon, note_forks
 from pinfold.runtime.workflows.hooks import EventType, PatternEvent, PatternHooks, deliver
-from pinfold.runtime.workflows.records import RunStore
+from pinfold.runtime.workflows.recording.records import RunStore
+from pinfold.runtime.workflows.recording.resume import resumable
 from pinfold.runtime.workflows.results import PatternContext, PatternResult, StepResult
-from pinfold.runtime.workflows.resume import resumable
 
 if TYPE_CHECKING:
     from pinfold.runtime.workflows.step import Step

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 
 from pinfold.common.text import shortened
 from pinfold.runtime.errors import RunError
-from pinfold.runtime.workflows.judging import quoted
+from pinfold.runtime.workflows.loops.judging import quoted
 from pinfold.runtime.workflows.step import Step
 from pinfold.runtime.workflows.workflow import Scope
 

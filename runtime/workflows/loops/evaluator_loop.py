@@ -10,10 +10,10 @@ from pinfold.runtime.errors import ConfigError
 from pinfold.runtime.run import OutputT
 from pinfold.runtime.workflows.attempts import repeat
 from pinfold.runtime.workflows.files import Files, starting_from
-from pinfold.runtime.workflows.judging import require_evaluator
-from pinfold.runtime.workflows.refinement import Evaluation, RefinementEvaluatorProtocol, evaluation_of
+from pinfold.runtime.workflows.loops.judging import require_evaluator
+from pinfold.runtime.workflows.loops.refinement import Evaluation, RefinementEvaluatorProtocol, evaluation_of
+from pinfold.runtime.workflows.recording.resume import recorded
 from pinfold.runtime.workflows.results import PatternContext, PatternResult
-from pinfold.runtime.workflows.resume import recorded
 from pinfold.runtime.workflows.step import Step, StepLike, as_step, required
 from pinfold.runtime.workflows.workflow import Scope, Workflow, WorkflowOptions, answer_of, latest_answer
 

@@ -1,7 +1,8 @@
 """A step's value as JSON, and back with its types.
 
 This is not pickle, because a store may lie in a folder that agents write to: reading a record imports nothing, and
-builds only data classes that the program has already defined.
+builds only data classes that the program has already defined. A class is named by its module, so moving one of ours
+changes the stored format.
 """
 
 import base64

@@ -16,8 +16,8 @@ from pinfold.contract.usage import Usage
 from pinfold.runtime.budget import charge, metered
 from pinfold.runtime.errors import AbortError, ConfigError
 from pinfold.runtime.loop.trace import new_id
-from pinfold.runtime.workflows import values
-from pinfold.runtime.workflows.records import Record, Records, RunStore, State, opened
+from pinfold.runtime.workflows.recording import values
+from pinfold.runtime.workflows.recording.records import Record, Records, RunStore, State, opened
 
 T = TypeVar("T")
 

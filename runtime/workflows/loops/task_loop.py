@@ -11,11 +11,11 @@ from pinfold.runtime.run import OutputT
 from pinfold.runtime.workflows.attempts import repeat
 from pinfold.runtime.workflows.claims import checked_phrases, claims, mentions
 from pinfold.runtime.workflows.files import starting_from
-from pinfold.runtime.workflows.goals import GoalEvaluatorProtocol, GoalVerdict, SimpleGoalEvaluator, verdict_of
-from pinfold.runtime.workflows.history import History
-from pinfold.runtime.workflows.judging import require_evaluator
+from pinfold.runtime.workflows.loops.goals import GoalEvaluatorProtocol, GoalVerdict, SimpleGoalEvaluator, verdict_of
+from pinfold.runtime.workflows.loops.history import History
+from pinfold.runtime.workflows.loops.judging import require_evaluator
+from pinfold.runtime.workflows.recording.resume import recorded
 from pinfold.runtime.workflows.results import PatternResult
-from pinfold.runtime.workflows.resume import recorded
 from pinfold.runtime.workflows.step import Step, StepLike, as_step, required
 from pinfold.runtime.workflows.workflow import Scope, Workflow, WorkflowOptions, latest_answer
 

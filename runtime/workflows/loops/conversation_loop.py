@@ -16,8 +16,8 @@ from pinfold.runtime.loop.trace import new_id
 from pinfold.runtime.run import RunResult
 from pinfold.runtime.workflows.attempts import repeat
 from pinfold.runtime.workflows.claims import checked_phrases
+from pinfold.runtime.workflows.recording.resume import recorded
 from pinfold.runtime.workflows.results import PatternResult
-from pinfold.runtime.workflows.resume import recorded
 from pinfold.runtime.workflows.step import Step, StepLike, as_step, required
 from pinfold.runtime.workflows.workflow import Scope, Workflow, WorkflowOptions, latest_answer
 

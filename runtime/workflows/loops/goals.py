@@ -10,7 +10,7 @@ from pinfold.runtime.errors import ConfigError
 from pinfold.runtime.loop.calling import unblocked
 from pinfold.runtime.run import RunnerProtocol
 from pinfold.runtime.workflows.claims import admits, checked_phrases, claims, is_hedged, mentions, rest_of_sentence
-from pinfold.runtime.workflows.judging import consult, markers_in, require_evaluator
+from pinfold.runtime.workflows.loops.judging import consult, markers_in, require_evaluator
 from pinfold.runtime.workflows.step import StepLike, as_step
 from pinfold.runtime.workflows.workflow import checked_runner
 

@@ -1,0 +1,1 @@
+"""The four loops, and the evaluators that tell them when to stop."""

@@ -1,0 +1,1 @@
+"""Records a run as it goes, and resumes it from those records."""
