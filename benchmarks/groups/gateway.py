@@ -13,7 +13,7 @@ from pinfold.contract import layout
 from pinfold.testing import Reply, ScriptedModel
 
 KIND = "claude-code"
-CLIENT = PROGRAMS / "first_token.py".read_text()
+CLIENT = (PROGRAMS / "first_token.py").read_text()
 ROUNDS, CALLS = 10, 20
 
 
