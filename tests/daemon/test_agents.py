@@ -48,8 +48,10 @@ def test_a_real_agent_runs_a_command_edits_a_file_and_leaves_a_patch(each_rpc, r
 
 def test_the_same_task_gives_the_same_event_types_from_all_three(rpc, model):
     def types(session):
+        # The gateway's events keep no order with the agent's, and may fall between two chunks of one text.
         names = (event["type"].removeprefix("agent.") for event in session.events())
-        return [name for name, _ in itertools.groupby(names) if not name.startswith(("llm.", "network."))]
+        own = (name for name in names if not name.startswith(("llm.", "network.")))
+        return [name for name, _ in itertools.groupby(own)]
 
     steps = [{"think": "Hm"}, {"say": "I will look."}, {"run": "true"}, {"write": "c", "content": ""}, {"say": "Done."}]
     tool, text = ["tool.intent", "tool.start", "tool.end"], ["message.chunk", "message.text"]
