@@ -22,6 +22,7 @@ class _Hunk:
     start: int  # lines of the old file, from 0
     end: int
     shift: int  # how many lines the earlier hunks add
+    growth: int  # how many this one adds
     lines: list[bytes]  # the header first
 
 
@@ -35,10 +36,9 @@ def widen(patch: Iterable[bytes], read_old: Callable[[bytes], bytes]) -> Iterato
                 yield from _widened(hunks, read_old(path))
             path, hunks = None, []
         elif path and (header := HUNK_HEADER.match(line)):
-            start = max(int(header["old"]) - 1, 0)
-            hunks.append(
-                _Hunk(start, start + int(header["old_count"] or 1), max(int(header["new"]) - 1, 0) - start, [])
-            )
+            start, new_start = max(int(header["old"]) - 1, 0), max(int(header["new"]) - 1, 0)
+            count, new_count = int(header["old_count"] or 1), int(header["new_count"] or 1)
+            hunks.append(_Hunk(start, start + count, new_start - start, new_count - count, []))
         elif not path and line.startswith((b"--- a/", b'--- "a/')):
             path = unquote(line[4:-1].removesuffix(b"\t"))[2:]
         if hunks:
@@ -81,7 +81,12 @@ def _widened(hunks: list[_Hunk], old: bytes) -> Iterator[bytes]:
 
 def _is_unmistakable(hunk: _Hunk, padded: bytes, start: int, end: int) -> bool:
     """Neither its old text nor its new is found outside its own place, and it shows whether it has been applied."""
-    before = padded[start:end]
+
+    def is_elsewhere(text: bytes) -> bool:
+        return 0 <= padded.find(text) < start or padded.find(text, max(end - len(text) + 1, start)) >= 0
+
+    if is_elsewhere(before := padded[start:end]):
+        return False
     after = b"\n" + b"".join(
         line[1:-1] if following.startswith(b"\\") else line[1:]
         for line, following in pairwise([*hunk.lines[1:], b""])
@@ -90,10 +95,7 @@ def _is_unmistakable(hunk: _Hunk, padded: bytes, start: int, end: int) -> bool:
     patched_nearby = padded[max(start - len(before), 0) : start] + after + padded[end : end + len(before)]
     if after in before and before in patched_nearby:
         return False  # a deletion from a run of equal lines would fit again
-    return not any(
-        0 <= padded.find(text) < start or padded.find(text, max(end - len(text) + 1, start)) >= 0
-        for text in (before, after)
-    )
+    return not is_elsewhere(after)
 
 
 def _joined(members: deque[_Hunk], context: Callable[[int, int], list[bytes]], start: int, end: int) -> _Hunk:
@@ -102,9 +104,9 @@ def _joined(members: deque[_Hunk], context: Callable[[int, int], list[bytes]], s
         body += [*context(position, hunk.start), *hunk.lines[1:]]
         position = hunk.end
     body += context(position, end)
-    new_count = sum(line.startswith((b" ", b"+")) for line in body)
-    header = b"@@ -%d,%d +%d,%d @@\n" % (start + 1, end - start, start + shift + 1, new_count)
-    return _Hunk(start, end, shift, [header, *body])
+    growth = sum(hunk.growth for hunk in members)
+    header = b"@@ -%d,%d +%d,%d @@\n" % (start + 1, end - start, start + shift + 1, end - start + growth)
+    return _Hunk(start, end, shift, growth, [header, *body])
 
 
 def _context(lines: list[bytes]) -> list[bytes]:

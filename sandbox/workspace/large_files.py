@@ -55,6 +55,9 @@ class LargeFiles:
 
     def put_back(self, lines: Iterator[bytes]) -> Iterator[bytes]:
         """The patch with the real files. It has no way back for them, which git needs only for `apply --reverse`."""
+        return self._with_real_files(lines) if self._real else lines
+
+    def _with_real_files(self, lines: Iterator[bytes]) -> Iterator[bytes]:
         for line in lines:
             ids = line.split()[1].split(b"..") if line.startswith(b"index ") else []
             if self._real.keys().isdisjoint(ids):
