@@ -260,15 +260,16 @@ class Workspace(_Group):
             patch = bytearray(first.data)
             while not chunk.eof and chunk.patch_id == first.patch_id:
                 chunk = await self._request(
-                    methods.WORKSPACE_DIFF, session_id=session_id, turn_id=turn_id, offset=len(patch)
+                    methods.WORKSPACE_DIFF, session_id=session_id, turn_id=turn_id, offset=len(patch), with_files=False
                 )
                 patch += chunk.data
             if chunk.patch_id == first.patch_id:  # else a newer patch was made meanwhile
                 return Diff(first.files, bytes(patch), first.start, first.left_out)
 
-    async def changed_files(self, session_id: str) -> list[ChangedFile]:
-        """The files of the patch, without its text."""
-        return (await self._request(methods.WORKSPACE_DIFF, session_id=session_id, length=0)).files
+    async def summary(self, session_id: str, *, turn_id: str | None = None) -> Diff:
+        """As `diff`, with an empty `patch`, which spares fetching it."""
+        chunk = await self._request(methods.WORKSPACE_DIFF, session_id=session_id, turn_id=turn_id, length=0)
+        return Diff(chunk.files, b"", chunk.start, chunk.left_out)
 
     async def commits(self, session_id: str, *, turn_id: str | None = None) -> Commits:
         """What the agent has done with git, as of now or of the end of a turn."""

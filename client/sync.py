@@ -88,7 +88,7 @@ class SyncPorts(_Group):
 
 class SyncWorkspace(_Group):
     diff = blocking(Workspace.diff)
-    changed_files = blocking(Workspace.changed_files)
+    summary = blocking(Workspace.summary)
     commits = blocking(Workspace.commits)
     originals = blocking(Workspace.originals)
 

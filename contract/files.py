@@ -220,6 +220,11 @@ class DiffParams(SessionParams):
     length: Size | None = None
 
 
+class PatchParams(DiffParams):
+    with_files: bool = True
+    """False leaves `files` empty. The list is the same in all chunks of one patch, and can be longer than a chunk."""
+
+
 class ChangedFile(Result):
     """One file of a patch."""
 

@@ -343,7 +343,7 @@ PORTS_CLOSE = Method("ports.close", ports.PortParams, Empty, "Stops forwarding a
 
 WORKSPACE_DIFF = Method(
     "workspace.diff",
-    files.DiffParams,
+    files.PatchParams,
     files.DiffChunk,
     "All changes since the start, as a git patch. Works after the session ends.",
     effect="read_only",

@@ -10,12 +10,12 @@ from pinfold.sandbox.workspace import history
 from pinfold.sandbox.workspace.snapshot_store import Content, SnapshotStore
 
 
-async def read_diff(supervisor: Supervisor, params: files.DiffParams) -> files.DiffChunk:
+async def read_diff(supervisor: Supervisor, params: files.PatchParams) -> files.DiffChunk:
     async with supervisor.files(params.session_id) as sandbox:
         checkpoint = await _choose_checkpoint(supervisor, params)
         if not sandbox.workspace.is_restored():  # the session never started, and so changed nothing
             return files.DiffChunk(files=[], content="", encoding="utf8", size=0, eof=True)
-        patch = await sandbox.workspace.patch(checkpoint)
+        patch = await sandbox.workspace.patch(checkpoint, with_files=params.with_files)
         with patch.path.open("rb") as file:
             size = os.fstat(file.fileno()).st_size
             data = os.pread(file.fileno(), _length(params.length), min(params.offset, size))

@@ -7,7 +7,7 @@ from pinfold.daemon.sessions.supervisor import Supervisor
 
 
 @handles(methods.WORKSPACE_DIFF)
-async def diff(supervisor: Supervisor, params: files.DiffParams) -> files.DiffChunk:
+async def diff(supervisor: Supervisor, params: files.PatchParams) -> files.DiffChunk:
     return await saved_work.read_diff(supervisor, params)
 
 

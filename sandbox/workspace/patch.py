@@ -38,7 +38,7 @@ class Patch:
     """Read it soon: once later snapshots have replaced its changes, making further patches removes it."""
 
 
-def make_patch(snapshots: SnapshotStore, checkpoint: str | None) -> Patch:
+def make_patch(snapshots: SnapshotStore, checkpoint: str | None, with_files: bool) -> Patch:
     """Blocks."""
     state = snapshots.load()
     name = state.at(checkpoint)[0]
@@ -59,7 +59,8 @@ def make_patch(snapshots: SnapshotStore, checkpoint: str | None) -> Patch:
         for old in sorted(superseded, key=lambda old: old.stat().st_mtime_ns)[:-_SUPERSEDED_KEPT]:
             old.unlink()
             old.with_suffix(".files").unlink(missing_ok=True)
-    return Patch([ChangedFile.from_wire(file) for file in snapshots.read_json(f"{name}.files")], path)
+    files = snapshots.read_json(f"{name}.files") if with_files else []
+    return Patch([ChangedFile.from_wire(file) for file in files], path)
 
 
 def _both_sides(snapshots: SnapshotStore, name: str) -> tuple[Changes, Changes]:
@@ -87,9 +88,13 @@ def _build(snapshots: SnapshotStore, name: str, scratch: Path, changes: Changes,
         _feed(process.stdin, large, b"old", originals)
         _feed(process.stdin, large, b"new", changes)
         process.stdin.write(b"done\n")
-    for output, options in (("listing", ("-z", "--raw", "--numstat")), ("patch", ("--binary",))):
-        with open(scratch / output, "wb") as sink, git.running(*_DIFF, renames, *options, stdout=sink):
-            pass
+    with (
+        open(scratch / "listing", "wb") as listing,
+        open(scratch / "patch", "wb") as patch,
+        git.running(*_DIFF, renames, "-z", "--raw", "--numstat", stdout=listing),
+        git.running(*_DIFF, renames, "--binary", stdout=patch),
+    ):
+        pass  # Both run at once, and leaving the block waits for them.
     files = _parse_listing((scratch / "listing").read_bytes())
     snapshots.write_json(f"{name}.files", [file.to_wire() for file in files], durably=True)
 
@@ -98,7 +103,7 @@ def _build(snapshots: SnapshotStore, name: str, scratch: Path, changes: Changes,
         return b"".join(snapshots.chunks(content)) if content else b""
 
     with open(scratch / "patch", "rb") as source, open(scratch / _FINAL, "wb") as sink:
-        sink.writelines(large.put_back(map(_quote_header, widen(source, read_old))))
+        sink.writelines(large.put_back(widen(map(_quote_header, source), read_old)))
     flush([scratch / _FINAL])
 
 

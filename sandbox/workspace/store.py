@@ -209,10 +209,10 @@ class Workspace:
         async with self._exclusive():
             return await run_sync(read, self.snapshots)
 
-    async def patch(self, checkpoint: str | None) -> Patch:
+    async def patch(self, checkpoint: str | None, *, with_files: bool = True) -> Patch:
         """From the first start to that checkpoint, or to the latest snapshot. It needs no sandbox."""
         async with self._exclusive():
-            return await run_sync(make_patch, self.snapshots, checkpoint)
+            return await run_sync(make_patch, self.snapshots, checkpoint, with_files)
 
     @asynccontextmanager
     async def _exclusive(self) -> AsyncIterator[None]:

@@ -179,6 +179,14 @@ def test_chunks_of_two_patches_of_one_size_can_be_told_apart(rpc):
     assert other["patchId"] != first["patchId"] == rest["patchId"]
 
 
+def test_a_chunk_of_a_patch_can_come_without_the_list_of_files(rpc):
+    session = rpc.create()
+    session.sh("echo old > f")
+    listed, bare = session.call("workspace.diff"), session.call("workspace.diff", withFiles=False)
+    assert [file["path"] for file in listed["files"]] == ["f"]
+    assert bare == {**listed, "files": []}
+
+
 def test_a_clients_edits_never_count_for_the_next_turn(rpc):
     session = rpc.mock([{"write": "one"}], [{"write": "two"}])
     for name in ("one", "two"):

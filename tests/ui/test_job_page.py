@@ -134,7 +134,7 @@ def test_only_the_patch_that_was_shown_is_applied(page, client, mock_session, pr
     page.click(".del i")  # The patch on the page now waits for the comment.
     page.type("Half a thought")
     client.post_message(session, "More")
-    eventually(lambda: len(client.workspace.changed_files(session)) == 2)
+    eventually(lambda: len(client.workspace.summary(session).files) == 2)
     page.click("#open-apply")
     page.click("#apply button.primary")
     page.see("#apply .error", "has changed since")

@@ -37,7 +37,7 @@ async def wind_up(client: Client, turn: TurnCompletedEvent, notices: list[Event]
     lines = list(dict.fromkeys(described[0] for event in notices if (described := describe(event))))
     more = [f"and more: see `pinfold logs {session_id}`"] if len(lines) > _NOTICES_SHOWN else []
     output.say("\n".join(["", *lines[:_NOTICES_SHOWN], *more]))
-    return Ending(session, turn, bool(await client.workspace.changed_files(session_id)))
+    return Ending(session, turn, bool((await client.workspace.summary(session_id)).files))
 
 
 def offer_changes(ending: Ending) -> int:

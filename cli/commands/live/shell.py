@@ -109,7 +109,7 @@ async def _stop_if_unused(client: Client, session_id: str) -> None:
             output.say(f"Session {session_id} still runs other commands. `pinfold stop {session_id}` ends it.")
             return
         await client.stop_session(session_id, completed=True)
-    if count := len(await client.workspace.changed_files(session_id)):
+    if count := len((await client.workspace.summary(session_id)).files):
         changes = f"{count} changed file{'s' * (count > 1)}"
         output.say(
             f"{changes}. `pinfold diff {session_id}` shows the patch, and `pinfold apply {session_id}` takes it."

@@ -18,7 +18,8 @@ from pinfold.contract.files import encode_content
 async def print_diff(client: Client, args: Namespace) -> int:
     session_id = await session_of(client, named := await find(client, args.session))
     turn_id = await resolve_turn(client, session_id, args.turn) or named.judged_turn_id
-    diff = await client.workspace.diff(session_id, turn_id=turn_id)
+    fetch = client.workspace.summary if args.stat else client.workspace.diff
+    diff = await fetch(session_id, turn_id=turn_id)
     if args.json:
         patch = {} if args.stat else dict(zip(("content", "encoding"), encode_content(diff.patch), strict=True))
         about = {"start": diff.start and diff.start.to_wire(), "leftOut": [work.to_wire() for work in diff.left_out]}
@@ -30,9 +31,6 @@ async def print_diff(client: Client, args: Namespace) -> int:
         output.print_text(f"{count(len(diff.files), 'file')} changed, +{added} -{removed}")
     else:
         output.print_bytes(diff.patch)
-    for line in (
-        *left_out_lines(session_id, diff.left_out),
-        *subfolder_lines(diff.start, b"" if args.stat else diff.patch),
-    ):
+    for line in (*left_out_lines(session_id, diff.left_out), *subfolder_lines(diff.start, diff.patch)):
         output.say(line)
     return exits.DONE

@@ -58,7 +58,7 @@ async def _left_out(client: Client, session: Session, turns: list[Turn]) -> list
         return []
     try:
         turn_id = None if session.state == "ended" else finished[-1]
-        return (await client.workspace.diff(session.session_id, turn_id=turn_id)).left_out
+        return (await client.workspace.summary(session.session_id, turn_id=turn_id)).left_out
     except PinfoldError:  # The session's files are gone, and the rest is still worth showing.
         return []
 

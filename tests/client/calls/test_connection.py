@@ -134,6 +134,7 @@ async def test_a_patch_is_never_spliced_from_two_of_one_size(tmp_path):
 
     async with peer(tmp_path / "s", answer) as requests, pinfold.Client(tmp_path / "s") as client:
         assert (await client.workspace.diff("s")).patch == b"cd"
+    assert [request["params"].get("withFiles", True) for request in requests] == [True, False, True, False]
 
 
 async def test_another_users_daemon_is_told_nothing(tmp_path, monkeypatch):

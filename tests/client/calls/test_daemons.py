@@ -133,10 +133,12 @@ async def test_commands_processes_and_a_patch_larger_than_one_message(shared_soc
     while not (sleepers := [each for each in await client.processes.list(session_id) if each.command[:1] == ["sleep"]]):
         await anyio.sleep(0.01)
     assert await client.processes.kill(session_id, sleepers[0].pid, started_at=sleepers[0].started_at)
-    diff = await client.workspace.diff(session_id)
+    diff, summary = await client.workspace.diff(session_id), await client.workspace.summary(session_id)
     await client.delete_session(session_id)
     is_whole = diff.patch.endswith(b"".join(b"+%d\n" % number for number in range(1, 900001)))
     assert ran.stdout == "in" and is_whole
+    assert [(file.path, file.added) for file in diff.files] == [("numbers", 900000)]
+    assert (summary.files, summary.patch) == (diff.files, b"")
 
 
 async def test_a_job_asks_its_caller(shared_socket):
