@@ -21,6 +21,9 @@ _BUILD_RULES = re.compile(
     rb"(GNU)?[Mm]akefile|.+\.(mk|ninja|gyp)|CMakeLists\.txt|meson\.build|Cargo\.toml|pom\.xml|setup\.py|build\.gradle.*"
 )
 _WORD = re.compile(rb"[^\s/'\"`;&|<>()$=]+")
+# The fixed start and end of a name that a script builds: `extra-$OS`, `f"{name}.patch"`, `name + ".patch"`.
+_NAME_START = re.compile(rb"(?<![\w.-])(\w[\w.-]*[._-])(?:[$`{%]|['\"] *\+)")
+_NAME_END = re.compile(rb"(?:\$\w+|[})`]|%s|\+ *['\"])([._-][\w.-]*\w)")
 _SCRIPT_NAME = re.compile(
     rb".*(\.(sh|bash|mk|py|[cm]?[jt]s|rb|pl|php|lua|exs|cmake|gradle|kts)|([Mm]ake|[Jj]ust|Rake|Gem)file"
     rb"|CMakeLists\.txt|build\.rs)"
@@ -61,6 +64,7 @@ class Tree:
         if builds or _READS_DATES.search(scripts):
             opened.update(path for path in self._files if self._index.get(path) or path in self._changes)
         words = set(_WORD.findall(scripts))
+        starts, ends = (tuple(set(part.findall(scripts))) for part in (_NAME_START, _NAME_END))
         beside = {b"", *(path.rpartition(b"/")[0] for path in opened)}
         overwritten = written.union(path for path in self._folders if not written.isdisjoint(archive.parents(path)))
         digest = hashlib.sha256()
@@ -71,7 +75,13 @@ class Tree:
                 digest.update(ascii((path, self._version(path), path in self._changes)).encode())
             elif path in opened or path in self._links:
                 digest.update(ascii((path, self._version(path))).encode())
-            elif folder in listed or name in words or (folder in beside and _SETTINGS.fullmatch(name)):
+            elif (
+                folder in listed
+                or name in words
+                or name.startswith(starts)
+                or name.endswith(ends)
+                or (folder in beside and _SETTINGS.fullmatch(name))
+            ):
                 digest.update(ascii(path).encode())
         return digest.hexdigest()
 

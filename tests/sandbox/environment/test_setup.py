@@ -56,6 +56,13 @@ def test_what_it_leaves_reaches_later_sessions_and_forks_whole(place):
         ("ls conf", "echo 2 >conf/one", False),
         ("ls conf", "rm conf/one; touch conf/other", True),
         ("test -e extra || true", "touch extra", True),
+        ("test -e src/extra-$(uname) || true", "touch src/extra-Linux", True),
+        ("for n in a b; do test -e src/$n.patch || true; done", "touch src/b.patch", True),
+        ('test -e "src/${UNSET:-b}_hook" || true', "touch src/b_hook", True),
+        ("test -e src/extra-$(uname).patch || true", "touch src/other.py", False),
+        ("python3 -I build.py", "touch src/one.plug", True),
+        ("python3 -I build.py", "touch src/hook_two", True),
+        ("python3 -I build.py", "touch src/other.py", False),
         ("python3 -I look.py", "touch src/plugin", True),
         ("python3 -I look.py", "touch src/other", False),
         ("cat package.json", "touch src/hook", True),
@@ -70,7 +77,8 @@ def test_what_it_leaves_reaches_later_sessions_and_forks_whole(place):
 @pytest.mark.parametrize("by", ["agent", "user"])
 def test_it_runs_again_only_if_what_it_touched_has_changed(one_place, setup, change, runs_again, by):
     package = '{"main": "index.js", "scripts": {"postinstall": "test -e src/hook"}}'
-    scripts = {"look.py": "import os; os.path.exists('src/plugin')", "package.json": package}
+    build = "from os.path import exists\nfor n in 'one', 'two': exists(f'src/{n}.plug'), exists('src/hook_' + n)"
+    scripts = {"look.py": "import os; os.path.exists('src/plugin')", "build.py": build, "package.json": package}
     place, source = one_place, one_place.project(FILES | scripts)
     (source / "link").symlink_to("lock")
     sandbox = {"setup": f"{MARK}; {setup}"}
