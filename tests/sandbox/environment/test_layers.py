@@ -8,6 +8,7 @@ import subprocess
 import pytest
 
 from pinfold.daemon.ops.disk_use import measure_folder
+from pinfold.sandbox.guest.snapshots.manifest import seconds_to_settle
 from support.guests import guest
 from support.repos import fingerprint, make_repo, patched_copy, write_files
 from support.rpc import eventually, refused
@@ -126,6 +127,9 @@ def test_a_later_session_stores_only_what_has_changed(one_place):
     source = place.project({"small": "1\n", **{f"big/{n}": os.urandom(100_000) for n in range(40)}})
 
     def stored_after_a_session():
+        # A file written in the clock's current tick could change unseen, so the next session must store it again.
+        newest = max(path.stat().st_ctime_ns for path in source.rglob("*"))
+        eventually(lambda: not seconds_to_settle(newest))
         session = place.rpc.create(cwd=source)
         session.sh("echo edit >>small")
         assert "+edit" in session.call("workspace.diff")["content"]
