@@ -9,5 +9,6 @@ AGENT = "/opt/pinfold/agent"  # read-only: the agent's binary
 
 MODEL_PORT = 47801
 EGRESS_PORT = 47802
+OWN_PORTS = range(47801, 47804)  # those two, and the one where the guest of a pod listens
 MODEL_URL = f"http://127.0.0.1:{MODEL_PORT}"
 PLACEHOLDER_KEY = "pinfold-placeholder"

@@ -21,13 +21,16 @@ if TYPE_CHECKING:
 def main() -> None:
     """The first argument is the descriptor of a listening socket, or `-` to talk on stdin and stdout.
 
-    In a pod neither is used, and a third argument gives the seconds to wait for a daemon.
+    In a pod neither is used, and a third argument gives the seconds to wait for a daemon. Any more are ports that
+    `configure` may ask for.
     """
     if os.getpid() != 1:  # it signals every process that it can see
         sys.exit("the Pinfold guest runs only as PID 1 of a sandbox")
     os.umask(0o022)
     children.prepare()
     harden()
+    # A pod's daemon connects over loopback, from a port that the kernel picks. It must not be given one of these.
+    reserved = [sockets.listen_loopback(int(port)) for port in sys.argv[4:]]
 
     async def configure(_: Channel, request: Json) -> Json:
         if not children.environment:
@@ -40,6 +43,8 @@ def main() -> None:
             children.environment.update(image_environment, **request["env"])
             for name, options in request.get("options", {}).items():
                 children.environment[name] = f"{options} {children.environment.get(name, '')}".strip()
+            for listener in reserved:
+                listener.close()
             for port in request["ports"]:
                 loop.Task(relay.serve(link, sockets.listen_loopback(port), port))
         missing = [name for name in request["needs"] if not children.is_installed(name)]

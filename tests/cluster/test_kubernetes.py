@@ -9,6 +9,7 @@ import psutil
 import pytest
 import yaml
 
+from pinfold.contract import layout
 from support.daemon import docker_image
 from support.grammar import check_grammar
 from support.manual import ROOT, load, run_shell, runs
@@ -77,6 +78,11 @@ def test_a_pod_is_restricted_follows_the_settings_and_shows_no_secret(make_daemo
 def test_the_agent_can_take_neither_end_of_the_stream(pods_rpc):
     # The answer comes over the connection that was there before, or the call fails.
     assert pods_rpc.create().run(["python3", "-c", STRANGERS])["stdout"] == "EADDRINUSE\n"
+
+
+def test_a_reserved_port_that_the_session_does_not_need_is_released(pods_rpc):
+    bind = f"import socket; socket.socket().bind(('127.0.0.1', {layout.MODEL_PORT}))"
+    assert pods_rpc.create().run(["python3", "-c", bind])["exitCode"] == 0
 
 
 def test_each_pod_has_its_own_count_of_processes(pods_rpc):

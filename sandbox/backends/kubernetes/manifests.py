@@ -48,7 +48,7 @@ def sandbox_pod(settings: KubernetesSettings, owner: str, spec: SandboxSpec, ima
     last_at = {bind.target: number for number, bind in enumerate(spec.binds)}
     sandbox = _container(settings, SANDBOX, image) | {
         "command": guest_command(None, spec.name),
-        "args": [str(settings.abandon_after)],
+        "args": [str(each) for each in (settings.abandon_after, layout.MODEL_PORT, layout.EGRESS_PORT)],
         "workingDir": layout.WORKSPACE,
         "resources": {"requests": requests, "limits": _amounts(cpus, memory_mb)},
         "volumeMounts": [
