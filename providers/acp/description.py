@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, JsonValue, model_validator
 
+from pinfold.contract import layout
 from pinfold.contract.events import ToolKind
 from pinfold.contract.model import OsText, Params, suggest
 from pinfold.contract.settings import ApiProtocol
@@ -33,6 +34,12 @@ def _check_pattern(pattern: str) -> str:
     return pattern
 
 
+def _check_port(port: int) -> int:
+    if port in (own := layout.OWN_PORTS):
+        raise ValueError(f"Pinfold uses the ports {own[0]} to {own[-1]} in a sandbox; choose another")
+    return port
+
+
 _Inside = Annotated[OsText, AfterValidator(_check_inside)]
 _Pattern = Annotated[str, AfterValidator(_check_pattern)]
 
@@ -41,7 +48,7 @@ class Service(Params):
     """The same program, started first with other arguments, for an agent whose ACP command is only a bridge."""
 
     args: list[OsText]
-    port: int = Field(ge=1, le=65535)
+    port: Annotated[int, Field(ge=1, le=65535), AfterValidator(_check_port)]
     """On the sandbox's loopback."""
     ready_path: str = Field(default="/", pattern=r"^/[!-~]*$")
     """The agent starts once a GET of this is answered with 200."""

@@ -156,6 +156,7 @@ POINTED = AGENT + 'args = ["${url}"]\n'
         (POINTED + 'gate = "permission"', "'asks' goes with"),
         (POINTED + 'files = { "../x" = "" }', "relative path"),
         (POINTED + 'repository_code = { a = "(" }', "regular expression"),
+        (POINTED + "service = { args = [], port = 47803 }", "Pinfold uses the ports 47801 to 47803"),
         (POINTED.replace("agents.mine", "agents.codex"), "taken"),
         (POINTED + '[providers.mine]\nmodel_api = "anthropic"', "line 7: mine speaks chat"),
         ('[providers.opencode]\nmodel_api = "olama"', "no model API named"),
