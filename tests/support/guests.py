@@ -6,7 +6,8 @@ import psutil
 def guests(session):
     """The guest, and what launched it."""
     everything = psutil.process_iter(["cmdline", "name", "ppid"])
-    return [p for p in everything if session.id in (p.info["cmdline"] or [])[-2:]]
+    labelled = [p for p in everything if session.id in (p.info["cmdline"] or [])]
+    return [p for p in labelled if any("pinfold.sandbox.guest.main" in word for word in p.info["cmdline"])]
 
 
 def guest(session):
